@@ -1,0 +1,166 @@
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// GPUPool selects GPU nodes and says how gpuward treats them.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster
+// +kubebuilder:subresource:status
+// +kubebuilder:validation:XValidation:rule="size(self.metadata.name) <= 63",message="a pool's name has at most 63 characters"
+// +kubebuilder:printcolumn:name="Mode",type=string,JSONPath=`.spec.mode`
+// +kubebuilder:printcolumn:name="Agent",type=string,JSONPath=`.spec.agent`
+// +kubebuilder:printcolumn:name="Valid",type=string,JSONPath=`.status.conditions[?(@.type=="Valid")].status`
+// +kubebuilder:printcolumn:name="Enforcing",type=date,JSONPath=`.status.enforcingSince`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type GPUPool struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec GPUPoolSpec `json:"spec"`
+	// +optional
+	Status GPUPoolStatus `json:"status,omitzero"`
+}
+
+// GPUPoolList is a list of GPUPools.
+//
+// +kubebuilder:object:root=true
+type GPUPoolList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []GPUPool `json:"items"`
+}
+
+// Mode says whether a pool acts.
+// +kubebuilder:validation:Enum=Observe;Enforce
+type Mode string
+
+// The modes of a pool.
+const (
+	ModeObserve Mode = "Observe"
+	ModeEnforce Mode = "Enforce"
+)
+
+// AgentUse says whether a pool's nodes run the agent.
+// +kubebuilder:validation:Enum=Required;None
+type AgentUse string
+
+// The uses of the agent.
+const (
+	AgentRequired AgentUse = "Required"
+	AgentNone     AgentUse = "None"
+)
+
+// Duration is a span such as 90s, 15m or 1h30m. The pattern keeps out what Go could not parse,
+// since one such pool would break the watch on all of them.
+// +kubebuilder:validation:Pattern=`^([0-9]{1,5}(ms|s|m|h)){1,4}$`
+// +kubebuilder:validation:MaxLength=28
+type Duration string
+
+// GPUPoolSpec is a pool's configuration. Only nodeSelector is required.
+type GPUPoolSpec struct {
+	// NodeSelector picks the pool's nodes. It must not be empty.
+	// +kubebuilder:validation:XValidation:rule="(has(self.matchLabels) && size(self.matchLabels) > 0) || (has(self.matchExpressions) && size(self.matchExpressions) > 0)",message="an empty nodeSelector would select every node; name a label"
+	NodeSelector metav1.LabelSelector `json:"nodeSelector"`
+
+	// Mode Observe only reports what Enforce would do.
+	// +kubebuilder:default=Observe
+	// +optional
+	Mode Mode `json:"mode,omitempty"`
+
+	// Agent None takes no host steps: a node is verified once it is Ready with GPUs allocatable.
+	// +kubebuilder:default=Required
+	// +optional
+	Agent AgentUse `json:"agent,omitempty"`
+
+	// ResourceName is the resource under which GPUs must be allocatable. Leave it empty where they come through DRA.
+	// +kubebuilder:default="nvidia.com/gpu"
+	// +kubebuilder:validation:MaxLength=317
+	// +optional
+	ResourceName *string `json:"resourceName,omitempty"`
+
+	// +kubebuilder:default={}
+	// +optional
+	Taints TaintKeys `json:"taints,omitzero"`
+
+	// +kubebuilder:default={}
+	// +optional
+	Verification Verification `json:"verification,omitzero"`
+
+	// +kubebuilder:default={}
+	// +optional
+	Repair Repair `json:"repair,omitzero"`
+
+	// +kubebuilder:default={}
+	// +optional
+	Certification Certification `json:"certification,omitzero"`
+
+	// Proof is a test that a node must pass before it is released.
+	// +optional
+	Proof *Proof `json:"proof,omitempty"`
+}
+
+// TaintKey is a Kubernetes qualified name: an optional DNS prefix and a name of up to 63 characters.
+// +kubebuilder:validation:MaxLength=317
+// +kubebuilder:validation:Pattern=`^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`
+// +kubebuilder:validation:XValidation:rule="self.indexOf('/') <= 253",message="the prefix has at most 253 characters"
+// +kubebuilder:validation:XValidation:rule="!self.startsWith('node.kubernetes.io/')",message="Kubernetes itself adds and removes the taints under node.kubernetes.io/"
+type TaintKey string
+
+// TaintKeys are the keys of the pool's two NoSchedule taints.
+// +kubebuilder:validation:XValidation:rule="self.unverified != self.quarantined",message="the two taints need different keys"
+type TaintKeys struct {
+	// +kubebuilder:default="gpuward.io/unverified"
+	// +optional
+	Unverified TaintKey `json:"unverified,omitempty"`
+	// +kubebuilder:default="gpuward.io/quarantined"
+	// +optional
+	Quarantined TaintKey `json:"quarantined,omitempty"`
+}
+
+// Verification tunes the gate.
+type Verification struct {
+	// Deadline is how long a node may stay gated, or its agent silent, before a person is told.
+	// +kubebuilder:default="30m"
+	// +optional
+	Deadline Duration `json:"deadline,omitempty"`
+
+	// FlapLimit is the number of losses of readiness within FlapWindow that makes a node flapping.
+	// +kubebuilder:default=3
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=20
+	// +optional
+	FlapLimit int32 `json:"flapLimit,omitempty"`
+	// +kubebuilder:default="10m"
+	// +optional
+	FlapWindow Duration `json:"flapWindow,omitempty"`
+	// StableFor is how long a flapping node must stay Ready before it is verified again.
+	// +kubebuilder:default="5m"
+	// +optional
+	StableFor Duration `json:"stableFor,omitempty"`
+}
+
+// ConditionValid is false while part of a pool's spec is refused.
+const ConditionValid = "Valid"
+
+// GPUPoolStatus is written by the controller.
+type GPUPoolStatus struct {
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// EnforcingSince is when the pool began to enforce. Older nodes are adopted, newer ones enrolled.
+	// +optional
+	EnforcingSince *metav1.Time `json:"enforcingSince,omitempty"`
+	// EnforcingRevision is the pool's resourceVersion at that moment. It decides for nodes created in the same second.
+	// +optional
+	EnforcingRevision string `json:"enforcingRevision,omitempty"`
+
+	// Policies are the certification policies in force: the last ones that were all valid.
+	// +optional
+	Policies []Policy `json:"policies,omitempty"`
+}

@@ -1,0 +1,49 @@
+package v1alpha1
+
+// Marks on a Node.
+const (
+	// TaintUnverified is the default key of the gate.
+	TaintUnverified = "gpuward.io/unverified"
+	// TaintQuarantined is the default key of the taint for a fault or a failed certification.
+	TaintQuarantined = "gpuward.io/quarantined"
+
+	// LabelPhase carries the node's Phase. Only nodes of an enforcing pool have it.
+	LabelPhase = "gpuward.io/phase"
+	// LabelManaged set to "false" opts a node out.
+	LabelManaged = "gpuward.io/managed"
+
+	// AnnotationRecord is the JSON record of all that must outlive a workflow.
+	AnnotationRecord = "gpuward.io/record"
+	// AnnotationVerifiedBoot is the last boot ID that passed verification.
+	AnnotationVerifiedBoot = "gpuward.io/verified-boot"
+	// AnnotationAgentWanted is "true" while the node's agent should poll Temporal.
+	AnnotationAgentWanted = "gpuward.io/agent-wanted"
+)
+
+// Phase says in one word where a node stands.
+type Phase string
+
+// The values of LabelPhase.
+const (
+	PhaseVerifying   Phase = "Verifying"
+	PhaseReady       Phase = "Ready"
+	PhaseQuarantined Phase = "Quarantined"
+	PhaseDraining    Phase = "Draining"
+	PhaseRepairing   Phase = "Repairing"
+	PhaseCertifying  Phase = "Certifying"
+	PhaseNeedsHuman  Phase = "NeedsHuman"
+)
+
+// Action is one kind of repair.
+type Action string
+
+// The rungs of a ladder. Update is no rung: a spent ladder earns it when a new version is published.
+const (
+	ActionRestart   Action = "restart"
+	ActionReinstall Action = "reinstall"
+	ActionRollback  Action = "rollback"
+	ActionResetGPU  Action = "reset-gpu"
+	ActionReboot    Action = "reboot"
+	ActionHook      Action = "hook"
+	ActionUpdate    Action = "update"
+)

@@ -1,0 +1,149 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// NodeHealth is an agent's report on its node, and has the node's name. The agent writes it only
+// when something changed. It has no status subresource, so that a report is one write.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Cluster,path=nodehealths
+// +kubebuilder:printcolumn:name="GPUs",type=integer,JSONPath=`.status.gpuCount`
+// +kubebuilder:printcolumn:name="Driver",type=string,JSONPath=`.status.driverVersion`
+// +kubebuilder:printcolumn:name="Service",type=string,JSONPath=`.status.service.state`
+// +kubebuilder:printcolumn:name="Finding",type=string,JSONPath=`.status.findings[0].code`
+// +kubebuilder:printcolumn:name="Version",type=string,JSONPath=`.status.service.version`,priority=1
+// +kubebuilder:printcolumn:name="Boot",type=string,JSONPath=`.status.bootID`,priority=1
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type NodeHealth struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Status NodeHealthStatus `json:"status"`
+}
+
+// NodeHealthList is a list of NodeHealths.
+//
+// +kubebuilder:object:root=true
+type NodeHealthList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []NodeHealth `json:"items"`
+}
+
+// NodeHealthStatus is what the agent saw during one boot.
+type NodeHealthStatus struct {
+	// BootID is the boot that this report belongs to. A report of another boot counts for nothing.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=128
+	BootID string `json:"bootID"`
+
+	// GPUs are those that NVML could read, ordered by address.
+	// +kubebuilder:validation:MaxItems=32
+	// +optional
+	GPUs []GPU `json:"gpus,omitempty"`
+
+	// GPUCount is the length of GPUs.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	GPUCount int32 `json:"gpuCount"`
+
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	DriverVersion string `json:"driverVersion,omitempty"`
+
+	// GPUsUnknown says why NVML gave no answer. That is no fault.
+	// +kubebuilder:validation:MaxLength=512
+	// +optional
+	GPUsUnknown string `json:"gpusUnknown,omitempty"`
+
+	Service Service `json:"service"`
+
+	// Findings are the open faults.
+	// +kubebuilder:validation:MaxItems=64
+	// +optional
+	Findings []Finding `json:"findings,omitempty"`
+}
+
+// GPU identifies one device.
+type GPU struct {
+	// +kubebuilder:validation:MaxLength=96
+	UUID string `json:"uuid"`
+	// Address is the PCI address as the kernel spells it, such as 0000:07:00.
+	// +kubebuilder:validation:MaxLength=32
+	Address string `json:"address"`
+	// +kubebuilder:validation:MaxLength=32
+	// +optional
+	Serial string `json:"serial,omitempty"`
+	// +kubebuilder:validation:MaxLength=96
+	// +optional
+	Model string `json:"model,omitempty"`
+	// MIG is true when the GPU is partitioned, and so may be advertised under other resource names.
+	// +optional
+	MIG bool `json:"mig,omitempty"`
+}
+
+// ServiceState is the debounced result of the host service's check.
+// +kubebuilder:validation:Enum=None;Healthy;Unhealthy;Unknown
+type ServiceState string
+
+// The states of a host service.
+const (
+	// ServiceNone means that the agent has no service to look after.
+	ServiceNone    ServiceState = "None"
+	ServiceHealthy ServiceState = "Healthy"
+	// ServiceUnhealthy always comes with a finding.
+	ServiceUnhealthy ServiceState = "Unhealthy"
+	// ServiceUnknown means that the check gave no answer, or has not settled yet.
+	ServiceUnknown ServiceState = "Unknown"
+)
+
+// Service describes the host service that the agent looks after.
+type Service struct {
+	State ServiceState `json:"state"`
+	// Profile is the kind of host profile that the agent runs with.
+	// +kubebuilder:validation:MaxLength=63
+	// +optional
+	Profile string `json:"profile,omitempty"`
+	// Message says why the state is not Healthy.
+	// +kubebuilder:validation:MaxLength=512
+	// +optional
+	Message string `json:"message,omitempty"`
+	// Version identifies what is installed: a package version or a checksum.
+	// +kubebuilder:validation:MaxLength=128
+	// +optional
+	Version string `json:"version,omitempty"`
+	// Published is the version that an update would install. It is looked up only while the service is unhealthy.
+	// +kubebuilder:validation:MaxLength=128
+	// +optional
+	Published string `json:"published,omitempty"`
+	// Actions are the repairs that the agent is configured to carry out.
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:items:MaxLength=32
+	// +optional
+	Actions []Action `json:"actions,omitempty"`
+}
+
+// Finding is one open fault.
+type Finding struct {
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	// +kubebuilder:validation:MaxLength=63
+	Code string `json:"code"`
+	// Device is the PCI address of the GPU concerned, if it is known.
+	// +kubebuilder:validation:MaxLength=32
+	// +optional
+	Device string `json:"device,omitempty"`
+	// +kubebuilder:validation:MaxLength=512
+	// +optional
+	Message string `json:"message,omitempty"`
+	// Since identifies this occurrence: it stays the same while the fault lasts, across restarts of the agent.
+	Since metav1.MicroTime `json:"since"`
+}
+
+// The codes of findings.
+const (
+	FindingServiceUnhealthy = "service-unhealthy"
+	FindingServiceMissing   = "service-missing"
+	FindingGPULost          = "gpu-lost"
+	FindingGPUResetRequired = "gpu-reset-required"
+)

@@ -1,0 +1,197 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: nodehealths.gpuward.io
+spec:
+  group: gpuward.io
+  names:
+    kind: NodeHealth
+    listKind: NodeHealthList
+    plural: nodehealths
+    singular: nodehealth
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.gpuCount
+      name: GPUs
+      type: integer
+    - jsonPath: .status.driverVersion
+      name: Driver
+      type: string
+    - jsonPath: .status.service.state
+      name: Service
+      type: string
+    - jsonPath: .status.findings[0].code
+      name: Finding
+      type: string
+    - jsonPath: .status.service.version
+      name: Version
+      priority: 1
+      type: string
+    - jsonPath: .status.bootID
+      name: Boot
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          NodeHealth is an agent's report on its node, and has the node's name. The agent writes it only
+          when something changed. It has no status subresource, so that a report is one write.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          status:
+            description: NodeHealthStatus is what the agent saw during one boot.
+            properties:
+              bootID:
+                description: BootID is the boot that this report belongs to. A report
+                  of another boot counts for nothing.
+                maxLength: 128
+                minLength: 1
+                type: string
+              driverVersion:
+                maxLength: 64
+                type: string
+              findings:
+                description: Findings are the open faults.
+                items:
+                  description: Finding is one open fault.
+                  properties:
+                    code:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    device:
+                      description: Device is the PCI address of the GPU concerned,
+                        if it is known.
+                      maxLength: 32
+                      type: string
+                    message:
+                      maxLength: 512
+                      type: string
+                    since:
+                      description: 'Since identifies this occurrence: it stays the
+                        same while the fault lasts, across restarts of the agent.'
+                      format: date-time
+                      type: string
+                  required:
+                  - code
+                  - since
+                  type: object
+                maxItems: 64
+                type: array
+              gpuCount:
+                description: GPUCount is the length of GPUs.
+                format: int32
+                minimum: 0
+                type: integer
+              gpus:
+                description: GPUs are those that NVML could read, ordered by address.
+                items:
+                  description: GPU identifies one device.
+                  properties:
+                    address:
+                      description: Address is the PCI address as the kernel spells
+                        it, such as 0000:07:00.
+                      maxLength: 32
+                      type: string
+                    mig:
+                      description: MIG is true when the GPU is partitioned, and so
+                        may be advertised under other resource names.
+                      type: boolean
+                    model:
+                      maxLength: 96
+                      type: string
+                    serial:
+                      maxLength: 32
+                      type: string
+                    uuid:
+                      maxLength: 96
+                      type: string
+                  required:
+                  - address
+                  - uuid
+                  type: object
+                maxItems: 32
+                type: array
+              gpusUnknown:
+                description: GPUsUnknown says why NVML gave no answer. That is no
+                  fault.
+                maxLength: 512
+                type: string
+              service:
+                description: Service describes the host service that the agent looks
+                  after.
+                properties:
+                  actions:
+                    description: Actions are the repairs that the agent is configured
+                      to carry out.
+                    items:
+                      description: Action is one kind of repair.
+                      maxLength: 32
+                      type: string
+                    maxItems: 16
+                    type: array
+                  message:
+                    description: Message says why the state is not Healthy.
+                    maxLength: 512
+                    type: string
+                  profile:
+                    description: Profile is the kind of host profile that the agent
+                      runs with.
+                    maxLength: 63
+                    type: string
+                  published:
+                    description: Published is the version that an update would install.
+                      It is looked up only while the service is unhealthy.
+                    maxLength: 128
+                    type: string
+                  state:
+                    description: ServiceState is the debounced result of the host
+                      service's check.
+                    enum:
+                    - None
+                    - Healthy
+                    - Unhealthy
+                    - Unknown
+                    type: string
+                  version:
+                    description: 'Version identifies what is installed: a package
+                      version or a checksum.'
+                    maxLength: 128
+                    type: string
+                required:
+                - state
+                type: object
+            required:
+            - bootID
+            - service
+            type: object
+        required:
+        - status
+        type: object
+    served: true
+    storage: true
+    subresources: {}
