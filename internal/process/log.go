@@ -1,0 +1,41 @@
+// Package process holds what the controller and the agent both need in order to run: logging,
+// connections, the metrics and health endpoints, and a Temporal worker that outlasts outages.
+package process
+
+import (
+	"fmt"
+
+	"github.com/go-logr/zapr"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"k8s.io/klog/v2"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+// NewLogger returns a JSON logger on standard error, and sends the Kubernetes libraries' logs there too.
+func NewLogger(level string) (*zap.Logger, error) {
+	parsed, err := zapcore.ParseLevel(level)
+	if err != nil {
+		return nil, fmt.Errorf("log level %q is unknown: use debug, info, warn or error", level)
+	}
+	config := zap.NewProductionConfig()
+	config.Level = zap.NewAtomicLevelAt(parsed)
+	config.EncoderConfig.EncodeTime = zapcore.RFC3339NanoTimeEncoder
+	config.DisableStacktrace = true
+	config.Sampling = nil // when a fleet fails at once, each node's line matters
+	log, err := config.Build()
+	if err != nil {
+		return nil, err
+	}
+	klog.SetLogger(zapr.NewLogger(log))
+	ctrllog.SetLogger(zapr.NewLogger(log))
+	return log, nil
+}
+
+// temporalLogger lets the Temporal SDK log through zap.
+type temporalLogger struct{ log *zap.SugaredLogger }
+
+func (l temporalLogger) Debug(msg string, fields ...any) { l.log.Debugw(msg, fields...) }
+func (l temporalLogger) Info(msg string, fields ...any)  { l.log.Infow(msg, fields...) }
+func (l temporalLogger) Warn(msg string, fields ...any)  { l.log.Warnw(msg, fields...) }
+func (l temporalLogger) Error(msg string, fields ...any) { l.log.Errorw(msg, fields...) }
