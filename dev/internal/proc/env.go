@@ -16,10 +16,6 @@ func Environ(extra ...string) []string {
 		return slices.ContainsFunc(foreign, func(prefix string) bool { return strings.HasPrefix(entry, prefix) })
 	})
 	// Left unset, each of these would fall back to a file in the user's home.
-	env = append(env,
-		"KUBECONFIG="+os.DevNull,
-		"TEMPORAL_CONFIG_FILE="+os.DevNull,
-		"TEMPORAL_ENV_FILE="+os.DevNull,
-	)
+	env = append(env, "KUBECONFIG="+os.DevNull, "TEMPORAL_CONFIG_FILE="+os.DevNull)
 	return append(env, extra...)
 }
