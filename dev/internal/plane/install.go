@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -79,8 +80,10 @@ func InstallCRD(ctx context.Context, config *rest.Config, manifest []byte) error
 		if err := discoverable(finder, resource); err != nil {
 			return err
 		}
-		_, err := client.Resource(resource).List(ctx, metav1.ListOptions{})
-		return err
+		if _, err := client.Resource(resource).List(ctx, metav1.ListOptions{}); err != nil {
+			return err
+		}
+		return backdate(ctx, client, crd.GetName())
 	})
 	if err != nil {
 		return fmt.Errorf("wait for the CRD %s: %w", name, err)
@@ -99,4 +102,22 @@ func discoverable(finder *discovery.DiscoveryClient, resource schema.GroupVersio
 		return fmt.Errorf("discovery does not list %s", resource.GroupResource())
 	}
 	return nil
+}
+
+// backdate makes a CRD look old. For the first five seconds the API server delays every create by
+// two, for the sake of peers that this one does not have.
+func backdate(ctx context.Context, client dynamic.Interface, name string) error {
+	crd, err := client.Resource(crds).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	field, _, _ := unstructured.NestedFieldNoCopy(crd.Object, "status", "conditions")
+	conditions, _ := field.([]any)
+	for _, entry := range conditions {
+		if condition, ok := entry.(map[string]any); ok {
+			condition["lastTransitionTime"] = time.Now().Add(-time.Minute).UTC().Format(time.RFC3339)
+		}
+	}
+	_, err = client.Resource(crds).UpdateStatus(ctx, crd, metav1.UpdateOptions{})
+	return err
 }

@@ -221,7 +221,7 @@ func checkRestarts(t *testing.T, p *Plane) {
 	must(t, p.StartTemporal(t.Context()))
 	must(t, p.StartAPIServer(t.Context()))
 
-	_, err = dial(t, p).DescribeWorkflowExecution(t.Context(), "survivor", "")
+	_, err = dial(t, p).DescribeWorkflow(t.Context(), "survivor", "")
 	must(t, err)
 	_, err = kube.CoreV1().Namespaces().Get(t.Context(), Namespace, metav1.GetOptions{})
 	must(t, err)
