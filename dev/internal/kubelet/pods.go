@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 )
 
-// StuckAnnotation, with any value, keeps a deleted pod from ever terminating.
+// StuckAnnotation keeps a deleted pod terminating, whatever its value.
 const StuckAnnotation = "dev.gpuward.io/stuck"
 
 const (

@@ -1,0 +1,49 @@
+CONTROLLER_GEN_VERSION := v0.23.0
+WORKFLOWCHECK_VERSION  := v0.6.0
+
+# The version is in the path, so a new pin installs itself.
+CONTROLLER_GEN := .tools/controller-gen-$(CONTROLLER_GEN_VERSION)/controller-gen
+WORKFLOWCHECK  := .tools/workflowcheck-$(WORKFLOWCHECK_VERSION)/workflowcheck
+
+# Prints the paths of the named programs, and installs those that are missing.
+GET      := go run ./dev/internal/tools/get
+GENERATE := $(CONTROLLER_GEN) object crd paths=./k8s/api/...
+
+# No target passes build flags, so all of them share one compilation of the dependencies.
+.PHONY: build tools generate check-generated lint test bench demo
+
+build:
+	go build -o gpuward .
+
+tools:
+	@$(GET) etcd kube-apiserver kube-scheduler kube-controller-manager kubectl temporal helm
+
+generate: $(CONTROLLER_GEN)
+	$(GENERATE) output:crd:dir=k8s/chart/crds
+
+check-generated: $(CONTROLLER_GEN)
+	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \
+	$(GENERATE) output:crd:dir="$$fresh/crds" output:object:dir="$$fresh" && \
+	if ! { diff -ru k8s/chart/crds "$$fresh/crds" && diff -u k8s/api/v1alpha1/zz_generated.deepcopy.go "$$fresh"; }; then \
+		echo "generated files are out of date: run make generate" >&2; exit 1; \
+	fi
+
+lint: check-generated $(WORKFLOWCHECK)
+	go vet ./...
+	linter=$$($(GET) golangci-lint) && "$$linter" run ./...
+	$(WORKFLOWCHECK) ./workflows/...
+
+test: tools
+	go test -timeout 20m ./...
+
+bench: tools
+	go test -run '^$$' -bench . -benchtime 1x ./tests/...
+
+demo: build
+	./gpuward demo $(ARGS)
+
+$(CONTROLLER_GEN):
+	GOBIN="$(CURDIR)/$(@D)" go install sigs.k8s.io/controller-tools/cmd/controller-gen@$(CONTROLLER_GEN_VERSION)
+
+$(WORKFLOWCHECK):
+	GOBIN="$(CURDIR)/$(@D)" go install go.temporal.io/sdk/contrib/tools/workflowcheck@$(WORKFLOWCHECK_VERSION)
