@@ -73,3 +73,58 @@ type Ran struct {
 	// Detail is at most 512 bytes, and free of secrets.
 	Detail string `json:"detail,omitempty"`
 }
+
+// Activities on a host queue that enroll the host with a registry.
+const (
+	// PrepareEnrollment takes an EnrollmentQuery and returns an EnrollmentState.
+	PrepareEnrollment = "PrepareEnrollment"
+	// EnrollHost takes a HostEnrollment and returns a Ran. Whatever that says, only
+	// PrepareEnrollment tells whether the host is enrolled.
+	EnrollHost = "EnrollHost"
+)
+
+// EnrollmentQuery asks where a host's enrollment stands.
+type EnrollmentQuery struct {
+	Target
+	// Outstanding is the id of a token that was minted for this host and not revoked, if there is one.
+	Outstanding string `json:"outstanding,omitempty"`
+}
+
+// TokenState says whether a host has an auth token on disk.
+type TokenState string
+
+// The states of a host's auth token.
+const (
+	// TokenPresent means that the host must never be enrolled again.
+	TokenPresent TokenState = "Present"
+	TokenAbsent  TokenState = "Absent"
+	// TokenUnknown means that the file cannot be read, or that an installer may be about to write it.
+	TokenUnknown TokenState = "Unknown"
+)
+
+// EnrollmentState is the agent's answer to an EnrollmentQuery.
+type EnrollmentState struct {
+	// Token is TokenAbsent only if no installer runs. The outstanding token can then never be used
+	// on this host, so it is safe to revoke.
+	Token TokenState `json:"token"`
+	// Installing is true while an installer, or any other attempt, runs on the host.
+	Installing bool `json:"installing,omitempty"`
+	// Offered is false if the agent's configuration has no way to enroll.
+	Offered bool `json:"offered,omitempty"`
+	// Detail says why Token is TokenUnknown.
+	Detail string `json:"detail,omitempty"`
+	// PublicKey is what the next token must be sealed to. It changes when the agent restarts.
+	PublicKey []byte `json:"publicKey,omitempty"`
+	BootID    string `json:"bootID"`
+}
+
+// HostEnrollment asks for one run of the installer. The agent runs a token id at most once, and
+// answers a repeat by waiting for that same run and returning its result.
+type HostEnrollment struct {
+	Target
+	TokenID string `json:"tokenID"`
+	// Sealed is the token, sealed to the agent's public key for this node and TokenID.
+	Sealed []byte `json:"sealed"`
+	// Timeout ends the installer.
+	Timeout time.Duration `json:"timeout"`
+}

@@ -1,0 +1,130 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/temporal"
+	"go.uber.org/zap"
+
+	"github.com/gpuward/gpuward/internal/attempt"
+	"github.com/gpuward/gpuward/internal/health"
+	"github.com/gpuward/gpuward/internal/profile"
+	"github.com/gpuward/gpuward/internal/task"
+)
+
+// HeartbeatInterval is how often an activity tells Temporal that it lives, and learns of a cancellation.
+const HeartbeatInterval = task.HostHeartbeat / 5
+
+// begin is the first step of every activity. It heartbeats until end is called. The context ends
+// with the worker too: an activity that fails then is retried at once, and not after a timeout.
+func (h *Host) begin(ctx context.Context, target task.Target) (_ context.Context, end func(), err error) {
+	if err := target.RefuseReset(ctx); err != nil {
+		return nil, nil, err
+	}
+	if target.Node != h.node {
+		return nil, nil, invalid("this is the agent of %s, not of %.253q", h.node, target.Node)
+	}
+	ctx, end = context.WithCancel(ctx)
+	if activity.IsActivity(ctx) {
+		go heartbeat(ctx, end)
+	}
+	return ctx, end, nil
+}
+
+func heartbeat(ctx context.Context, end func()) {
+	defer end()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-activity.GetWorkerStopChannel(ctx):
+			return
+		case <-time.After(HeartbeatInterval):
+			activity.RecordHeartbeat(ctx)
+		}
+	}
+}
+
+func invalid(format string, args ...any) error {
+	return temporal.NewNonRetryableApplicationError(fmt.Sprintf(format, args...), "Invalid", nil)
+}
+
+// inspect is task.InspectHost.
+func (h *Host) inspect(ctx context.Context, in task.Inspection) (task.Reading, error) {
+	ctx, end, err := h.begin(ctx, in.Target)
+	if err != nil {
+		return task.Reading{}, err
+	}
+	defer end()
+	h.inspections.Add(1)
+	defer h.inspections.Add(-1)
+
+	if err := h.awaitAttempt(ctx); err != nil {
+		return task.Reading{}, err
+	}
+	if in.Start {
+		if err := h.startService(ctx, in.Target); err != nil {
+			return task.Reading{}, err
+		}
+	}
+	if err := h.probe(ctx); err != nil {
+		return task.Reading{}, err
+	}
+	if err := h.settle(ctx, in.Settle); err != nil {
+		return task.Reading{}, err
+	}
+	h.markLooked()
+	return h.cluster.Publish(ctx)
+}
+
+func (h *Host) awaitAttempt(ctx context.Context) error {
+	lock, err := h.journal.Lock(ctx)
+	if err == nil {
+		lock.Release()
+	}
+	return err
+}
+
+// settle checks until the service proves healthy or faulty, or time is up. It checks at least once.
+func (h *Host) settle(ctx context.Context, patience time.Duration) error {
+	h.update(func(m *health.Memory) { m.Service.Afresh() })
+	deadline, interval := time.Now().Add(patience), h.config.Checks.Interval.Duration
+	for first := true; ; first = false {
+		check, settled, err := h.check(ctx, first)
+		if err != nil || settled || check.Verdict == health.Unenrolled {
+			return err
+		}
+		if time.Until(deadline) < interval {
+			h.update(func(m *health.Memory) { m.Service.Doubt(check) })
+			return nil
+		}
+		if err := pause(ctx, interval); err != nil {
+			return err
+		}
+	}
+}
+
+// startService leaves the outcome to the checks that follow: a failed start is just a faulty service.
+func (h *Host) startService(ctx context.Context, target task.Target) error {
+	if !h.config.Offers(profile.ActionStart) {
+		return nil
+	}
+	ran, err := h.once(ctx, "start/"+h.journal.BootID, func() (*attempt.Job, task.Ran, error) {
+		if verdict := h.checkService(ctx).Verdict; verdict != health.Bad && verdict != health.CannotTell {
+			return nil, task.Ran{}, nil
+		}
+		if h.config.Offers(profile.ActionEnroll) {
+			if token, _ := h.authToken(ctx); token == task.TokenAbsent {
+				return nil, task.Ran{}, nil // it could not work, and would use up this boot's start
+			}
+		}
+		return h.plan(ctx, task.HostRun{Target: target, Action: profile.ActionStart, Timeout: h.config.Checks.StartTimeout.Duration})
+	})
+	if ran.Detail != "" {
+		h.log.Warn("the service was not started", zap.String("detail", ran.Detail))
+	}
+	return err
+}

@@ -1,0 +1,206 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/gpuward/gpuward/internal/attempt"
+	"github.com/gpuward/gpuward/internal/health"
+	"github.com/gpuward/gpuward/internal/profile"
+	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+const (
+	maxID = 512
+	// defaultTimeout is for a request that names none: no command runs without a deadline.
+	defaultTimeout = 15 * time.Minute
+)
+
+// run is task.RunOnHost.
+func (h *Host) run(ctx context.Context, in task.HostRun) (task.Ran, error) {
+	ctx, end, err := h.begin(ctx, in.Target)
+	if err != nil {
+		return task.Ran{}, err
+	}
+	defer end()
+	if in.Attempt == "" || len(in.Attempt) > maxID {
+		return task.Ran{}, invalid("an attempt's id must have 1 to %d bytes", maxID)
+	}
+	return h.once(ctx, "repair/"+in.Attempt, func() (*attempt.Job, task.Ran, error) {
+		switch {
+		case in.AttachOnly:
+			return refuse(task.NotStarted, "the attempt has not started")
+		case in.BootID != h.journal.BootID:
+			return refuse(task.NotStarted, "the host is on another boot, %s", h.journal.BootID)
+		case !slices.Contains(h.config.Actions(), in.Action):
+			return refuse(task.Unavailable, "the agent's configuration has no command for %.40q", in.Action)
+		}
+		if !in.EvenIfHealthy {
+			if reason, err := h.reasonToLeaveAlone(ctx); err != nil || reason != "" {
+				return nil, task.Ran{State: task.NotStarted, Detail: reason}, err
+			}
+		}
+		return h.plan(ctx, in)
+	})
+}
+
+// preparation decides under the host lock. It returns the job to start, or else the answer.
+type preparation func() (*attempt.Job, task.Ran, error)
+
+func refuse(state task.RunState, format string, args ...any) (*attempt.Job, task.Ran, error) {
+	return nil, task.Ran{State: state, Detail: health.Clip(fmt.Sprintf(format, args...), health.MaxMessage)}, nil
+}
+
+// once returns the result of the attempt with this id, and starts it first if it never has.
+// When ctx ends, only the waiting stops.
+func (h *Host) once(ctx context.Context, id string, prepare preparation) (task.Ran, error) {
+	if ran, known, err := h.journal.Result(id); known || err != nil {
+		return ran, err
+	}
+	lock, err := h.journal.Lock(ctx)
+	if err != nil {
+		return task.Ran{}, err
+	}
+	defer lock.Release()
+	// What held the lock may have been this very attempt.
+	if ran, known, err := h.journal.Result(id); known || err != nil {
+		return ran, err
+	}
+	job, answer, err := prepare()
+	if job == nil {
+		return answer, err
+	}
+	job.ID = id
+	if err := h.launch(ctx, lock, *job); err != nil {
+		return task.Ran{}, err
+	}
+	if err := h.awaitAttempt(ctx); err != nil {
+		return task.Ran{}, err
+	}
+	ran, known, err := h.journal.Result(id)
+	if !known {
+		return ran, errors.Join(errors.New("the attempt left no result"), err)
+	}
+	h.log.Info("attempt ended", zap.String("id", id), zap.String("state", string(ran.State)), zap.String("detail", ran.Detail))
+	return ran, nil
+}
+
+func (h *Host) launch(ctx context.Context, lock *attempt.Lock, job attempt.Job) error {
+	if job.Action == v1alpha1.ActionResetGPU {
+		// No probe may be under way. Later ones find the reset in the journal.
+		if err := h.probing.take(ctx); err != nil {
+			return err
+		}
+		defer h.probing.done()
+	}
+	h.mergeHostEnv() // a service that this attempt starts should see the variables
+	h.sweep()
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if err := lock.Launch(job); err != nil {
+		return err
+	}
+	h.metrics.attempts.WithLabelValues(string(job.Action)).Inc()
+	h.log.Info("attempt started", zap.String("id", job.ID), zap.String("action", string(job.Action)))
+	return nil
+}
+
+func (h *Host) sweep() {
+	removed, err := h.writable.SweepUnits(h.config.Service.Units)
+	if len(removed) > 0 {
+		h.log.Info("removed dangling links to units", zap.Strings("links", removed))
+	}
+	if err != nil {
+		h.log.Warn("cannot sweep the links to units; going on", zap.Error(err))
+	}
+}
+
+// reasonToLeaveAlone takes a fresh look, and returns nothing if the host still needs a repair.
+func (h *Host) reasonToLeaveAlone(ctx context.Context) (string, error) {
+	if err := h.probe(ctx); err != nil {
+		return "", err
+	}
+	check, _, err := h.check(ctx, false)
+	if err != nil {
+		return "", err
+	}
+	memory, reason := h.remembered(), "the host has no open finding"
+	switch {
+	case len(memory.GPUs.Findings) > 0: // even if NVML hangs now, as it often does after losing a GPU
+		return "", nil
+	case memory.Service.Finding != nil && check.Verdict != health.CannotTell:
+		return "", nil
+	case memory.Service.Finding != nil:
+		reason = health.Clip("cannot tell whether the service is still faulty: "+check.Reason, health.MaxMessage)
+	}
+	h.markLooked()
+	_, err = h.cluster.Publish(ctx)
+	return reason, err
+}
+
+// plan builds the job for a request, if the live Node allows the host to be changed.
+func (h *Host) plan(ctx context.Context, in task.HostRun) (*attempt.Job, task.Ran, error) {
+	node, err := h.cluster.LiveNode(ctx)
+	switch {
+	case err != nil:
+		return nil, task.Ran{}, err
+	case !managed(node):
+		return refuse(task.NotStarted, "the Node has no %s label, so it is in no enforcing pool", v1alpha1.LabelPhase)
+	case in.UID != "" && in.UID != string(node.UID):
+		return refuse(task.NotStarted, "the Node was replaced by another of the same name")
+	}
+	values := h.values(node)
+	values.Version, values.Devices = h.versionFor(in), h.devicesFor(in)
+	steps, err := h.config.Plan(in.Action, values)
+	if err != nil {
+		return refuse(task.Unavailable, "cannot %s: %v", in.Action, err)
+	}
+	job := &attempt.Job{Action: in.Action, Steps: steps, Timeout: in.Timeout, Secrets: h.secrets()}
+	if job.Timeout <= 0 {
+		job.Timeout = defaultTimeout
+	}
+	if in.Action == v1alpha1.ActionResetGPU {
+		job.Pauses = h.pauses(values)
+	}
+	return job, task.Ran{}, nil
+}
+
+func (h *Host) versionFor(in task.HostRun) string {
+	switch {
+	case in.Version == "" && in.Action == v1alpha1.ActionReinstall:
+		return h.remembered().Service.Version
+	case in.Version == "" && in.Action == v1alpha1.ActionUpdate:
+		return h.remembered().Service.Published
+	}
+	return in.Version
+}
+
+func (h *Host) devicesFor(in task.HostRun) []string {
+	if len(in.Devices) > 0 || in.Action != v1alpha1.ActionResetGPU {
+		return in.Devices
+	}
+	var all []string
+	for _, gpu := range h.remembered().GPUs.Present {
+		all = append(all, gpu.UUID)
+	}
+	return all
+}
+
+func (h *Host) pauses(values profile.Values) []attempt.Pause {
+	var pauses []attempt.Pause
+	for _, unit := range h.config.ResetGPU.StopUnits {
+		pauses = append(pauses, attempt.Pause{
+			Active: h.config.Command(profile.Argv{"systemctl", "is-active", unit}, values),
+			Stop:   h.config.Command(profile.Argv{"systemctl", "stop", unit}, values),
+			Start:  h.config.Command(profile.Argv{"systemctl", "start", unit}, values),
+		})
+	}
+	return pauses
+}

@@ -1,0 +1,53 @@
+package cli
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuward/gpuward/internal/attempt"
+	"github.com/gpuward/gpuward/internal/gpu"
+	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/workers/agent"
+)
+
+func agentCommand() *cobra.Command {
+	var options agent.Options
+	var logLevel string
+	cmd := &cobra.Command{
+		Use:   "agent",
+		Short: "Watch this host's GPUs and service, and carry out its repairs",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			log, err := process.NewLogger(logLevel)
+			if err != nil {
+				return err
+			}
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
+			defer stop()
+			return agent.Run(ctx, options, log)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Host.Node, "node", os.Getenv("NODE_NAME"), "name of this host's Node; $NODE_NAME if not given")
+	flags.StringVar(&options.Host.Config, "config", "", "YAML file with the host profile; without one the agent watches only the GPUs")
+	flags.StringVar(&options.Host.Root, "host-root", "/", "folder where the host's root is mounted")
+	flags.IntVar(&options.Host.PID, "host-pid", 0, "process whose namespaces commands enter, 1 in a pod; 0 runs them directly")
+	flags.StringVar(&options.Host.StateDir, "state-dir", "/var/lib/gpuward", "folder for the journal of attempts; it must outlive a reboot")
+	flags.StringVar(&options.MetricsAddr, "metrics-addr", "", "address for /metrics, /healthz and /readyz, such as :9091; empty serves nothing")
+	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
+	return cmd
+}
+
+// hiddenCommands are the children that the agent starts from its own binary.
+func hiddenCommands() []*cobra.Command {
+	return []*cobra.Command{{
+		Use: gpu.ProbeCommand + " LIBRARY", Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return gpu.Serve(args[0], cmd.OutOrStdout()) },
+	}, {
+		Use: attempt.RunnerCommand, Hidden: true, Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return attempt.Serve() },
+	}}
+}

@@ -1,0 +1,133 @@
+package health
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// MaxGPUs is the most GPUs that a report can list.
+const MaxGPUs = 32
+
+// Probe is the result of one look through NVML.
+type Probe struct {
+	DriverVersion string `json:"driverVersion,omitempty"`
+	// Devices are in NVML's order, which follows their addresses.
+	Devices []Device `json:"devices,omitempty"`
+	// Unknown says why the answer is incomplete. Faults in it count, but their absence does not.
+	Unknown string `json:"unknown,omitempty"`
+}
+
+// Device is one GPU as NVML answered for it. A faulty one may come without its identity.
+type Device struct {
+	v1alpha1.GPU
+	// Fault is the code of a finding, or empty.
+	Fault string `json:"fault,omitempty"`
+}
+
+// GPUs is what is known about the GPUs during one boot.
+type GPUs struct {
+	Present       []v1alpha1.GPU     `json:"present,omitempty"`
+	DriverVersion string             `json:"driverVersion,omitempty"`
+	Unknown       string             `json:"unknown,omitempty"`
+	Findings      []v1alpha1.Finding `json:"findings,omitempty"`
+	// Seen has every GPU of this boot. One that leaves NVML's list is lost.
+	Seen []v1alpha1.GPU `json:"seen,omitempty"`
+	// Earlier is Seen of an earlier boot. It only names a GPU that cannot be read, since GPUs may
+	// be taken out while a host is off.
+	Earlier []v1alpha1.GPU `json:"earlier,omitempty"`
+}
+
+// NextBoot returns what still holds after a reboot.
+func (g *GPUs) NextBoot() GPUs {
+	if len(g.Seen) == 0 {
+		return GPUs{Earlier: g.Earlier}
+	}
+	return GPUs{Earlier: g.Seen}
+}
+
+// Observe takes in one probe. An incomplete one changes no inventory and closes no finding.
+func (g *GPUs) Observe(probe Probe, now time.Time) {
+	devices := g.identify(probe)
+	g.Unknown = Clip(probe.Unknown, MaxMessage)
+	open := g.Findings
+	if probe.Unknown == "" {
+		devices = g.takeInventory(devices)
+		g.DriverVersion, g.Findings = Clip(probe.DriverVersion, 64), nil
+	}
+	g.Findings = slices.Clone(g.Findings)
+	for _, device := range devices {
+		same := func(f v1alpha1.Finding) bool { return f.Code == device.Fault && f.Device == device.Address }
+		if device.Fault == "" || slices.ContainsFunc(g.Findings, same) {
+			continue
+		}
+		if i := slices.IndexFunc(open, same); i >= 0 {
+			g.Findings = append(g.Findings, open[i])
+		} else {
+			g.Findings = append(g.Findings, device.finding(now))
+		}
+	}
+	slices.SortFunc(g.Findings, func(a, b v1alpha1.Finding) int {
+		return cmp.Or(cmp.Compare(a.Code, b.Code), cmp.Compare(a.Device, b.Device))
+	})
+}
+
+// identify names the faulty devices by their place in a remembered list, if that list still fits.
+func (g *GPUs) identify(probe Probe) []Device {
+	devices := slices.Clone(probe.Devices[:min(len(probe.Devices), MaxGPUs)])
+	for i := range devices {
+		d := &devices[i]
+		d.UUID, d.Address, d.Serial, d.Model = Clip(d.UUID, 96), Clip(d.Address, 32), Clip(d.Serial, 32), Clip(d.Model, 96)
+	}
+	for _, known := range [][]v1alpha1.GPU{g.Seen, g.Earlier} {
+		fits := slices.EqualFunc(devices, known, func(d Device, gpu v1alpha1.GPU) bool {
+			return d.Address == "" || d.Address == gpu.Address
+		})
+		for i := range devices {
+			if fits && devices[i].Fault != "" {
+				devices[i].GPU = known[i]
+			}
+		}
+		if fits {
+			break
+		}
+	}
+	return devices
+}
+
+// takeInventory updates the lists, and returns the devices with those added that have vanished.
+func (g *GPUs) takeInventory(devices []Device) []Device {
+	for _, gpu := range g.Seen {
+		if !slices.ContainsFunc(devices, func(d Device) bool { return d.Address == gpu.Address }) {
+			// A lost device without a name is one of those that vanished, so it must not count twice.
+			devices = slices.DeleteFunc(devices, func(d Device) bool { return d.Address == "" && d.Fault == v1alpha1.FindingGPULost })
+			devices = append(devices, Device{GPU: gpu, Fault: v1alpha1.FindingGPULost})
+		}
+	}
+	slices.SortStableFunc(devices, func(a, b Device) int { return cmp.Compare(a.Address, b.Address) })
+	devices = devices[:min(len(devices), MaxGPUs)]
+	g.Present, g.Seen = nil, nil
+	for _, device := range devices {
+		if device.Address == "" {
+			continue
+		}
+		g.Seen = append(g.Seen, device.GPU)
+		if device.Fault != v1alpha1.FindingGPULost && device.UUID != "" {
+			g.Present = append(g.Present, device.GPU)
+		}
+	}
+	return devices
+}
+
+func (d Device) finding(now time.Time) v1alpha1.Finding {
+	name, problem := "a GPU", " cannot be reached"
+	if d.UUID != "" {
+		name = d.UUID
+	}
+	if d.Fault == v1alpha1.FindingGPUResetRequired {
+		problem = " needs a reset"
+	}
+	return v1alpha1.Finding{Code: d.Fault, Device: d.Address, Message: name + problem, Since: since(now)}
+}
