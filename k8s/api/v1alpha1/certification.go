@@ -16,9 +16,9 @@ type Certification struct {
 	// +optional
 	KeepHoldsOnDelete bool `json:"keepHoldsOnDelete,omitempty"`
 
-	// Recovery, if set, repairs a held node and certifies it again.
+	// +kubebuilder:default={}
 	// +optional
-	Recovery *Recovery `json:"recovery,omitempty"`
+	Recovery Recovery `json:"recovery,omitzero"`
 }
 
 // Policy is a CEL expression over failedNode.{name,reason,message} and category.{domain,variant}.
@@ -33,6 +33,10 @@ type Policy struct {
 
 // Recovery brings a node back from a failed single-node variant.
 type Recovery struct {
+	// Enabled repairs a held node and certifies it again, with no person involved.
+	// +optional
+	Enabled bool `json:"enabled,omitempty"`
+
 	// Repair climbs one rung of the ladder before each rerun.
 	// +kubebuilder:default=true
 	// +optional

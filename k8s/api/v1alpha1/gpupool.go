@@ -11,9 +11,13 @@ import (
 // +kubebuilder:subresource:status
 // +kubebuilder:validation:XValidation:rule="size(self.metadata.name) <= 63",message="a pool's name has at most 63 characters"
 // +kubebuilder:printcolumn:name="Mode",type=string,JSONPath=`.spec.mode`
-// +kubebuilder:printcolumn:name="Agent",type=string,JSONPath=`.spec.agent`
+// +kubebuilder:printcolumn:name="Nodes",type=integer,JSONPath=`.status.nodes`
+// +kubebuilder:printcolumn:name="Ready",type=integer,JSONPath=`.status.phases.Ready`
+// +kubebuilder:printcolumn:name="NeedsHuman",type=integer,JSONPath=`.status.phases.NeedsHuman`
+// +kubebuilder:printcolumn:name="Disrupted",type=integer,JSONPath=`.status.budget.inUse`
+// +kubebuilder:printcolumn:name="Budget",type=integer,JSONPath=`.status.budget.limit`
+// +kubebuilder:printcolumn:name="Breaker",type=string,JSONPath=`.status.breaker.state`
 // +kubebuilder:printcolumn:name="Valid",type=string,JSONPath=`.status.conditions[?(@.type=="Valid")].status`
-// +kubebuilder:printcolumn:name="Enforcing",type=date,JSONPath=`.status.enforcingSince`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type GPUPool struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -61,6 +65,7 @@ const (
 type Duration string
 
 // GPUPoolSpec is a pool's configuration. Only nodeSelector is required.
+// +kubebuilder:validation:XValidation:rule="!has(self.registry) || self.agent == 'Required'",message="a registry needs the agent"
 type GPUPoolSpec struct {
 	// NodeSelector picks the pool's nodes. It must not be empty.
 	// +kubebuilder:validation:XValidation:rule="(has(self.matchLabels) && size(self.matchLabels) > 0) || (has(self.matchExpressions) && size(self.matchExpressions) > 0)",message="an empty nodeSelector would select every node; name a label"
@@ -96,11 +101,22 @@ type GPUPoolSpec struct {
 
 	// +kubebuilder:default={}
 	// +optional
+	Budget Budget `json:"budget,omitzero"`
+
+	// +kubebuilder:default={}
+	// +optional
+	Breaker Breaker `json:"breaker,omitzero"`
+
+	// +kubebuilder:default={}
+	// +optional
 	Certification Certification `json:"certification,omitzero"`
 
 	// Proof is a test that a node must pass before it is released.
 	// +optional
 	Proof *Proof `json:"proof,omitempty"`
+
+	// +optional
+	Registry *Registry `json:"registry,omitempty"`
 }
 
 // TaintKey is a Kubernetes qualified name: an optional DNS prefix and a name of up to 63 characters.
@@ -111,7 +127,7 @@ type GPUPoolSpec struct {
 type TaintKey string
 
 // TaintKeys are the keys of the pool's two NoSchedule taints.
-// +kubebuilder:validation:XValidation:rule="self.unverified != self.quarantined",message="the two taints need different keys"
+// +kubebuilder:validation:XValidation:rule="!has(self.unverified) || !has(self.quarantined) || self.unverified != self.quarantined",message="the two taints need different keys"
 type TaintKeys struct {
 	// +kubebuilder:default="gpuward.io/unverified"
 	// +optional
@@ -123,6 +139,13 @@ type TaintKeys struct {
 
 // Verification tunes the gate.
 type Verification struct {
+	// GPUs is the fewest GPUs with which a node passes.
+	// +kubebuilder:default=1
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=32
+	// +optional
+	GPUs int32 `json:"gpus,omitempty"`
+
 	// Deadline is how long a node may stay gated, or its agent silent, before a person is told.
 	// +kubebuilder:default="30m"
 	// +optional
@@ -163,4 +186,16 @@ type GPUPoolStatus struct {
 	// Policies are the certification policies in force: the last ones that were all valid.
 	// +optional
 	Policies []Policy `json:"policies,omitempty"`
+
+	// Nodes is the number of nodes that the pool owns.
+	// +optional
+	Nodes int32 `json:"nodes"`
+	// Phases counts those nodes by phase.
+	// +optional
+	Phases map[Phase]int32 `json:"phases,omitempty"`
+
+	// +optional
+	Budget BudgetStatus `json:"budget,omitzero"`
+	// +optional
+	Breaker BreakerStatus `json:"breaker,omitzero"`
 }

@@ -18,6 +18,28 @@ const (
 	AnnotationVerifiedBoot = "gpuward.io/verified-boot"
 	// AnnotationAgentWanted is "true" while the node's agent should poll Temporal.
 	AnnotationAgentWanted = "gpuward.io/agent-wanted"
+	// AnnotationPaused pauses a node, or a pool, while it is present. Its value says who and why.
+	AnnotationPaused = "gpuward.io/paused"
+
+	// ConditionCertFailed is the Node condition that lists the certification holds.
+	ConditionCertFailed = "NVCRECertFailed"
+)
+
+// Marks on the objects that gpuward creates for a node.
+const (
+	// LabelPool names the pool that made the object.
+	LabelPool = "gpuward.io/pool"
+	// LabelNode names the node, shortened to fit a label.
+	LabelNode = "gpuward.io/node"
+	// AnnotationNode names the node in full.
+	AnnotationNode = "gpuward.io/node"
+)
+
+const (
+	// AnnotationBreakerReset on a pool closes its breaker each time that its value changes.
+	AnnotationBreakerReset = "gpuward.io/breaker-reset"
+	// AnnotationGPUFault on a pod names the urgent fault of the node's GPUs.
+	AnnotationGPUFault = "gpuward.io/gpu-fault"
 )
 
 // Phase says in one word where a node stands.

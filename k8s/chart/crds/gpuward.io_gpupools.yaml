@@ -18,15 +18,27 @@ spec:
     - jsonPath: .spec.mode
       name: Mode
       type: string
-    - jsonPath: .spec.agent
-      name: Agent
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.phases.Ready
+      name: Ready
+      type: integer
+    - jsonPath: .status.phases.NeedsHuman
+      name: NeedsHuman
+      type: integer
+    - jsonPath: .status.budget.inUse
+      name: Disrupted
+      type: integer
+    - jsonPath: .status.budget.limit
+      name: Budget
+      type: integer
+    - jsonPath: .status.breaker.state
+      name: Breaker
       type: string
     - jsonPath: .status.conditions[?(@.type=="Valid")].status
       name: Valid
       type: string
-    - jsonPath: .status.enforcingSince
-      name: Enforcing
-      type: date
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -64,6 +76,95 @@ spec:
                 - Required
                 - None
                 type: string
+              breaker:
+                default: {}
+                description: |-
+                  Breaker stops disruption when many nodes fault together, which is more often a bad check or a bad
+                  rollout than bad nodes.
+                properties:
+                  disabled:
+                    type: boolean
+                  max:
+                    default: 100
+                    format: int32
+                    maximum: 1000
+                    type: integer
+                  min:
+                    default: 3
+                    format: int32
+                    minimum: 1
+                    type: integer
+                  percent:
+                    default: 10
+                    description: Percent of the pool, kept within Min and Max, is
+                      the number of faulting nodes that opens it.
+                    format: int32
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  window:
+                    default: 10m
+                    description: |-
+                      Duration is a span such as 90s, 15m or 1h30m. The pattern keeps out what Go could not parse,
+                      since one such pool would break the watch on all of them.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: min must not exceed max
+                  rule: '!has(self.min) || !has(self.max) || self.min <= self.max'
+              budget:
+                default: {}
+                description: |-
+                  Budget bounds how many of a pool's nodes are disrupted at once. Each limit is a count, or a
+                  percentage that is rounded down, and is at least 1.
+                properties:
+                  max:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    default: 10%
+                    pattern: ^(100|[1-9][0-9]?)%$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: give a count from 1 to 1000, or a percentage
+                      rule: type(self) != int || (self >= 1 && self <= 1000)
+                  maxNeedsHuman:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    default: 20%
+                    description: MaxNeedsHuman halts disruption while more nodes than
+                      this need a person.
+                    pattern: ^(100|[1-9][0-9]?)%$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: give a count from 1 to 100000, or a percentage
+                      rule: type(self) != int || (self >= 1 && self <= 100000)
+                  per:
+                    description: Per adds a limit for each zone or rack.
+                    properties:
+                      label:
+                        description: Label is the key, such as topology.kubernetes.io/zone.
+                          Nodes without it form one domain.
+                        maxLength: 317
+                        minLength: 1
+                        type: string
+                      max:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        pattern: ^(100|[1-9][0-9]?)%$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: give a count from 1 to 1000, or a percentage
+                          rule: type(self) != int || (self >= 1 && self <= 1000)
+                    required:
+                    - label
+                    - max
+                    type: object
+                type: object
               certification:
                 default: {}
                 description: Certification says what follows from NVCRE's results.
@@ -98,8 +199,9 @@ spec:
                     - name
                     x-kubernetes-list-type: map
                   recovery:
-                    description: Recovery, if set, repairs a held node and certifies
-                      it again.
+                    default: {}
+                    description: Recovery brings a node back from a failed single-node
+                      variant.
                     properties:
                       deadline:
                         default: 3h
@@ -107,6 +209,10 @@ spec:
                         maxLength: 28
                         pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                         type: string
+                      enabled:
+                        description: Enabled repairs a held node and certifies it
+                          again, with no person involved.
+                        type: boolean
                       maxReruns:
                         default: 2
                         description: MaxReruns caps the reruns of each variant in
@@ -246,6 +352,23 @@ spec:
                 x-kubernetes-validations:
                 - message: give either certification or job
                   rule: has(self.certification) != has(self.job)
+              registry:
+                description: Registry enrolls new hosts with the control plane that
+                  the settings name.
+                properties:
+                  minDriverVersion:
+                    description: MinDriverVersion is the oldest driver with which
+                      a host is enrolled.
+                    pattern: ^[0-9]{1,6}(\.[0-9]{1,6}){0,3}$
+                    type: string
+                  tokenLifetime:
+                    default: 30m
+                    description: TokenLifetime is how long an enrollment token can
+                      be used.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                    type: string
+                type: object
               repair:
                 default: {}
                 description: Repair configures the ladder.
@@ -257,15 +380,147 @@ spec:
                     maxLength: 28
                     pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                  drain:
+                    default: {}
+                    description: Drain says how a node is emptied. DaemonSet and mirror
+                      pods always stay.
+                    properties:
+                      evictOnUrgentFault:
+                        description: EvictOnUrgentFault evicts the pods that use GPUs
+                          as soon as one is lost, without waiting for a rung.
+                        type: boolean
+                      force:
+                        description: Force deletes the pods that are left at the timeout,
+                          whatever their disruption budgets say.
+                        type: boolean
+                      jobDeadline:
+                        default: 24h
+                        description: JobDeadline is how long a node waits for jobs
+                          before a person is told. It goes on waiting.
+                        maxLength: 28
+                        pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                        type: string
+                      rules:
+                        description: Rules say which pods may finish first. The first
+                          that matches counts; other pods are evicted.
+                        items:
+                          description: DrainRule gives a mode to the pods that match
+                            both its namespaces and its selector.
+                          properties:
+                            deadline:
+                              description: Deadline counts from the start of the incident.
+                              maxLength: 28
+                              pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                              type: string
+                            mode:
+                              description: DrainMode says what happens to a pod.
+                              enum:
+                              - Evict
+                              - Finish
+                              - FinishUntil
+                              type: string
+                            namespaces:
+                              items:
+                                maxLength: 63
+                                type: string
+                              maxItems: 64
+                              type: array
+                            podSelector:
+                              description: |-
+                                A label selector is a label query over a set of resources. The result of matchLabels and
+                                matchExpressions are ANDed. An empty label selector matches all objects. A null
+                                label selector matches no objects.
+                              properties:
+                                matchExpressions:
+                                  description: matchExpressions is a list of label
+                                    selector requirements. The requirements are ANDed.
+                                  items:
+                                    description: |-
+                                      A label selector requirement is a selector that contains values, a key, and an operator that
+                                      relates the key and values.
+                                    properties:
+                                      key:
+                                        description: key is the label key that the
+                                          selector applies to.
+                                        type: string
+                                      operator:
+                                        description: |-
+                                          operator represents a key's relationship to a set of values.
+                                          Valid operators are In, NotIn, Exists and DoesNotExist.
+                                        type: string
+                                      values:
+                                        description: |-
+                                          values is an array of string values. If the operator is In or NotIn,
+                                          the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                          the values array must be empty. This array is replaced during a strategic
+                                          merge patch.
+                                        items:
+                                          type: string
+                                        type: array
+                                        x-kubernetes-list-type: atomic
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: |-
+                                    matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                    map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                    operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                  type: object
+                              type: object
+                              x-kubernetes-map-type: atomic
+                          required:
+                          - mode
+                          type: object
+                          x-kubernetes-validations:
+                          - message: FinishUntil needs a deadline, and no other mode
+                              takes one
+                            rule: (self.mode == 'FinishUntil') == has(self.deadline)
+                        maxItems: 32
+                        type: array
+                      stuckAfter:
+                        default: 2m
+                        description: StuckAfter is how long past its grace period
+                          a pod counts as stuck. A stuck pod does not block a reboot
+                          or a hook.
+                        maxLength: 28
+                        pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                        type: string
+                      timeout:
+                        default: 10m
+                        description: Timeout is how long evictions may be refused
+                          before the node gives its slot to another and queues again.
+                        maxLength: 28
+                        pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                        type: string
+                    type: object
+                  driverLabel:
+                    description: |-
+                      DriverLabel is the Node label by which the GPU Operator's NVIDIADriver objects pick their nodes.
+                      With it, the gpu-operator profile can roll back by moving a node to the object with the last good version.
+                    maxLength: 317
+                    type: string
                   ladder:
                     default:
                     - action: restart
                     - action: reinstall
                     - action: rollback
+                    - action: reset-gpu
+                      for:
+                      - GPU
+                    - action: reboot
+                      for:
+                      - GPU
                     description: Ladder lists the rungs in the order in which they
                       are tried.
                     items:
-                      description: Rung is one step of the ladder.
+                      description: Rung is one step of the ladder. Every rung but
+                        a restart without a drain is disruptive.
                       properties:
                         action:
                           description: Action is one kind of repair.
@@ -273,21 +528,78 @@ spec:
                           - restart
                           - reinstall
                           - rollback
+                          - reset-gpu
+                          - reboot
+                          - hook
                           maxLength: 16
                           type: string
                         approval:
                           description: Approval makes each attempt wait for the approve
-                            signal.
+                            signal. It defaults to true for reset-gpu, reboot and
+                            hook.
                           type: boolean
+                        attempts:
+                          anyOf:
+                          - type: integer
+                          - type: string
+                          default: 1
+                          description: Attempts is a number, or "unlimited".
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: give a number from 1 to 1000, or unlimited
+                            rule: 'type(self) == int ? self >= 1 && self <= 1000 :
+                              self == ''unlimited'''
+                        drain:
+                          description: Drain empties the node first. It defaults to
+                            true for reset-gpu, reboot, hook and the replacement of
+                            a driver pod.
+                          type: boolean
+                        for:
+                          description: For limits the rung to some symptoms. With
+                            none, it serves all.
+                          items:
+                            description: Symptom is a class of trouble.
+                            enum:
+                            - Service
+                            - GPU
+                            - NotReady
+                            - Certification
+                            type: string
+                          maxItems: 4
+                          type: array
+                          x-kubernetes-list-type: set
+                        hook:
+                          description: Hook hands a node to something else, such as
+                            a power cycle or a replacement.
+                          properties:
+                            job:
+                              description: Job is the spec of a Job, which runs in
+                                the controller's namespace and away from the node.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            url:
+                              description: URL gets one POST for each attempt.
+                              maxLength: 2048
+                              pattern: ^https?://[^@\s/]+(/\S*)?$
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give either url or job
+                            rule: has(self.url) != has(self.job)
                         timeout:
                           default: 15m
-                          description: Timeout bounds one attempt.
+                          description: Timeout bounds one attempt. For a reboot or
+                            a hook it includes the node's return.
                           maxLength: 28
                           pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                           type: string
                       required:
                       - action
                       type: object
+                      x-kubernetes-validations:
+                      - message: the hook rung needs hook, and no other rung takes
+                          it
+                        rule: (self.action == 'hook') == has(self.hook)
                     maxItems: 6
                     type: array
                     x-kubernetes-list-map-keys:
@@ -301,6 +613,13 @@ spec:
                     maxLength: 28
                     pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                  notReadyAfter:
+                    default: 10m
+                    description: NotReadyAfter is how long a node may stay NotReady
+                      before that is a fault for the hook.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                    type: string
                   relapseWindow:
                     default: 1h
                     description: RelapseWindow is how long after a repair a returning
@@ -308,6 +627,57 @@ spec:
                     maxLength: 28
                     pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                  upgradeDeadline:
+                    default: 2h
+                    description: UpgradeDeadline is how long a driver upgrade by the
+                      GPU Operator keeps gpuward off a node.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                    type: string
+                  windows:
+                    description: Windows are the times at which a disruptive rung
+                      may start. With none, it may start at any time.
+                    items:
+                      description: Window is a time that recurs.
+                      properties:
+                        days:
+                          description: Days are those on which the window opens. With
+                            none, it opens every day.
+                          items:
+                            description: Weekday is a day of the week.
+                            enum:
+                            - Mon
+                            - Tue
+                            - Wed
+                            - Thu
+                            - Fri
+                            - Sat
+                            - Sun
+                            type: string
+                          maxItems: 7
+                          type: array
+                        duration:
+                          description: |-
+                            Duration is a span such as 90s, 15m or 1h30m. The pattern keeps out what Go could not parse,
+                            since one such pool would break the watch on all of them.
+                          maxLength: 28
+                          pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                          type: string
+                        start:
+                          description: Start is a time of day, such as "22:00".
+                          pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                        timeZone:
+                          default: UTC
+                          description: TimeZone is an IANA name, such as Europe/Berlin.
+                          maxLength: 64
+                          type: string
+                      required:
+                      - duration
+                      - start
+                      type: object
+                    maxItems: 16
+                    type: array
                 type: object
               resourceName:
                 default: nvidia.com/gpu
@@ -348,7 +718,8 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: the two taints need different keys
-                  rule: self.unverified != self.quarantined
+                  rule: '!has(self.unverified) || !has(self.quarantined) || self.unverified
+                    != self.quarantined'
               verification:
                 default: {}
                 description: Verification tunes the gate.
@@ -376,6 +747,13 @@ spec:
                     maxLength: 28
                     pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                  gpus:
+                    default: 1
+                    description: GPUs is the fewest GPUs with which a node passes.
+                    format: int32
+                    maximum: 32
+                    minimum: 1
+                    type: integer
                   stableFor:
                     default: 5m
                     description: StableFor is how long a flapping node must stay Ready
@@ -387,9 +765,89 @@ spec:
             required:
             - nodeSelector
             type: object
+            x-kubernetes-validations:
+            - message: a registry needs the agent
+              rule: '!has(self.registry) || self.agent == ''Required'''
           status:
             description: GPUPoolStatus is written by the controller.
             properties:
+              breaker:
+                description: BreakerStatus is the breaker's memory.
+                properties:
+                  faults:
+                    description: Faults are the nodes that faulted within the window.
+                    items:
+                      description: CountedFault is one node that counts towards opening
+                        the breaker.
+                      properties:
+                        at:
+                          format: date-time
+                          type: string
+                        node:
+                          type: string
+                      required:
+                      - at
+                      - node
+                      type: object
+                    type: array
+                  openedAt:
+                    format: date-time
+                    type: string
+                  reset:
+                    description: Reset is the value of the reset annotation that was
+                      last acted on.
+                    type: string
+                  resetAt:
+                    description: ResetAt acknowledges every fault that began before
+                      it.
+                    format: date-time
+                    type: string
+                  state:
+                    description: BreakerState is Closed or Open.
+                    type: string
+                required:
+                - state
+                type: object
+              budget:
+                description: BudgetStatus is the budget's ledger. It changes only
+                  by compare-and-swap on the pool.
+                properties:
+                  halted:
+                    description: Halted says why no slot is given out, if that is
+                      so.
+                    type: string
+                  inUse:
+                    format: int32
+                    type: integer
+                  limit:
+                    format: int32
+                    type: integer
+                  slots:
+                    items:
+                      description: Slot is one node's leave to be disrupted.
+                      properties:
+                        domain:
+                          type: string
+                        node:
+                          type: string
+                        ticket:
+                          description: Ticket ties the slot to one attempt. The slot
+                            is free once the node's record no longer has it.
+                          type: string
+                      required:
+                      - node
+                      - ticket
+                      type: object
+                    type: array
+                  waiting:
+                    description: Waiting is the number of nodes that queue for a slot.
+                    format: int32
+                    type: integer
+                required:
+                - inUse
+                - limit
+                - waiting
+                type: object
               conditions:
                 items:
                   description: Condition contains details for one aspect of the current
@@ -458,6 +916,16 @@ spec:
                   nodes are adopted, newer ones enrolled.
                 format: date-time
                 type: string
+              nodes:
+                description: Nodes is the number of nodes that the pool owns.
+                format: int32
+                type: integer
+              phases:
+                additionalProperties:
+                  format: int32
+                  type: integer
+                description: Phases counts those nodes by phase.
+                type: object
               policies:
                 description: 'Policies are the certification policies in force: the
                   last ones that were all valid.'

@@ -1,0 +1,64 @@
+package brakes
+
+import (
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// Tripped reports whether the pool's breaker is open.
+func Tripped(pool *v1alpha1.GPUPool) bool {
+	return !pool.Spec.Breaker.Disabled && pool.Status.Breaker.State == v1alpha1.BreakerOpen
+}
+
+// Admits reports whether the breaker lets a fault that began at since quarantine its node: it has
+// counted the node without opening, or a reset has acknowledged the fault.
+func Admits(pool *v1alpha1.GPUPool, node string, since, now time.Time) bool {
+	status := pool.Status.Breaker
+	if pool.Spec.Breaker.Disabled || (status.ResetAt != nil && !since.After(status.ResetAt.Time)) {
+		return true
+	}
+	return !Tripped(pool) && slices.ContainsFunc(recent(pool, now), func(f v1alpha1.CountedFault) bool { return f.Node == node })
+}
+
+// Count adds a node's fault to the breaker, and opens it if that is one too many in a pool of this size.
+func Count(pool *v1alpha1.GPUPool, node string, size int, now time.Time) {
+	if Tripped(pool) {
+		return
+	}
+	status := &pool.Status.Breaker
+	status.State, status.Faults = v1alpha1.BreakerClosed, recent(pool, now)
+	if !slices.ContainsFunc(status.Faults, func(f v1alpha1.CountedFault) bool { return f.Node == node }) {
+		status.Faults = append(status.Faults, v1alpha1.CountedFault{Node: node, At: metav1.NewTime(now)})
+	}
+	if len(status.Faults) >= Threshold(pool.Spec.Breaker, size) {
+		status.State, status.OpenedAt = v1alpha1.BreakerOpen, new(metav1.NewTime(now))
+	}
+}
+
+// Threshold is the number of faulting nodes that opens the breaker.
+func Threshold(breaker v1alpha1.Breaker, size int) int {
+	return min(max((size*int(breaker.Percent)+99)/100, int(breaker.Min)), int(breaker.Max))
+}
+
+// Reset closes the breaker if a person has asked for that, or has turned it off.
+func Reset(pool *v1alpha1.GPUPool, now time.Time) {
+	status := &pool.Status.Breaker
+	asked := pool.Annotations[v1alpha1.AnnotationBreakerReset]
+	switch {
+	case asked != "" && asked != status.Reset:
+		*status = v1alpha1.BreakerStatus{State: v1alpha1.BreakerClosed, Reset: asked, ResetAt: new(metav1.NewMicroTime(now))}
+	case status.State == "" || pool.Spec.Breaker.Disabled:
+		status.State, status.OpenedAt, status.Faults = v1alpha1.BreakerClosed, nil, nil
+	}
+}
+
+// recent allows for the second that a stored time loses.
+func recent(pool *v1alpha1.GPUPool, now time.Time) []v1alpha1.CountedFault {
+	return slices.DeleteFunc(slices.Clone(pool.Status.Breaker.Faults), func(f v1alpha1.CountedFault) bool {
+		return now.Sub(f.At.Time) > pool.Spec.Breaker.Window.Value()+time.Second
+	})
+}

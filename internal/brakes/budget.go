@@ -1,0 +1,93 @@
+// Package brakes decides who may be disrupted: it hands out a pool's budget and trips its breaker.
+package brakes
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// maxSlots keeps the ledger well within the size of one Kubernetes object.
+const maxSlots = 1000
+
+// Member is one node of a pool.
+type Member struct {
+	Name   string
+	Phase  v1alpha1.Phase
+	Labels map[string]string
+	// Ticket is set while the node wants a slot or has one.
+	Ticket string
+	Queued time.Time
+}
+
+// Grant keeps the slots that are in use, and gives the rest to the nodes that have waited longest.
+// Halted, if not empty, says why none may be given out.
+func Grant(budget v1alpha1.Budget, inUse []v1alpha1.Slot, members []Member, halted string) v1alpha1.BudgetStatus {
+	limit := min(share(budget.Max, len(members)), maxSlots)
+	status := v1alpha1.BudgetStatus{Limit: int32(limit), Slots: slices.Clone(inUse)} //nolint:gosec // at most maxSlots
+	status.Halted = cmp.Or(halted, tooManyNeedHuman(budget, members))
+	size, used := map[string]int{}, map[string]int{}
+	for _, m := range members {
+		size[domain(budget, m)]++
+	}
+	for _, slot := range inUse {
+		used[slot.Domain]++
+	}
+	for _, m := range waiting(members, inUse) {
+		d := domain(budget, m)
+		if status.Halted != "" || len(status.Slots) >= limit || (budget.Per != nil && used[d] >= share(&budget.Per.Max, size[d])) {
+			status.Waiting++
+			continue
+		}
+		used[d]++
+		status.Slots = append(status.Slots, v1alpha1.Slot{Node: m.Name, Ticket: m.Ticket, Domain: d})
+	}
+	status.InUse = int32(len(status.Slots)) //nolint:gosec // at most maxSlots
+	return status
+}
+
+// Holds reports whether the ledger has a slot for this ticket.
+func Holds(slots []v1alpha1.Slot, ticket string) bool {
+	return ticket != "" && slices.ContainsFunc(slots, func(s v1alpha1.Slot) bool { return s.Ticket == ticket })
+}
+
+func waiting(members []Member, inUse []v1alpha1.Slot) []Member {
+	var queue []Member
+	for _, m := range members {
+		if m.Ticket != "" && !Holds(inUse, m.Ticket) {
+			queue = append(queue, m)
+		}
+	}
+	slices.SortFunc(queue, func(a, b Member) int { return cmp.Or(a.Queued.Compare(b.Queued), cmp.Compare(a.Name, b.Name)) })
+	return queue
+}
+
+func tooManyNeedHuman(budget v1alpha1.Budget, members []Member) string {
+	count := 0
+	for _, m := range members {
+		if m.Phase == v1alpha1.PhaseNeedsHuman {
+			count++
+		}
+	}
+	if limit := share(budget.MaxNeedsHuman, len(members)); count > limit {
+		return fmt.Sprintf("more than %d nodes need a person (budget.maxNeedsHuman)", limit)
+	}
+	return ""
+}
+
+func domain(budget v1alpha1.Budget, m Member) string {
+	if budget.Per == nil {
+		return ""
+	}
+	return m.Labels[budget.Per.Label]
+}
+
+func share(limit *intstr.IntOrString, of int) int {
+	n, _ := intstr.GetScaledValueFromIntOrPercent(limit, of, false) // the CRD admits no bad value, and 0 becomes 1
+	return max(n, 1)
+}

@@ -1,0 +1,99 @@
+// Package ownership decides which pool a node belongs to, and since when a pool enforces.
+package ownership
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// optOutLabels opt a node out when set to "false". The last two are NVSentinel's.
+var optOutLabels = []string{
+	v1alpha1.LabelManaged, "nvsentinel.dgxc.nvidia.com/managed", "k8saas.nvidia.com/ManagedByNVSentinel",
+}
+
+// OptedOut reports whether a person has told gpuward to leave the node alone.
+func OptedOut(node *corev1.Node) bool {
+	return slices.ContainsFunc(optOutLabels, func(key string) bool { return node.Labels[key] == "false" })
+}
+
+// Enforces reports whether the pool acts on its nodes. It starts to once its status says since when.
+func Enforces(pool *v1alpha1.GPUPool) bool {
+	return pool.Spec.Mode == v1alpha1.ModeEnforce && pool.Status.EnforcingSince != nil
+}
+
+// Matches reports whether the pool selects the node. A selector that is not valid selects nothing.
+func Matches(pool *v1alpha1.GPUPool, node *corev1.Node) bool {
+	selector, err := metav1.LabelSelectorAsSelector(&pool.Spec.NodeSelector)
+	return err == nil && selector.Matches(labels.Set(node.Labels))
+}
+
+// Owner returns the node's pool, or nil. The present owner keeps the node while it matches or is held,
+// so that a lost label releases nothing. Otherwise the oldest enforcing pool that matches gets it.
+func Owner(pools []v1alpha1.GPUPool, node *corev1.Node, present string, held bool) *v1alpha1.GPUPool {
+	if OptedOut(node) {
+		return nil
+	}
+	var oldest *v1alpha1.GPUPool
+	for i := range pools {
+		pool := &pools[i]
+		switch {
+		case !Enforces(pool):
+		case pool.Name == present && (held || Matches(pool, node)):
+			return pool
+		case Matches(pool, node) && (oldest == nil || older(pool, oldest)):
+			oldest = pool
+		}
+	}
+	return oldest
+}
+
+// Observer returns a pool in Observe mode that selects the node, or nil.
+func Observer(pools []v1alpha1.GPUPool, node *corev1.Node) *v1alpha1.GPUPool {
+	var oldest *v1alpha1.GPUPool
+	for i := range pools {
+		pool := &pools[i]
+		if pool.Spec.Mode == v1alpha1.ModeObserve && !OptedOut(node) && Matches(pool, node) && (oldest == nil || older(pool, oldest)) {
+			oldest = pool
+		}
+	}
+	return oldest
+}
+
+func older(a, b *v1alpha1.GPUPool) bool {
+	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name)) < 0
+}
+
+// Predates reports whether the node was there before the pool began to enforce. Times have whole
+// seconds, so within one second the order of the writes decides.
+func Predates(node *corev1.Node, pool *v1alpha1.GPUPool) bool {
+	if order := node.CreationTimestamp.Compare(pool.Status.EnforcingSince.Time); order != 0 {
+		return order < 0
+	}
+	order, err := resourceversion.CompareResourceVersion(node.ResourceVersion, pool.Status.EnforcingRevision)
+	return err != nil || order < 0
+}
+
+// Began returns when the pool was set to Enforce, which may be long before a controller saw it.
+// Where that is not certain it errs late, which adopts a node rather than taints it.
+func Began(pool *v1alpha1.GPUPool, now time.Time) metav1.Time {
+	if pool.Generation == 1 {
+		return pool.CreationTimestamp
+	}
+	var latest time.Time
+	for _, entry := range pool.ManagedFields {
+		setsSpec := entry.Subresource == "" && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:spec"`))
+		if setsSpec && entry.Time != nil && entry.Time.After(latest) {
+			latest = entry.Time.Time
+		}
+	}
+	return metav1.NewTime(cmp.Or(latest, now.Truncate(time.Second)))
+}

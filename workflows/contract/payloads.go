@@ -1,0 +1,86 @@
+package contract
+
+import "time"
+
+// MaxPayload is the most bytes that an Input or a Command may have.
+const MaxPayload = 4096
+
+// Input starts a workflow.
+type Input struct {
+	Node string `json:"node"`
+}
+
+// Result says in one word how a workflow ended.
+type Result string
+
+// The results of a workflow.
+const (
+	// Ready means that no hold is left.
+	Ready Result = "Ready"
+	// Held means that the node waits for something outside gpuward, such as a passing Certification.
+	Held Result = "Held"
+	// NeedsHuman means that gpuward has nothing left to try, or that a deadline passed.
+	NeedsHuman Result = "NeedsHuman"
+	// CannotTell means that a requested check gave no answer. The node was left in service.
+	CannotTell Result = "CannotTell"
+	// Yielded ends a procedure whose node now needs another one, an approval or a resume.
+	Yielded Result = "Yielded"
+	// Gone means that the Node was deleted, or that gpuward no longer looks after it.
+	Gone Result = "Gone"
+	// Superseded ends a run that was reset. It changed nothing.
+	Superseded Result = "Superseded"
+)
+
+// Outcome is what every workflow returns.
+type Outcome struct {
+	Node    string `json:"node"`
+	Result  Result `json:"result"`
+	Message string `json:"message,omitempty"`
+	// Holds are the ids of the holds that remain.
+	Holds []string `json:"holds,omitempty"`
+}
+
+// HoldUnverified is the Command.Hold with which clear lifts the gate.
+const HoldUnverified = "unverified"
+
+// Command is the optional input of clear, approve, pause and resume. An unknown field refuses the whole command.
+type Command struct {
+	By     string `json:"by,omitempty"`
+	Reason string `json:"reason,omitempty"`
+	// Incident, if set, refuses the command unless this is the node's open incident.
+	Incident string `json:"incident,omitempty"`
+	// Hold makes clear drop only the hold with this id.
+	Hold string `json:"hold,omitempty"`
+}
+
+// Answer says what came of a Command.
+type Answer struct {
+	Applied bool   `json:"applied"`
+	Message string `json:"message"`
+}
+
+// Status answers the status query.
+type Status struct {
+	Node  string `json:"node"`
+	Pool  string `json:"pool,omitempty"`
+	Phase string `json:"phase,omitempty"`
+	// Procedure is the type of the workflow that the node needs now, if any.
+	Procedure string `json:"procedure,omitempty"`
+	// Doing is the present step, or what the node waits for.
+	Doing string `json:"doing,omitempty"`
+	// Until is when gpuward looks again if nothing happens.
+	Until    time.Time `json:"until,omitzero"`
+	Incident string    `json:"incident,omitempty"`
+	Holds    []Hold    `json:"holds,omitempty"`
+	// Messages are the answers to the latest commands, oldest first.
+	Messages []string `json:"messages,omitempty"`
+}
+
+// Hold is one reason for which a node is out of service.
+type Hold struct {
+	ID      string    `json:"id"`
+	Message string    `json:"message,omitempty"`
+	Since   time.Time `json:"since"`
+	// Gate is true for a hold behind the unverified taint, and false for a quarantine.
+	Gate bool `json:"gate,omitempty"`
+}
