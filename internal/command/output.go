@@ -44,7 +44,7 @@ func (r Result) Excerpt(secrets []string) string {
 			text = strings.ReplaceAll(text, secret, "[redacted]")
 		}
 	}
-	text = strings.Join(strings.FieldsFunc(text, func(c rune) bool { return c == ' ' || !unicode.IsPrint(c) }), " ")
+	text = strings.Join(strings.FieldsFunc(strings.ToValidUTF8(text, ""), func(c rune) bool { return c == ' ' || !unicode.IsPrint(c) }), " ")
 	if len(text) > maxExcerpt {
 		text = "..." + text[len(text)-maxExcerpt:]
 	}

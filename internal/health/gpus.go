@@ -74,24 +74,27 @@ func (g *GPUs) Observe(probe Probe, now time.Time) {
 	})
 }
 
-// identify names the faulty devices by their place in a remembered list, if that list still fits.
+// identify names the faulty devices from memory: by address, or else by their place in a list that still fits.
 func (g *GPUs) identify(probe Probe) []Device {
 	devices := slices.Clone(probe.Devices[:min(len(probe.Devices), MaxGPUs)])
 	for i := range devices {
 		d := &devices[i]
 		d.UUID, d.Address, d.Serial, d.Model = Clip(d.UUID, 96), Clip(d.Address, 32), Clip(d.Serial, 32), Clip(d.Model, 96)
 	}
-	for _, known := range [][]v1alpha1.GPU{g.Seen, g.Earlier} {
-		fits := slices.EqualFunc(devices, known, func(d Device, gpu v1alpha1.GPU) bool {
-			return d.Address == "" || d.Address == gpu.Address
-		})
-		for i := range devices {
-			if fits && devices[i].Fault != "" {
-				devices[i].GPU = known[i]
-			}
-		}
+	known := g.Seen
+	if len(known) == 0 {
+		known = g.Earlier
+	}
+	fits := slices.EqualFunc(devices, known, func(d Device, gpu v1alpha1.GPU) bool {
+		return d.Address == "" || d.Address == gpu.Address
+	})
+	for i, device := range devices {
+		place := slices.IndexFunc(known, func(gpu v1alpha1.GPU) bool { return gpu.Address == device.Address })
 		if fits {
-			break
+			place = i
+		}
+		if device.Fault != "" && place >= 0 && (device.UUID == "" || device.UUID == known[place].UUID) {
+			devices[i].GPU = known[place]
 		}
 	}
 	return devices
