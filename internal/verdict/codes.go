@@ -44,6 +44,7 @@ const (
 	DetailDrainP2P      = "drain-p2p"
 	DetailDrainAndReset = "drain-and-reset"
 	DetailNotLocal      = "not-local"
+	DetailBusReset      = "bus-reset"
 	DetailUnknown       = "unknown"
 
 	DetailHardware   = "hardware"
@@ -54,11 +55,18 @@ const (
 	DetailShrunk = "shrunk"
 	// DetailDegraded marks a fabric that works with less bandwidth.
 	DetailDegraded = "degraded"
+	// DetailPending marks a GPU that is still joining its fabric.
+	DetailPending = "pending"
+	// DetailUneven marks a GPU with fewer links than its neighbours.
+	DetailUneven = "uneven"
 )
 
 // Recovery names one of the driver's recovery actions, which Xid 154 and NVML number alike.
 func Recovery(action uint64) string {
-	names := []string{DetailNone, DetailReset, DetailReboot, DetailDrainP2P, DetailDrainAndReset, DetailNotLocal}
+	names := []string{
+		DetailNone, DetailReset, DetailReboot, DetailDrainP2P, DetailDrainAndReset, DetailNotLocal, DetailBusReset,
+		DetailReboot, // NVML tells a reboot of the system from one of the node
+	}
 	if action >= uint64(len(names)) {
 		return DetailUnknown
 	}

@@ -2,6 +2,7 @@
 package verdict
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -34,8 +35,11 @@ type Verdict struct {
 
 // Weight orders verdicts: the higher, the more serious. It is 0 only for no action.
 func (v Verdict) Weight() int {
-	weight := map[Action]int{Reset: 4, Reboot: 8, Human: 12}[v.Action]
-	if weight > 0 && v.Urgency == Now {
+	weight := 4 * slices.Index([]Action{None, Reset, Reboot, Human}, v.Action)
+	if weight <= 0 {
+		return 0
+	}
+	if v.Urgency == Now {
 		weight += 2
 	}
 	if v.Hard {
@@ -67,7 +71,7 @@ func SXid(number int) string { return "sxid-" + strconv.Itoa(number) }
 // family turns xid-13 into xid-*, and a code without a number into nothing.
 func family(code string) string {
 	name, number, _ := strings.Cut(code, "-")
-	if _, err := strconv.ParseUint(number, 10, 32); err != nil {
+	if number == "" || strings.Trim(number, "0123456789") != "" {
 		return ""
 	}
 	return name + "-*"
