@@ -57,7 +57,7 @@ func TestMain(m *testing.M) {
 	case attempt.RunnerCommand:
 		err = attempt.Serve()
 	case parentCommand:
-		err = runParent(os.Args[2])
+		err = runParent(os.Args[2], os.Args[3])
 	default:
 		err = runTests(m)
 	}
@@ -138,9 +138,11 @@ type rig struct {
 	t *testing.T
 }
 
+func newName() string { return fmt.Sprintf("gpu-%04d", hosts.Add(1)) }
+
 func newRig(t *testing.T, options simhost.Options) rig {
 	t.Helper()
-	options.Name = cmp.Or(options.Name, fmt.Sprintf("gpu-%d", hosts.Add(1)))
+	options.Name = cmp.Or(options.Name, newName())
 	options.Dir, options.Binary, options.Env = t.TempDir(), must(os.Executable()), servers.Env(options.Env...)
 	options.GPUs, options.CheckInterval = 2, 50*time.Millisecond
 	options.ProbeInterval = cmp.Or(options.ProbeInterval, time.Hour)

@@ -43,7 +43,7 @@ func withMetrics() ([]string, func(series string) int) {
 func TestAFaultIsWrittenOnceAndOutlivesRestartsAndBrokenChecks(t *testing.T) {
 	t.Parallel()
 	args, metric := withMetrics()
-	r := newRig(t, simhost.Options{Args: args, Name: strings.Repeat("n", 253)})
+	r := newRig(t, simhost.Options{Args: args, Name: strings.Repeat("n", 245) + newName()})
 	healthy := r.awaitState(v1alpha1.ServiceHealthy).Status
 	if !slices.Equal(healthy.GPUs, fakenvml.GPUs(r.Name(), 2)) || healthy.DriverVersion != simhost.DefaultDriver ||
 		healthy.Service.Version != simhost.GoodVersion || len(healthy.Service.Actions) != 6 || healthy.Service.Published != "" {
@@ -136,8 +136,8 @@ func TestAnAgentStartedDuringAnOutageWorksOnceItEnds(t *testing.T) {
 const parentCommand = "simulate"
 
 // runParent leaves a service, a blocked attempt's command and an agent running, until it is killed.
-func runParent(dir string) error {
-	host, err := simhost.New(simhost.Options{Name: "orphan", Dir: dir, Binary: must(os.Executable()), Env: os.Environ()})
+func runParent(name, dir string) error {
+	host, err := simhost.New(simhost.Options{Name: name, Dir: dir, Binary: must(os.Executable()), Env: os.Environ()})
 	if err != nil {
 		return err
 	}
@@ -152,10 +152,10 @@ func runParent(dir string) error {
 func TestNothingOutlivesAKilledSimulator(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	r := rig{must(simhost.New(simhost.Options{Name: "orphan", Dir: dir, Binary: "unused"})), t} // only to look on
+	r := rig{must(simhost.New(simhost.Options{Name: newName(), Dir: dir, Binary: "unused"})), t} // only to look on
 	r.createNode()
 	parent := must(proc.Start(proc.Spec{
-		Path: must(os.Executable()), Args: []string{parentCommand, dir}, Env: servers.Env(), Log: filepath.Join(dir, "parent.log"),
+		Path: must(os.Executable()), Args: []string{parentCommand, r.Name(), dir}, Env: servers.Env(), Log: filepath.Join(dir, "parent.log"),
 	}))
 	defer parent.Kill()
 	bootID := r.awaitReport("a report", func(v1alpha1.NodeHealthStatus) bool { return true }).Status.BootID
