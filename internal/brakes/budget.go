@@ -26,11 +26,10 @@ type Member struct {
 }
 
 // Grant keeps the slots that are in use, and gives the rest to the nodes that have waited longest.
-// Halted, if not empty, says why none may be given out.
-func Grant(budget v1alpha1.Budget, inUse []v1alpha1.Slot, members []Member, halted string) v1alpha1.BudgetStatus {
+func Grant(budget v1alpha1.Budget, inUse []v1alpha1.Slot, members []Member) v1alpha1.BudgetStatus {
 	limit := min(share(budget.Max, len(members)), maxSlots)
-	status := v1alpha1.BudgetStatus{Limit: int32(limit), Slots: slices.Clone(inUse)} //nolint:gosec // at most maxSlots
-	status.Halted = cmp.Or(halted, tooManyNeedHuman(budget, members))
+	status := v1alpha1.BudgetStatus{Limit: int32(limit), Slots: slices.Clone(inUse)}
+	status.Halted = tooManyNeedHuman(budget, members)
 	size, used := map[string]int{}, map[string]int{}
 	for _, m := range members {
 		size[domain(budget, m)]++
@@ -47,7 +46,7 @@ func Grant(budget v1alpha1.Budget, inUse []v1alpha1.Slot, members []Member, halt
 		used[d]++
 		status.Slots = append(status.Slots, v1alpha1.Slot{Node: m.Name, Ticket: m.Ticket, Domain: d})
 	}
-	status.InUse = int32(len(status.Slots)) //nolint:gosec // at most maxSlots
+	status.InUse = int32(len(status.Slots))
 	return status
 }
 

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/gpuward/gpuward/internal/record"
 )
@@ -29,6 +30,21 @@ func SpecOf(source *unstructured.Unstructured, variant string) (Spec, error) {
 		return nil, fmt.Errorf("the spec of Certification %s/%s has no category %s", source.GetNamespace(), source.GetName(), variant)
 	}
 	spec["categories"] = categories
+	return spec, nil
+}
+
+// ParseSpec reads a spec from a pool's template.
+func ParseSpec(template *runtime.RawExtension) (Spec, error) {
+	var spec map[string]any
+	if template == nil || json.Unmarshal(template.Raw, &spec) != nil {
+		return nil, errors.New("the template is not a Certification's spec")
+	}
+	if categories, _ := spec["categories"].([]any); len(categories) == 0 {
+		return nil, errors.New("the Certification's spec has no categories")
+	}
+	if _, has := spec["target"]; has {
+		return nil, errors.New("leave the target out: gpuward sets it to the node under test")
+	}
 	return spec, nil
 }
 
@@ -65,7 +81,7 @@ func New(namespace, name string, spec Spec, nodes []string, taints []corev1.Tain
 	fields := runtime.DeepCopyJSON(spec)
 	fields["target"] = target
 	object := &unstructured.Unstructured{Object: map[string]any{"spec": fields}}
-	object.SetGroupVersionKind(Resource.GroupVersion().WithKind("Certification"))
+	object.SetGroupVersionKind(Kind)
 	object.SetNamespace(namespace)
 	object.SetName(name)
 	return object, nil

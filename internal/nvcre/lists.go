@@ -48,7 +48,6 @@ func readList[Row any](r *Result, ref reference, key string, fetch Fetch, parse 
 	if ref.Name == "" {
 		return nil
 	}
-	r.ConfigMaps = append(r.ConfigMaps, ref.Name)
 	var rows []Row
 	var plain []byte
 	data, problem := fetch(ref.Name)

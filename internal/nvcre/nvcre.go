@@ -21,6 +21,9 @@ import (
 // Resource is the Certification resource.
 var Resource = schema.GroupVersionResource{Group: "nvcre.nvidia.com", Version: "v1alpha1", Resource: "certifications"}
 
+// Kind is its kind.
+var Kind = Resource.GroupVersion().WithKind("Certification")
+
 // NVSentinel's marks on a Certification.
 const (
 	annotationRecovered = "nvsentinel.dgxc.nvidia.com/error-recovered"
@@ -44,9 +47,7 @@ type Result struct {
 	Reason string
 	// Variants has the variant of each category in the spec.
 	Variants []string
-	// ConfigMaps names the lists that the result depends on.
-	ConfigMaps []string
-	Problems   []*Problem
+	Problems []*Problem
 }
 
 // Listing is what a Certification says of one node.

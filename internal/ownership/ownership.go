@@ -36,6 +36,18 @@ func Matches(pool *v1alpha1.GPUPool, node *corev1.Node) bool {
 	return err == nil && selector.Matches(labels.Set(node.Labels))
 }
 
+// Size counts the nodes that the pool selects.
+func Size(pool *v1alpha1.GPUPool, nodes []corev1.Node) int {
+	selector, err := metav1.LabelSelectorAsSelector(&pool.Spec.NodeSelector)
+	size := 0
+	for i := range nodes {
+		if err == nil && selector.Matches(labels.Set(nodes[i].Labels)) && !OptedOut(&nodes[i]) {
+			size++
+		}
+	}
+	return size
+}
+
 // Owner returns the node's pool, or nil. The present owner keeps the node while it matches or is held,
 // so that a lost label releases nothing. Otherwise the oldest enforcing pool that matches gets it.
 func Owner(pools []v1alpha1.GPUPool, node *corev1.Node, present string, held bool) *v1alpha1.GPUPool {
@@ -54,6 +66,18 @@ func Owner(pools []v1alpha1.GPUPool, node *corev1.Node, present string, held boo
 		}
 	}
 	return oldest
+}
+
+// LetsGo reports whether a node that has no Owner should lose its marks. Last is the pool in its
+// record, or nil if that is gone. A hold is given up only on a person's word, never for a missing object.
+func LetsGo(last *v1alpha1.GPUPool, node *corev1.Node, held bool) bool {
+	switch {
+	case OptedOut(node):
+		return true
+	case last == nil:
+		return !held
+	}
+	return last.Spec.Mode == v1alpha1.ModeObserve || Enforces(last)
 }
 
 // Observer returns a pool in Observe mode that selects the node, or nil.

@@ -72,6 +72,8 @@ func blockedBy(a *record.Attempt) string {
 // brake says what forbids any new step, or a disruptive one.
 func (f *Facts) brake(disruptive bool) string {
 	switch {
+	case f.Leaving:
+		return "the node is leaving its pool"
 	case f.Pause != "":
 		return fmt.Sprintf("the node is paused (%s)", f.Pause)
 	case f.halted() != "":

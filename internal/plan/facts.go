@@ -23,6 +23,8 @@ type Facts struct {
 	Node *corev1.Node
 	// Pool is nil if no pool looks after the node any more.
 	Pool *v1alpha1.GPUPool
+	// Leaving is true if Pool is about to let the node go. It stays set until what is running has ended.
+	Leaving bool
 	// Record is nil if the Node has none. Hold then makes one.
 	Record *record.Record
 	// Health is the agent's report, of whichever boot, or nil.

@@ -13,7 +13,13 @@ import (
 // Hold brings the record up to the facts. It is idempotent, adds every hold that the evidence calls
 // for, and removes only the one for lost readiness. So it is safe to run outside a workflow.
 func (f *Facts) Hold() {
+	if f.Leaving && !f.busy() {
+		f.Pool = nil
+	}
 	if f.Pool == nil {
+		if len(f.Record.Holds) == 0 {
+			f.LetGo()
+		}
 		return
 	}
 	f.claim()

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/gpuward/gpuward/internal/record"
@@ -10,6 +9,9 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
+
+// KeyRelease is the key of the step that drops certification holds. It should be taken on the freshest facts.
+const KeyRelease = "release"
 
 // Next returns what the node needs now. Call Hold first.
 func (f *Facts) Next() task.Step {
@@ -47,12 +49,12 @@ func (f *Facts) next() task.Step {
 		return task.Step{Procedure: contract.WorkflowRepair, Do: task.Alert, Key: fmt.Sprint("alert/", evict), Doing: "alerting the pods that use the GPUs"}
 	case started != nil:
 		return f.running(started)
-	case f.Pause != "":
+	case f.Pause != "" && !f.Leaving:
 		return waiting("", "paused (%s); send resume to go on", f.Pause)
 	case trial != nil:
 		return f.trying(trial)
 	case len(f.releasable()) > 0:
-		return task.Step{Procedure: contract.WorkflowCertification, Do: task.Release, Key: "release", Doing: "dropping the holds that no result supports any more"}
+		return task.Step{Procedure: contract.WorkflowCertification, Do: task.Release, Key: KeyRelease, Doing: "dropping the holds that no result supports any more"}
 	case f.upgrading() && len(f.Record.Holds) > 0:
 		return waiting("", "waiting for the GPU Operator to finish upgrading the driver")
 	case gate != nil && !gate.Inspected && f.ready():
@@ -87,21 +89,6 @@ func (f *Facts) resting() task.Step {
 		step.Do = task.Done // the starter lifts this gate, and comes back at the deadline
 	}
 	return step
-}
-
-// lettingGo is the step of a node that no pool looks after.
-func (f *Facts) lettingGo() task.Step {
-	return task.Step{Do: task.LetGo, Key: "let-go", Final: true, Doing: "removing gpuward's marks"}
-}
-
-// LetGo gives the node up. Marks then removes all that gpuward put there.
-func (f *Facts) LetGo() {
-	held := strings.Join(f.Record.HoldIDs(), ", ")
-	if held != "" {
-		held = "; its holds are dropped: " + held
-	}
-	f.note("LetGo", "gpuward no longer looks after the node%s", held)
-	f.Record.Holds, f.Record.Incident, f.letGo = nil, nil, true
 }
 
 func waiting(procedure, format string, args ...any) task.Step {

@@ -157,7 +157,7 @@ func (f *Facts) signalCommand(name string) string {
 
 // AlertDue says whether the pods that use the GPUs are still to be marked, or to be evicted, for an urgent fault.
 func (f *Facts) AlertDue() (mark, evict bool) {
-	if f.Pause != "" {
+	if f.Pause != "" || f.Leaving {
 		return false, false
 	}
 	for _, h := range f.Record.Holds {
@@ -167,6 +167,17 @@ func (f *Facts) AlertDue() (mark, evict bool) {
 		}
 	}
 	return mark, evict
+}
+
+// UrgentFaults lists the ids of those faults.
+func (f *Facts) UrgentFaults() []string {
+	var ids []string
+	for _, h := range f.Record.HoldsOf(record.Fault) {
+		if faultKinds[h.Code].hard {
+			ids = append(ids, h.ID)
+		}
+	}
+	return ids
 }
 
 // EvictAfter is when the scheduler has had time to see the quarantine.

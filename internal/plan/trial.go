@@ -40,6 +40,8 @@ func trialName(t *record.Trial) string {
 // interrupted says why the trial can no longer prove anything, or is no longer wanted.
 func (f *Facts) interrupted(t *record.Trial) string {
 	switch {
+	case f.Leaving:
+		return "the node is leaving its pool"
 	case t.Boot != f.boot() || f.gate() != nil:
 		return "the node must be verified first"
 	case len(f.Record.HoldsOf(record.Fault)) > 0:

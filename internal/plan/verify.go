@@ -9,6 +9,7 @@ import (
 
 	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -163,9 +164,9 @@ func (f *Facts) Registered(result task.Registration) {
 	case result.Done:
 		gate.Registered, gate.Problem, f.Record.Token = true, "", ""
 		f.note("Registered", "the host has its auth token")
-	case gate.Problem != result.Problem:
-		gate.Problem = result.Problem
-		f.warn("RegistrationDelayed", "%s", result.Problem)
+	case gate.Problem != text.Line(result.Problem, record.MaxMessage):
+		gate.Problem = text.Line(result.Problem, record.MaxMessage)
+		f.warn("RegistrationDelayed", "%s", gate.Problem)
 	}
 	f.tried(key)
 }

@@ -44,7 +44,11 @@ type Category struct {
 type Set struct {
 	names    []string
 	programs []cel.Program
+	failure  error
 }
+
+// Failing returns a set that fails on every row, and so neither raises a hold nor releases one.
+func Failing(err error) *Set { return &Set{failure: err} }
 
 // Compile refuses the whole list if one policy is bad, and names each bad one with its position.
 func Compile(policies []v1alpha1.Policy) (*Set, error) {
@@ -97,7 +101,7 @@ func compile(env *cel.Env, source string) (cel.Program, error) {
 
 // Match reports whether any policy matches. It fails only if none does and one could not be evaluated.
 func (s *Set) Match(node FailedNode, category Category) (bool, error) {
-	var failure error
+	failure := s.failure
 	variables := map[string]any{"failedNode": node, "category": category}
 	for i, program := range s.programs {
 		value, _, err := program.Eval(variables)

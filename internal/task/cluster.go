@@ -28,8 +28,12 @@ const (
 	ManageTrial  = "ManageTrial"
 )
 
-// ClusterHeartbeat is the heartbeat timeout of those activities.
-const ClusterHeartbeat = 10 * time.Second
+const (
+	// ClusterHeartbeat is the heartbeat timeout of those activities.
+	ClusterHeartbeat = 10 * time.Second
+	// ClusterBout is how long one of them waits before it returns with nothing new.
+	ClusterBout = 30 * time.Minute
+)
 
 // Turn names the step that a workflow has taken, with the host's answer if there was one.
 type Turn struct {
@@ -45,6 +49,25 @@ type Turn struct {
 type Registration struct {
 	Done    bool   `json:"done,omitempty"`
 	Problem string `json:"problem,omitempty"`
+}
+
+// MintToken is an activity on the workflows' own queue. It takes a Minting and returns a Minted.
+const MintToken = "MintToken"
+
+// Minting asks for an enrollment token, for a host whose agent has confirmed that it has none.
+type Minting struct {
+	Turn
+	// Unused is the id of the token that the agent has promised never to use, if there was one.
+	Unused    string `json:"unused,omitempty"`
+	PublicKey []byte `json:"publicKey"`
+}
+
+// Minted is a sealed token, or why there is none.
+type Minted struct {
+	Enrollment *HostEnrollment `json:"enrollment,omitempty"`
+	Problem    string          `json:"problem,omitempty"`
+	// RetryAfter is the pause that the registry asked for.
+	RetryAfter time.Duration `json:"retryAfter,omitempty"`
 }
 
 // Order is a person's command.

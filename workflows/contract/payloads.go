@@ -84,3 +84,14 @@ type Hold struct {
 	// Gate is true for a hold behind the unverified taint, and false for a quarantine.
 	Gate bool `json:"gate,omitempty"`
 }
+
+// HookCall is the body of the POST that a hook's URL gets.
+type HookCall struct {
+	Node       string `json:"node"`
+	ProviderID string `json:"providerID,omitempty"`
+	Pool       string `json:"pool"`
+	Incident   string `json:"incident"`
+	// Attempt is unique to this call.
+	Attempt string   `json:"attempt"`
+	Holds   []string `json:"holds"`
+}

@@ -1,0 +1,68 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/gpuward/gpuward/internal/certindex"
+	"github.com/gpuward/gpuward/internal/holds"
+	"github.com/gpuward/gpuward/internal/nvcre"
+	"github.com/gpuward/gpuward/internal/plan"
+	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/workflows/contract"
+)
+
+// maxBisected keeps the advice small, since it stands in the history of each node of the group.
+const maxBisected = 512
+
+// advice is a Certification that bisects the group with which the node failed a multi-node variant.
+func (c *Cluster) advice(e edited) string {
+	if e.Pool == nil || !e.step.Final {
+		return ""
+	}
+	for _, h := range e.Record.HoldsOf(record.Certification) {
+		if e.SingleNode(h) || len(h.Sources) == 0 {
+			continue
+		}
+		source := h.Sources[len(h.Sources)-1]
+		if entry, ok := c.Certifications.Get(source.Namespace, source.Name); ok {
+			taints := slices.DeleteFunc(testTaints(e.Node), func(t corev1.Taint) bool { return t.Key == string(e.Pool.Spec.Taints.Unverified) })
+			if manifest, err := bisection(entry, h, plan.WithTaint(taints, e.Record.Quarantine.Key)); err == nil {
+				return manifest
+			}
+		}
+	}
+	return ""
+}
+
+// bisection has the same name for every node of the group, so that applying it twice makes one run.
+func bisection(entry certindex.Entry, h record.Hold, taints []corev1.Taint) (string, error) {
+	var group []string
+	for node, listing := range entry.Result.Nodes {
+		if slices.ContainsFunc(listing.Failures, func(f holds.Failure) bool { return f.Variant == h.Variant }) {
+			group = append(group, node)
+		}
+	}
+	slices.Sort(group)
+	heading := ""
+	if len(group) > maxBisected {
+		heading, group = fmt.Sprintf("# The first %d of the group's %d nodes.\n", maxBisected, len(group)), group[:maxBisected]
+	}
+	run := entry.Result.Run
+	spec, err := nvcre.SpecOf(entry.Object, h.Variant)
+	if err != nil {
+		return "", err
+	}
+	spec.Bisecting()
+	name := contract.Shorten(run.Name, 40) + "-bisect-" + text.Digest(run.UID, h.Variant, run.Ended.String())
+	object, err := nvcre.New(run.Namespace, name, spec, group, taints)
+	if err != nil {
+		return "", err
+	}
+	manifest, err := yaml.Marshal(object.Object)
+	return heading + string(manifest), err
+}

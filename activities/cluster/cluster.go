@@ -1,0 +1,46 @@
+// Package cluster has gpuward's effects on Kubernetes. It is exported for the controller's wiring,
+// and is no API for other programs.
+package cluster
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/worker"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuward/gpuward/internal/certindex"
+	"github.com/gpuward/gpuward/internal/events"
+	"github.com/gpuward/gpuward/internal/metrics"
+	"github.com/gpuward/gpuward/internal/task"
+)
+
+// Cluster reads and changes one cluster.
+type Cluster struct {
+	// Live asks the API server, and Cache the watches.
+	Live  client.Client
+	Cache client.Reader
+	// Namespace is the controller's own.
+	Namespace      string
+	Certifications *certindex.Index
+	Events         *events.Recorder
+	Metrics        *metrics.Metrics
+	// Searchable says whether Temporal has the search attributes.
+	Searchable atomic.Bool
+
+	policies policyCache
+	// counting lines up this process's writes to a breaker, which would otherwise only conflict.
+	counting sync.Mutex
+}
+
+// Register adds the activities to a worker.
+func (c *Cluster) Register(w worker.ActivityRegistry) {
+	for name, fn := range map[string]any{
+		task.Assess: c.assess, task.Commit: c.commit, task.Obey: c.obey, task.File: c.file,
+		task.AlertPods: c.alertPods, task.AwaitPods: c.awaitPods, task.DrainNode: c.drainNode,
+		task.RunInCluster: c.runInCluster, task.ManageTrial: c.manageTrial, task.MintToken: c.mintToken,
+	} {
+		w.RegisterActivityWithOptions(fn, activity.RegisterOptions{Name: name})
+	}
+}

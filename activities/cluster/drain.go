@@ -1,0 +1,144 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuward/gpuward/internal/drain"
+	"github.com/gpuward/gpuward/internal/events"
+	"github.com/gpuward/gpuward/internal/plan"
+	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// podsOn asks the API server: a watch on all pods would cost more than the rest of the controller.
+func (c *Cluster) podsOn(ctx context.Context, node string) ([]corev1.Pod, error) {
+	var pods corev1.PodList
+	err := c.Live.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node})
+	return pods.Items, err
+}
+
+func podName(pod *corev1.Pod) string { return "pod " + pod.Namespace + "/" + pod.Name }
+
+// runningJob names the first pod that the pool's rules let finish, or "".
+func runningJob(e edited, pods []corev1.Pod) string {
+	for i := range pods {
+		if e.SparesJobs() && drain.MayFinish(e.Pool.Spec.Repair.Drain.Rules, &pods[i], e.QuarantinedSince(), e.Now) {
+			return podName(&pods[i])
+		}
+	}
+	return ""
+}
+
+func (c *Cluster) awaitPods(ctx context.Context, turn task.Turn) (task.Assessment, error) {
+	return c.follow(ctx, turn, func(ctx context.Context, e edited) (func(*plan.Facts), error) {
+		pods, err := c.podsOn(ctx, turn.Node)
+		seen := plan.Pods{Job: runningJob(e, pods)}
+		return func(f *plan.Facts) { f.JobsSeen(seen) }, err
+	})
+}
+
+func (c *Cluster) drainNode(ctx context.Context, turn task.Turn) (task.Assessment, error) {
+	return c.follow(ctx, turn, func(ctx context.Context, e edited) (func(*plan.Facts), error) {
+		pods, err := c.podsOn(ctx, turn.Node)
+		if err != nil {
+			return nil, err
+		}
+		var seen plan.Pods
+		evicting := e.Choice().Drain
+		if evicting {
+			seen.Job = runningJob(e, pods)
+		}
+		for i := range pods {
+			switch pod := &pods[i]; {
+			case drain.HoldsGPU(pod, plan.GPUHolders):
+				seen.Holder = cmp.Or(seen.Holder, podName(pod)+", which holds the GPUs open")
+			case !evicting || seen.Job != "" || !drain.Workload(pod):
+			case drain.Stuck(pod, e.Pool.Spec.Repair.Drain.StuckAfter.Value(), e.Now):
+				seen.Stuck = cmp.Or(seen.Stuck, podName(pod))
+			default:
+				// A pod counts as drained only once a later round finds it gone.
+				blocker := podName(pod) + c.evict(ctx, pod, e.Pool.Spec.Repair.Drain.Force && e.DrainOverdue())
+				seen.Blocker = cmp.Or(seen.Blocker, blocker)
+			}
+		}
+		return func(f *plan.Facts) { f.DrainSeen(seen) }, nil
+	})
+}
+
+// evict returns why the pod was not evicted, or "". The UID keeps it from hitting a new pod of the same name.
+func (c *Cluster) evict(ctx context.Context, pod *corev1.Pod, force bool) string {
+	if pod.DeletionTimestamp != nil {
+		return ""
+	}
+	same := metav1.Preconditions{UID: &pod.UID}
+	var err error
+	if force {
+		err = c.Live.Delete(ctx, pod, client.Preconditions(same))
+	} else {
+		err = c.Live.SubResource("eviction").Create(ctx, pod, &policyv1.Eviction{DeleteOptions: &metav1.DeleteOptions{Preconditions: &same}})
+	}
+	if err == nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return ""
+	}
+	why := err.Error()
+	if cause, ok := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); ok {
+		why = cause.Message
+	}
+	return " (" + text.Line(why, 200) + ")"
+}
+
+// alertPods tells the pods that use the node's GPUs of an urgent fault, and evicts them if the pool says so.
+func (c *Cluster) alertPods(ctx context.Context, turn task.Turn) (task.Assessment, error) {
+	return c.follow(ctx, turn, func(ctx context.Context, e edited) (func(*plan.Facts), error) {
+		mark, evict := e.AlertDue()
+		if evict = evict && !e.Now.Before(e.EvictAfter()); !mark && !evict {
+			return nil, nil
+		}
+		pods, err := c.podsOn(ctx, turn.Node)
+		if err != nil {
+			return nil, err
+		}
+		var done []string
+		for i := range pods {
+			pod := &pods[i]
+			if !drain.Workload(pod) || !drain.UsesGPU(pod, e.Resource()) {
+				continue
+			}
+			result := "marked " + podName(pod) + c.markPod(ctx, pod, strings.Join(e.UrgentFaults(), ","))
+			if evict {
+				result = "evicted " + podName(pod)
+				if refused := c.evict(ctx, pod, false); refused != "" {
+					result = "could not evict " + podName(pod) + refused
+				}
+			}
+			done = append(done, result)
+		}
+		return func(f *plan.Facts) { f.Alerted(evict, strings.Join(done, "; ")) }, nil
+	})
+}
+
+// markPod returns why the pod was not marked, or "". One pod that refuses must not hold up the repair.
+func (c *Cluster) markPod(ctx context.Context, pod *corev1.Pod, faults string) string {
+	if pod.Annotations[v1alpha1.AnnotationGPUFault] == faults {
+		return ""
+	}
+	c.Events.Record(events.Event{
+		Object: events.About("v1", "Pod", pod), Reason: "GPUFault", Warning: true,
+		Message: fmt.Sprintf("node %s has %s; work on its GPUs may hang or fail", pod.Spec.NodeName, faults),
+	})
+	patch := map[string]metav1.ObjectMeta{"metadata": {UID: pod.UID, Annotations: map[string]string{v1alpha1.AnnotationGPUFault: faults}}}
+	if err := c.mergePatch(ctx, pod.DeepCopy(), patch); client.IgnoreNotFound(err) != nil {
+		return " in vain (" + text.Line(err.Error(), 200) + ")"
+	}
+	return ""
+}

@@ -1,0 +1,79 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpuward/gpuward/internal/ownership"
+	"github.com/gpuward/gpuward/internal/plan"
+	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// Standing is what the starter needs to know of a node that has been held.
+type Standing struct {
+	// Step is Done for a node that needs no workflow.
+	Step task.Step
+	// Fingerprint changes when the workflow should look again.
+	Fingerprint string
+	// Condition is true if SyncCondition has something to write.
+	Condition bool
+}
+
+// Hold is the first step of every workflow, for the starter to run ahead of it.
+func (c *Cluster) Hold(ctx context.Context, name string) (Standing, error) {
+	e, err := c.editCounted(ctx, name, "", cached, nil)
+	idle := Standing{Step: task.Step{Do: task.Done}}
+	if unreadable, ok := errors.AsType[*unreadableError](err); ok {
+		return idle, c.guard(ctx, unreadable)
+	}
+	switch {
+	case errors.Is(err, errGone):
+		return idle, nil
+	case errors.Is(err, errUnmanaged):
+		idle.Condition = conditionChange(e.Node, nil) != nil && e.Record == nil
+		return idle, c.observe(ctx, e.Facts)
+	case err != nil:
+		c.Metrics.Errors.WithLabelValues("hold").Inc()
+		return idle, err
+	}
+	return Standing{Step: e.step, Fingerprint: e.Fingerprint(e.step), Condition: conditionChange(e.Node, e.Record) != nil}, nil
+}
+
+// guard looks after a node whose record cannot be read. It removes nothing, and still gates a reboot.
+func (c *Cluster) guard(ctx context.Context, unreadable *unreadableError) error {
+	node := unreadable.node
+	if c.Events.Standing(nodeEvent(node, "RecordUnreadable", unreadable.Error(), true)) {
+		c.Metrics.Errors.WithLabelValues("record_unreadable").Inc()
+	}
+	pools, err := c.pools(ctx, false)
+	pool := ownership.Owner(pools, node, "", false)
+	if pool == nil || node.Annotations[v1alpha1.AnnotationVerifiedBoot] == node.Status.NodeInfo.BootID {
+		return err
+	}
+	taints := plan.WithTaint(node.Spec.Taints, string(pool.Spec.Taints.Unverified))
+	return c.patch(ctx, node, plan.Marks{Taints: taints, Labels: node.Labels, Annotations: node.Annotations})
+}
+
+// observe says in an Event what an observing pool would do if it were switched to Enforce now.
+func (c *Cluster) observe(ctx context.Context, f *plan.Facts) error {
+	pools, err := c.pools(ctx, false)
+	observer := ownership.Observer(pools, f.Node)
+	if observer == nil {
+		return err
+	}
+	f.Record, f.Pool = nil, observer.DeepCopy()
+	f.Pool.Spec.Breaker.Disabled, f.Pool.Status.EnforcingSince = true, new(metav1.NewTime(f.Now.Add(time.Hour)))
+	if err := c.loadEvidence(ctx, f, cached); err != nil {
+		return err
+	}
+	if f.Hold(); len(f.Record.Holds) > 0 {
+		message := "pool " + observer.Name + " only observes; it would hold the node for " + strings.Join(f.Record.HoldIDs(), ", ")
+		c.Events.Standing(nodeEvent(f.Node, "WouldHold", message, true))
+	}
+	return nil
+}

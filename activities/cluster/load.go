@@ -1,0 +1,191 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuward/gpuward/internal/ownership"
+	"github.com/gpuward/gpuward/internal/plan"
+	"github.com/gpuward/gpuward/internal/policy"
+	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/settings"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// freshness says how much is read from the API server rather than from the watches.
+type freshness int
+
+const (
+	cached freshness = iota
+	// live covers the Node and its NodeHealth, and the brakes while a repair depends on them.
+	live
+	// exact adds the pools and the Certifications.
+	exact
+)
+
+var (
+	errGone      = errors.New("the Node does not exist")
+	errUnmanaged = errors.New("no pool in Enforce mode looks after the node")
+)
+
+// unreadableError is a record that is corrupt, or of a newer release.
+type unreadableError struct {
+	node  *corev1.Node
+	cause error
+}
+
+func (e *unreadableError) Error() string {
+	return fmt.Sprintf("the record cannot be read: %v. The node keeps its taints. Run the release that wrote it, or remove the annotation %s",
+		e.cause, v1alpha1.AnnotationRecord)
+}
+
+func (c *Cluster) reader(useLive bool) client.Reader {
+	if useLive {
+		return c.Live
+	}
+	return c.Cache
+}
+
+// RecordOf returns the node's record, or nil if it has none of its own.
+func RecordOf(node *corev1.Node) (*record.Record, error) {
+	data, ok := node.Annotations[v1alpha1.AnnotationRecord]
+	if !ok {
+		return nil, nil
+	}
+	r, err := record.Decode(data)
+	if err != nil {
+		return nil, &unreadableError{node, err}
+	}
+	if r.UID != string(node.UID) {
+		return nil, nil
+	}
+	return r, nil
+}
+
+func (c *Cluster) load(ctx context.Context, name string, fresh freshness) (*plan.Facts, error) {
+	node := &corev1.Node{}
+	if err := c.reader(fresh >= live).Get(ctx, client.ObjectKey{Name: name}, node); apierrors.IsNotFound(err) {
+		return nil, errGone
+	} else if err != nil {
+		return nil, err
+	}
+	r, err := RecordOf(node)
+	if err != nil {
+		return nil, err
+	}
+	f := &plan.Facts{Now: time.Now().UTC().Truncate(time.Millisecond), Node: node, Record: r, Pause: plan.PauseOf(node.Annotations)}
+	brakes := fresh == exact || (fresh == live && r != nil && r.OpenIncident() != nil)
+	err = c.loadPool(ctx, f, brakes)
+	if fresh == live && !brakes && (errors.Is(err, errUnmanaged) || f.Leaving) {
+		err = c.loadPool(ctx, f, true) // this replica's watch may be behind the one that woke it
+	}
+	if err != nil || f.Pool == nil {
+		return f, err
+	}
+	s, err := c.settings(ctx, brakes)
+	if err != nil {
+		return nil, err
+	}
+	f.FleetPause = s.Paused()
+	return f, c.loadEvidence(ctx, f, fresh)
+}
+
+func (c *Cluster) pools(ctx context.Context, useLive bool) ([]v1alpha1.GPUPool, error) {
+	var pools v1alpha1.GPUPoolList
+	err := c.reader(useLive).List(ctx, &pools, client.UnsafeDisableDeepCopy)
+	return pools.Items, err
+}
+
+func (c *Cluster) loadPool(ctx context.Context, f *plan.Facts, useLive bool) error {
+	pools, err := c.pools(ctx, useLive)
+	if err != nil {
+		return err
+	}
+	present, held := "", false
+	if f.Record != nil {
+		present, held = f.Record.Pool, len(f.Record.Holds) > 0
+	}
+	if f.Pool, f.Leaving = ownership.Owner(pools, f.Node, present, held), false; f.Pool != nil {
+		return nil
+	}
+	if i := slices.IndexFunc(pools, func(p v1alpha1.GPUPool) bool { return p.Name == present }); i >= 0 {
+		f.Pool = &pools[i]
+	}
+	if f.Leaving = f.Record != nil && ownership.LetsGo(f.Pool, f.Node, held); !f.Leaving {
+		return errUnmanaged
+	}
+	return nil
+}
+
+func (c *Cluster) loadEvidence(ctx context.Context, f *plan.Facts, fresh freshness) (err error) {
+	if f.Pool.Spec.Agent != v1alpha1.AgentNone {
+		var health v1alpha1.NodeHealth
+		if err := c.reader(fresh >= live).Get(ctx, client.ObjectKey{Name: f.Node.Name}, &health); err == nil {
+			f.Health = &health.Status
+		} else if !apierrors.IsNotFound(err) {
+			return err
+		}
+	}
+	var held []record.Hold
+	var trial *record.Trial
+	if f.Record != nil {
+		held, trial = f.Record.Holds, f.Record.OpenTrial()
+	}
+	if fresh == exact || (fresh == live && trial != nil && !trial.Job) {
+		if err := c.Certifications.CatchUp(ctx); err != nil {
+			return err
+		}
+	}
+	// The verdict is read first: the runs must never be older than it.
+	if trial != nil && trial.State == record.Started {
+		if f.TrialVerdict, f.TrialMessage, err = c.verdict(ctx, f, trial, fresh >= live); err != nil {
+			return err
+		}
+	}
+	f.Runs, f.CertificationsKnown = c.Certifications.Runs(f.Node.Name, held)
+	f.Policies = c.policies.get(f.Pool)
+	return nil
+}
+
+func (c *Cluster) settings(ctx context.Context, useLive bool) (settings.Values, error) {
+	var secret corev1.Secret
+	err := c.reader(useLive).Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: settings.Secret}, &secret)
+	return settings.Read(secret.Data), client.IgnoreNotFound(err)
+}
+
+// policyCache keeps each pool's policies compiled.
+type policyCache struct {
+	mu    sync.Mutex
+	pools map[string]compiledPolicies
+}
+
+type compiledPolicies struct {
+	source []v1alpha1.Policy
+	set    *policy.Set
+}
+
+func (p *policyCache) get(pool *v1alpha1.GPUPool) *policy.Set {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if have := p.pools[pool.Name]; have.set != nil && slices.Equal(have.source, pool.Status.Policies) {
+		return have.set
+	}
+	set, err := policy.Compile(pool.Status.Policies)
+	if err != nil {
+		// Only another release can have accepted them. The gate must go on working.
+		set = policy.Failing(err)
+	}
+	if p.pools == nil {
+		p.pools = map[string]compiledPolicies{}
+	}
+	p.pools[pool.Name] = compiledPolicies{pool.Status.Policies, set}
+	return set
+}

@@ -1,0 +1,154 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuward/gpuward/internal/drain"
+	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// operatorPods returns the GPU Operator's pods on the node that an action replaces.
+func operatorPods(pods []corev1.Pod, action v1alpha1.Action) (matching []corev1.Pod, what string) {
+	what = "driver"
+	wanted := func(l map[string]string) bool {
+		return l["app.kubernetes.io/component"] == "nvidia-driver" || l["app"] == "nvidia-driver-daemonset"
+	}
+	if action == v1alpha1.ActionRestart {
+		what, wanted = "device plugin", func(l map[string]string) bool { return l["app"] == "nvidia-device-plugin-daemonset" }
+	}
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !drain.Daemon(&pod) || !wanted(pod.Labels) }), what
+}
+
+// replacePod has the GPU Operator replace one of its pods, and ends when the new one is Ready.
+func (c *Cluster) replacePod(ctx context.Context, turn task.Turn, e edited) (*task.Ran, error) {
+	a := e.Record.Incident.Attempt
+	pods, err := c.podsOn(ctx, turn.Node)
+	if err != nil {
+		return nil, err
+	}
+	pods, what := operatorPods(pods, a.Action)
+	if a.Subject == "" {
+		return c.choosePod(ctx, turn, e, pods, what)
+	}
+	switch old := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return string(pod.UID) == a.Subject }); {
+	case old < 0 && slices.ContainsFunc(pods, podReady):
+		return ended(task.Finished, "")
+	case !e.Now.Before(a.Deadline):
+		return ended(task.Failed, "no new %s pod was Ready within the rung's timeout", what)
+	case old < 0 || pods[old].DeletionTimestamp != nil:
+		return nil, nil
+	case a.Action == v1alpha1.ActionRollback:
+		return c.moveDriver(ctx, e)
+	default:
+		return nil, client.IgnoreNotFound(c.Live.Delete(ctx, &pods[old], client.Preconditions{UID: &pods[old].UID}))
+	}
+}
+
+// choosePod makes sure that the pod will come back before anything is deleted.
+func (c *Cluster) choosePod(ctx context.Context, turn task.Turn, e edited, pods []corev1.Pod, what string) (*task.Ran, error) {
+	action := e.step.Attempt.Action
+	switch {
+	case e.step.Attempt.AttachOnly:
+		return lapsed()
+	case len(pods) == 0:
+		return ended(task.Unavailable, "the node has no %s pod of the GPU Operator", what)
+	case action != v1alpha1.ActionRestart && e.Node.Spec.Unschedulable:
+		return ended(task.Unavailable, "replacing the driver pod could remove the node's cordon")
+	}
+	next, err := c.nextPod(ctx, e, &pods[0])
+	if err != nil {
+		return nil, err
+	}
+	if next == nil {
+		return ended(task.Unavailable, "nothing would make the new %s pod: its DaemonSet is gone, or no NVIDIADriver offers the version", what)
+	}
+	for _, key := range []v1alpha1.TaintKey{e.Pool.Spec.Taints.Quarantined, e.Pool.Spec.Taints.Unverified} {
+		taint := corev1.Taint{Key: string(key), Effect: corev1.TaintEffectNoSchedule}
+		if !slices.ContainsFunc(next.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(klog.Background(), &taint, false) }) {
+			return ended(task.Unavailable, "a new %s pod would not tolerate %s; add that toleration to the GPU Operator's DaemonSets", what, key)
+		}
+	}
+	_, err = c.claimSubject(ctx, turn, string(pods[0].UID))
+	return nil, err
+}
+
+// nextPod returns how the replacement will be scheduled, or nil if there will be none.
+func (c *Cluster) nextPod(ctx context.Context, e edited, pod *corev1.Pod) (*placement, error) {
+	if e.step.Attempt.Action == v1alpha1.ActionRollback {
+		return c.lastGoodDriver(ctx, e)
+	}
+	var set appsv1.DaemonSet
+	if err := c.Live.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: metav1.GetControllerOf(pod).Name}, &set); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return &placement{Tolerations: set.Spec.Template.Spec.Tolerations}, nil
+}
+
+// placement is the part of an NVIDIADriver's spec, or of a pod's, that says where it runs.
+type placement struct {
+	Version      string              `json:"version"`
+	NodeSelector map[string]string   `json:"nodeSelector"`
+	Tolerations  []corev1.Toleration `json:"tolerations"`
+}
+
+// lastGoodDriver finds the NVIDIADriver with the wanted version that would select the node once the pool's driver label is changed.
+func (c *Cluster) lastGoodDriver(ctx context.Context, e edited) (*placement, error) {
+	var drivers unstructured.UnstructuredList
+	drivers.SetGroupVersionKind(schema.GroupVersionKind{Group: "nvidia.com", Version: "v1alpha1", Kind: "NVIDIADriverList"})
+	if err := c.Live.List(ctx, &drivers); meta.IsNoMatchError(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("cannot list NVIDIADrivers: %w", err)
+	}
+	key := e.Pool.Spec.Repair.DriverLabel
+	for _, item := range drivers.Items {
+		var driver struct {
+			Spec placement `json:"spec"`
+		}
+		if runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &driver) != nil {
+			continue
+		}
+		value, selects := driver.Spec.NodeSelector[key]
+		moved := labels.Merge(e.Node.Labels, labels.Set{key: value})
+		if selects && driver.Spec.Version == e.step.Attempt.Version && labels.SelectorFromSet(driver.Spec.NodeSelector).Matches(moved) {
+			return &driver.Spec, nil
+		}
+	}
+	return nil, nil
+}
+
+func (c *Cluster) moveDriver(ctx context.Context, e edited) (*task.Ran, error) {
+	driver, err := c.lastGoodDriver(ctx, e)
+	if err != nil {
+		return nil, err
+	}
+	if driver == nil {
+		return ended(task.Failed, "no NVIDIADriver offers version %s any more", e.step.Attempt.Version)
+	}
+	key := e.Pool.Spec.Repair.DriverLabel
+	if e.Node.Labels[key] == driver.NodeSelector[key] {
+		return nil, nil
+	}
+	patch := map[string]metav1.ObjectMeta{"metadata": {UID: e.Node.UID, Labels: map[string]string{key: driver.NodeSelector[key]}}}
+	return nil, c.mergePatch(ctx, e.Node.DeepCopy(), patch)
+}
+
+func podReady(pod corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}

@@ -1,0 +1,190 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuward/gpuward/internal/brakes"
+	"github.com/gpuward/gpuward/internal/drain"
+	"github.com/gpuward/gpuward/internal/events"
+	"github.com/gpuward/gpuward/internal/jobs"
+	"github.com/gpuward/gpuward/internal/nvcre"
+	"github.com/gpuward/gpuward/internal/ownership"
+	"github.com/gpuward/gpuward/internal/plan"
+	"github.com/gpuward/gpuward/internal/policy"
+	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/internal/window"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// SyncPool brings a pool's status up to date, and hands out its budget. The write is a
+// compare-and-swap, so two controllers that both think they lead cannot exceed the budget.
+func (c *Cluster) SyncPool(ctx context.Context, name string, members []brakes.Member) error {
+	pool := &v1alpha1.GPUPool{}
+	if err := c.Cache.Get(ctx, client.ObjectKey{Name: name}, pool); err != nil {
+		c.Metrics.ForgetPool(name)
+		return client.IgnoreNotFound(err)
+	}
+	before, now := pool.Status.DeepCopy(), time.Now()
+	if valid := meta.FindStatusCondition(pool.Status.Conditions, v1alpha1.ConditionValid); valid == nil || valid.ObservedGeneration != pool.Generation {
+		accept(pool, now)
+	}
+	brakes.Reset(pool, now)
+	inUse, err := c.slotsInUse(ctx, pool.Status.Budget.Slots, members)
+	if err != nil {
+		return err
+	}
+	pool.Status.Budget = brakes.Grant(pool.Spec.Budget, inUse, members)
+	pool.Status.Nodes, pool.Status.Phases = int32(len(members)), map[v1alpha1.Phase]int32{}
+	for _, m := range members {
+		pool.Status.Phases[m.Phase]++
+	}
+	c.measure(pool)
+	if equality.Semantic.DeepEqual(before, &pool.Status) {
+		return nil
+	}
+	if err := c.Live.Status().Update(ctx, pool); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	c.announcePool(pool, before)
+	return nil
+}
+
+// accept takes in a new spec. Policies that are refused leave the last good ones in force.
+func accept(pool *v1alpha1.GPUPool, now time.Time) {
+	status := &pool.Status
+	if pool.Spec.Mode != v1alpha1.ModeEnforce {
+		status.EnforcingSince, status.EnforcingRevision = nil, ""
+	} else if status.EnforcingSince == nil {
+		status.EnforcingSince, status.EnforcingRevision = new(ownership.Began(pool, now)), pool.ResourceVersion
+	}
+	_, policyErr := policy.Compile(pool.Spec.Certification.Policies)
+	if policyErr == nil {
+		status.Policies = pool.Spec.Certification.Policies
+	} else {
+		policyErr = fmt.Errorf("%w; the last good policies stay in force", policyErr)
+	}
+	valid := metav1.Condition{Type: v1alpha1.ConditionValid, Status: metav1.ConditionTrue, Reason: "Accepted", ObservedGeneration: pool.Generation}
+	if err := errors.Join(policyErr, checkSpec(&pool.Spec)); err != nil {
+		valid.Status, valid.Reason, valid.Message = metav1.ConditionFalse, "Refused", text.Line(strings.ReplaceAll(err.Error(), "\n", "; "), 4096)
+	}
+	meta.SetStatusCondition(&status.Conditions, valid)
+}
+
+// checkSpec covers what the CRD's schema cannot.
+func checkSpec(spec *v1alpha1.GPUPoolSpec) error {
+	problems := []error{window.Check(spec.Repair.Windows), drain.Check(spec.Repair.Drain.Rules)}
+	in := func(field string, err error) {
+		if err != nil {
+			problems = append(problems, fmt.Errorf("%s: %w", field, err))
+		}
+	}
+	_, err := metav1.LabelSelectorAsSelector(&spec.NodeSelector)
+	in("nodeSelector", err)
+	for _, rung := range spec.Repair.Ladder {
+		if rung.Hook != nil && rung.Hook.Job != nil {
+			in("repair.ladder.hook.job", jobs.Check(rung.Hook.Job))
+		}
+	}
+	if proof := spec.Proof; proof != nil && proof.Job != nil {
+		in("proof.job", jobs.Check(proof.Job))
+	} else if proof != nil {
+		_, err := nvcre.ParseSpec(proof.Certification)
+		in("proof.certification", err)
+	}
+	return errors.Join(problems...)
+}
+
+// slotsInUse frees a slot only on the live Node's word, and never on a timer.
+func (c *Cluster) slotsInUse(ctx context.Context, slots []v1alpha1.Slot, members []brakes.Member) ([]v1alpha1.Slot, error) {
+	var inUse []v1alpha1.Slot
+	for _, slot := range slots {
+		if !slices.ContainsFunc(members, func(m brakes.Member) bool { return m.Ticket == slot.Ticket }) {
+			var node corev1.Node
+			if err := c.Live.Get(ctx, client.ObjectKey{Name: slot.Node}, &node); apierrors.IsNotFound(err) {
+				continue
+			} else if err != nil {
+				return nil, err
+			}
+			r, unreadable := RecordOf(&node)
+			if ticket, _ := plan.Ticket(r); unreadable == nil && ticket != slot.Ticket {
+				continue
+			}
+		}
+		inUse = append(inUse, slot)
+	}
+	return inUse, nil
+}
+
+// count adds a node's fault to its pool's breaker.
+func (c *Cluster) count(ctx context.Context, poolName, node string) error {
+	c.counting.Lock()
+	defer c.counting.Unlock()
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		pool := &v1alpha1.GPUPool{}
+		if err := c.Live.Get(ctx, client.ObjectKey{Name: poolName}, pool); err != nil || brakes.Tripped(pool) {
+			return err
+		}
+		// The status may not have caught up with a pool that has just been created.
+		var nodes corev1.NodeList
+		if err := c.Cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+			return err
+		}
+		before := pool.Status.DeepCopy()
+		brakes.Count(pool, node, ownership.Size(pool, nodes.Items), time.Now())
+		if err := c.Live.Status().Update(ctx, pool); err != nil {
+			return err
+		}
+		c.announcePool(pool, before)
+		return nil
+	})
+}
+
+func (c *Cluster) announcePool(pool *v1alpha1.GPUPool, before *v1alpha1.GPUPoolStatus) {
+	say := func(reason, message string, warning bool) {
+		c.Events.Record(events.Event{Object: events.About(v1alpha1.GroupVersion.String(), "GPUPool", pool), Reason: reason, Message: message, Warning: warning})
+	}
+	now := &pool.Status
+	if brakes.Tripped(pool) && before.Breaker.State != v1alpha1.BreakerOpen {
+		say("BreakerOpened", fmt.Sprintf("%d nodes faulted within %s, so no disruptive step starts. To go on: kubectl annotate --overwrite gpupool %s %s=\"$(date)\"",
+			len(now.Breaker.Faults), pool.Spec.Breaker.Window, pool.Name, v1alpha1.AnnotationBreakerReset), true)
+	}
+	if now.Breaker.Reset != before.Breaker.Reset {
+		say("BreakerReset", "the present faults are acknowledged: "+now.Breaker.Reset, false)
+	}
+	if now.Budget.Halted != "" && before.Budget.Halted == "" {
+		say("DisruptionHalted", now.Budget.Halted, true)
+	}
+	valid, was := meta.FindStatusCondition(now.Conditions, v1alpha1.ConditionValid), meta.FindStatusCondition(before.Conditions, v1alpha1.ConditionValid)
+	if valid != nil && valid.Message != "" && (was == nil || was.Message != valid.Message) {
+		say("SpecRefused", valid.Message, true)
+	}
+}
+
+func (c *Cluster) measure(pool *v1alpha1.GPUPool) {
+	for _, phase := range []v1alpha1.Phase{
+		v1alpha1.PhaseVerifying, v1alpha1.PhaseReady, v1alpha1.PhaseQuarantined, v1alpha1.PhaseDraining,
+		v1alpha1.PhaseRepairing, v1alpha1.PhaseCertifying, v1alpha1.PhaseNeedsHuman,
+	} {
+		c.Metrics.Nodes.WithLabelValues(pool.Name, string(phase)).Set(float64(pool.Status.Phases[phase]))
+	}
+	c.Metrics.BudgetInUse.WithLabelValues(pool.Name).Set(float64(pool.Status.Budget.InUse))
+	c.Metrics.BudgetLimit.WithLabelValues(pool.Name).Set(float64(pool.Status.Budget.Limit))
+	open := 0.0
+	if brakes.Tripped(pool) {
+		open = 1
+	}
+	c.Metrics.BreakerOpen.WithLabelValues(pool.Name).Set(open)
+}

@@ -1,0 +1,87 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpuward/gpuward/activities/registry"
+	"github.com/gpuward/gpuward/internal/plan"
+	"github.com/gpuward/gpuward/internal/seal"
+	"github.com/gpuward/gpuward/internal/settings"
+	"github.com/gpuward/gpuward/internal/task"
+)
+
+// mintToken returns a token only sealed, and only once its id is in the record. So every token that
+// a host can have redeemed is known, and can be revoked before the next.
+func (c *Cluster) mintToken(ctx context.Context, in task.Minting) (task.Minted, error) {
+	defer heartbeat(ctx)()
+	e, err := c.act(ctx, in.Target, live, nil)
+	if err != nil {
+		return task.Minted{}, err
+	}
+	if e.step.Key != in.Key || e.Record.Token != in.Unused {
+		return task.Minted{Problem: "the node has changed meanwhile"}, nil
+	}
+	if problem := e.RegistryProblem(in.Reading); problem != "" {
+		return task.Minted{Problem: problem}, nil
+	}
+	enrollment, err := c.replaceToken(ctx, in, e)
+	if err != nil {
+		c.Metrics.Errors.WithLabelValues("registry").Inc()
+		minted := task.Minted{Problem: err.Error()}
+		if refusal, ok := errors.AsType[*registry.Error](err); ok {
+			minted.RetryAfter = refusal.RetryAfter
+		}
+		return minted, nil
+	}
+	return task.Minted{Enrollment: enrollment}, nil
+}
+
+func (c *Cluster) replaceToken(ctx context.Context, in task.Minting, e edited) (*task.HostEnrollment, error) {
+	api, err := c.registry(ctx)
+	if err != nil {
+		return nil, err
+	}
+	zone := e.Node.Labels[corev1.LabelTopologyZone]
+	if zone == "" {
+		return nil, fmt.Errorf("the node has no %s label", corev1.LabelTopologyZone)
+	}
+	zoneID, err := api.EnsureZone(ctx, zone)
+	if err == nil && in.Unused != "" {
+		err = api.Revoke(ctx, in.Unused)
+	}
+	if err != nil {
+		return nil, err
+	}
+	lifetime := e.Pool.Spec.Registry.TokenLifetime.Value()
+	token, err := api.Mint(ctx, zoneID, lifetime)
+	if err != nil {
+		return nil, err
+	}
+	sealed, err := seal.Seal(in.PublicKey, in.Node, token.ID, string(token.Secret))
+	if err != nil {
+		return nil, err
+	}
+	_, err = c.act(ctx, in.Target, live, func(f *plan.Facts) error {
+		if f.Record.Token != in.Unused {
+			return errors.New("another token has been handed out meanwhile") // ours was never seen, and expires
+		}
+		f.Record.Token = token.ID
+		return nil
+	})
+	return &task.HostEnrollment{Target: in.Target, TokenID: token.ID, Sealed: sealed, Timeout: lifetime}, err
+}
+
+func (c *Cluster) registry(ctx context.Context) (*registry.Client, error) {
+	s, err := c.settings(ctx, false)
+	if err != nil {
+		return nil, err
+	}
+	if s.RegistryURL == "" || s.RegistryToken == "" {
+		return nil, fmt.Errorf("set registry-url and registry-token in Secret %s/%s", c.Namespace, settings.Secret)
+	}
+	return registry.NewClient(s.RegistryURL, s.RegistryToken, 0)
+}

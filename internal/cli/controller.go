@@ -1,0 +1,40 @@
+package cli
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/workers/controller"
+)
+
+func controllerCommand() *cobra.Command {
+	var options controller.Options
+	var logLevel string
+	cmd := &cobra.Command{
+		Use:   "controller",
+		Short: "Watch the cluster's GPU nodes, and run their workflows",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if options.Resync < 100*time.Millisecond {
+				return fmt.Errorf("--resync is %s, and must be at least 100ms", options.Resync)
+			}
+			log, err := process.NewLogger(logLevel)
+			if err != nil {
+				return err
+			}
+			ctx, stop := untilSignal(cmd)
+			defer stop()
+			return controller.Run(ctx, options, log)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Namespace, "namespace", "gpuward", "namespace of the settings, the leader's lease and hook Jobs")
+	flags.StringVar(&options.MetricsAddr, "metrics-addr", "", "address for /metrics, /healthz and /readyz, such as :9090; empty serves nothing")
+	flags.BoolVar(&options.LeaderElect, "leader-elect", false, "let only one replica run the watchers")
+	flags.DurationVar(&options.Resync, "resync", 20*time.Second, "how soon a workflow that was terminated is started again")
+	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
+	return cmd
+}

@@ -1,0 +1,69 @@
+// Package lane runs work queues, and lets the less urgent ones give way to the most urgent.
+package lane
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/client-go/util/workqueue"
+)
+
+// maxYield keeps an urgent queue that never empties from starving the others.
+const maxYield = 15 * time.Second
+
+// Lane is a queue of names. A name is handled by one worker at a time, and again if it was added meanwhile.
+type Lane struct {
+	workqueue.TypedRateLimitingInterface[string]
+	busySince atomic.Int64
+}
+
+// New returns a lane that retries a failure after a pause that doubles up to maxPause.
+func New(maxPause time.Duration) *Lane {
+	limiter := workqueue.NewTypedItemExponentialFailureRateLimiter[string](50*time.Millisecond, maxPause)
+	return &Lane{TypedRateLimitingInterface: workqueue.NewTypedRateLimitingQueue(limiter)}
+}
+
+// Run handles names until ctx ends, and returns once every worker has.
+func (l *Lane) Run(ctx context.Context, workers int, handle func(ctx context.Context, name string) error) {
+	context.AfterFunc(ctx, l.ShutDown)
+	var group sync.WaitGroup
+	for range workers {
+		group.Go(func() {
+			for name, over := l.Get(); !over && ctx.Err() == nil; name, over = l.Get() {
+				if err := handle(ctx, name); err != nil {
+					l.AddRateLimited(name)
+				} else {
+					l.Forget(name)
+				}
+				l.Done(name)
+			}
+		})
+	}
+	group.Wait()
+}
+
+// Yield waits while this lane has a backlog.
+func (l *Lane) Yield(ctx context.Context) {
+	for l.Len() > 0 {
+		l.busySince.CompareAndSwap(0, time.Now().UnixNano())
+		if since := l.busySince.Load(); since != 0 && time.Since(time.Unix(0, since)) > maxYield {
+			return
+		}
+		if !Pause(ctx, 20*time.Millisecond) {
+			return
+		}
+	}
+	l.busySince.Store(0)
+}
+
+// Pause waits, and reports whether ctx still lives.
+func Pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

@@ -1,0 +1,105 @@
+// Package starters watches the cluster, holds nodes at once, and wakes their workflows. It is
+// exported for the controller's wiring, and is no API for other programs.
+package starters
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.temporal.io/sdk/client"
+	"go.uber.org/zap"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/gpuward/gpuward/activities/cluster"
+	"github.com/gpuward/gpuward/internal/lane"
+)
+
+// Starter has four queues. Holding comes first: the others wait while it has a backlog.
+type Starter struct {
+	cluster *cluster.Cluster
+	log     *zap.Logger
+	roster  roster
+	waker   *waker
+	leading atomic.Bool
+
+	holds, conditions, pools *lane.Lane
+}
+
+// New returns a Starter. Resync is the longest time for which a terminated workflow goes unnoticed.
+func New(c *cluster.Cluster, temporal client.Client, resync time.Duration, log *zap.Logger) *Starter {
+	return &Starter{
+		cluster: c, log: log, roster: roster{nodes: map[string]entry{}},
+		waker: &waker{temporal: temporal, resync: resync, metrics: c.Metrics, log: log, lane: lane.New(3 * time.Second), nodes: map[string]*wake{}},
+		holds: lane.New(10 * time.Second), conditions: lane.New(time.Minute), pools: lane.New(5 * time.Second),
+	}
+}
+
+// Touch has a node looked at again.
+func (s *Starter) Touch(node string) { s.holds.Add(node) }
+
+// TouchAll has every node looked at again.
+func (s *Starter) TouchAll() {
+	for _, name := range s.roster.names() {
+		s.Touch(name)
+	}
+}
+
+// Yield waits while nodes wait to be held.
+func (s *Starter) Yield(ctx context.Context) {
+	if s.leading.Load() {
+		s.holds.Yield(ctx)
+	}
+}
+
+// Run works until ctx ends. Only the leader runs it, though two at once do no harm.
+func (s *Starter) Run(ctx context.Context) error {
+	s.leading.Store(true)
+	var group sync.WaitGroup
+	group.Go(func() { s.holds.Run(ctx, 16, s.hold) })
+	group.Go(func() { s.pools.Run(ctx, 2, s.syncPool) })
+	group.Go(func() {
+		s.conditions.Run(ctx, 4, func(ctx context.Context, node string) error {
+			s.Yield(ctx)
+			return s.logged(ctx, "cannot set the node's condition", node, s.cluster.SyncCondition(ctx, node))
+		})
+	})
+	group.Go(func() {
+		s.waker.lane.Run(ctx, 8, func(ctx context.Context, node string) error {
+			s.Yield(ctx)
+			return s.waker.deliver(ctx, node)
+		})
+	})
+	group.Wait()
+	return nil
+}
+
+func (s *Starter) hold(ctx context.Context, node string) error {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	standing, err := s.cluster.Hold(ctx, node)
+	if err != nil {
+		return s.logged(ctx, "cannot hold the node", node, err)
+	}
+	s.waker.want(node, standing)
+	if standing.Condition {
+		s.conditions.Add(node)
+	}
+	if until := standing.Step.Until; !until.IsZero() {
+		s.holds.AddAfter(node, time.Until(until)+time.Millisecond)
+	}
+	return nil
+}
+
+func (s *Starter) syncPool(ctx context.Context, pool string) error {
+	return s.logged(ctx, "cannot update the pool", pool, s.cluster.SyncPool(ctx, pool, s.roster.members(pool)))
+}
+
+func (s *Starter) logged(ctx context.Context, message, name string, err error) error {
+	if err != nil && !apierrors.IsConflict(err) && !errors.Is(ctx.Err(), context.Canceled) {
+		s.log.Warn(message+"; trying again", zap.String("name", name), zap.Error(err))
+	}
+	return err
+}

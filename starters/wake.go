@@ -1,0 +1,118 @@
+package starters
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/sdk/client"
+	"go.uber.org/zap"
+
+	"github.com/gpuward/gpuward/activities/cluster"
+	"github.com/gpuward/gpuward/internal/lane"
+	"github.com/gpuward/gpuward/internal/metrics"
+	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/workflows/contract"
+)
+
+// waker tells workflows to look again. It knows only the nodes that need one, so a settled node costs no call.
+type waker struct {
+	temporal client.Client
+	resync   time.Duration
+	metrics  *metrics.Metrics
+	log      *zap.Logger
+	lane     *lane.Lane
+
+	mu     sync.Mutex
+	nodes  map[string]*wake
+	warned time.Time
+}
+
+type wake struct {
+	wanted    cluster.Standing
+	delivered string
+	at        time.Time
+}
+
+func (w *waker) want(node string, standing cluster.Standing) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	state := w.nodes[node]
+	if state == nil {
+		if standing.Step.Do == task.Done {
+			return
+		}
+		state = &wake{}
+		w.nodes[node] = state
+	}
+	if state.wanted = standing; standing.Step.Do == task.Done || standing.Fingerprint != state.delivered {
+		w.lane.Add(node)
+	}
+}
+
+func (w *waker) deliver(ctx context.Context, node string) error {
+	w.mu.Lock()
+	state, known := w.nodes[node]
+	var seen wake
+	if known {
+		seen = *state
+	}
+	w.mu.Unlock()
+	settled, changed := seen.wanted.Step.Do == task.Done, seen.wanted.Fingerprint != seen.delivered
+	if due := time.Until(seen.at.Add(w.resync)); !known || (!settled && !changed && due > 0) {
+		if known {
+			w.lane.AddAfter(node, due)
+		}
+		return nil
+	}
+	err := w.call(ctx, node, settled, changed || seen.wanted.Step.Do != task.Wait)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case err != nil:
+		w.complain(node, err)
+	case settled && state.wanted.Step.Do == task.Done:
+		delete(w.nodes, node)
+	default:
+		state.delivered, state.at = seen.wanted.Fingerprint, time.Now()
+		w.lane.AddAfter(node, w.resync)
+	}
+	return err
+}
+
+// call signals only if there is news, or work that should be under way. Otherwise it just makes sure
+// that the run is open, which adds nothing to the history of a node that waits for weeks.
+func (w *waker) call(ctx context.Context, node string, settled, signal bool) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	id, input := contract.NodeWorkflowID(node), contract.Input{Node: node}
+	options := client.StartWorkflowOptions{
+		ID: id, TaskQueue: contract.TaskQueue, WorkflowIDConflictPolicy: enumspb.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING,
+		StaticSummary: "Looks after the node while it needs attention. Send clear, approve, pause and resume here.",
+	}
+	switch {
+	case settled:
+		// A run that still waits should close. Most have closed by now.
+		err = w.temporal.SignalWorkflow(ctx, id, "", contract.Recheck, nil)
+		if _, closed := errors.AsType[*serviceerror.NotFound](err); closed {
+			return nil
+		}
+	case signal:
+		_, err = w.temporal.SignalWithStartWorkflow(ctx, id, contract.Recheck, nil, options, contract.WorkflowNode, input)
+	default:
+		_, err = w.temporal.ExecuteWorkflow(ctx, options, contract.WorkflowNode, input)
+	}
+	return err
+}
+
+// complain logs an outage now and then, not once for each node and try.
+func (w *waker) complain(node string, err error) {
+	w.metrics.Errors.WithLabelValues("temporal").Inc()
+	if time.Since(w.warned) > 30*time.Second {
+		w.warned = time.Now()
+		w.log.Warn("cannot wake a workflow; nodes are still held, and none is released", zap.String("node", node), zap.Error(err))
+	}
+}

@@ -1,0 +1,102 @@
+package starters
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// countsDelay gathers many nodes' changes of phase into one write of their pool's status.
+const countsDelay = time.Second
+
+// Watch subscribes to the cache, which must be running, and returns once it has seen all that is there.
+func (s *Starter) Watch(ctx context.Context, informers cache.Informers) error {
+	return errors.Join(
+		on(ctx, informers, &corev1.Node{}, s.nodeChanged),
+		on(ctx, informers, &v1alpha1.GPUPool{}, s.poolChanged),
+		on(ctx, informers, &v1alpha1.NodeHealth{}, func(before, after *v1alpha1.NodeHealth) { s.Touch(either(before, after).Name) }),
+		on(ctx, informers, &corev1.Secret{}, func(_, _ *corev1.Secret) { s.TouchAll() }),
+		on(ctx, informers, &batchv1.Job{}, func(before, after *batchv1.Job) { s.Touch(either(before, after).Annotations[v1alpha1.AnnotationNode]) }),
+	)
+}
+
+// on calls changed with nil before for an object that is new, and with nil after for one that is gone.
+func on[T client.Object](ctx context.Context, informers cache.Informers, kind T, changed func(before, after T)) error {
+	informer, err := informers.GetInformer(ctx, kind)
+	if err != nil {
+		return err
+	}
+	var none T
+	registration, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+		AddFunc:    func(after any) { changed(none, after.(T)) },
+		UpdateFunc: func(before, after any) { changed(before.(T), after.(T)) },
+		DeleteFunc: func(before any) {
+			if tombstone, ok := before.(toolscache.DeletedFinalStateUnknown); ok {
+				before = tombstone.Obj
+			}
+			if last, ok := before.(T); ok {
+				changed(last, none)
+			}
+		},
+	})
+	if err == nil && !toolscache.WaitFor(ctx, "", registration.HasSyncedChecker()) {
+		err = ctx.Err()
+	}
+	return err
+}
+
+func either[T any](before, after *T) *T {
+	if after != nil {
+		return after
+	}
+	return before
+}
+
+func (s *Starter) nodeChanged(before, after *corev1.Node) {
+	name := either(before, after).Name
+	var now entry
+	if after != nil {
+		now = entryOf(after)
+	}
+	old := s.roster.swap(name, now)
+	s.Touch(name)
+	for _, pool := range slices.Compact([]string{old.pool, now.pool}) {
+		switch {
+		case pool == "":
+		case old.Ticket != now.Ticket:
+			s.pools.Add(pool)
+		case old.pool != now.pool || !maps.Equal(old.Labels, now.Labels):
+			s.pools.AddAfter(pool, countsDelay)
+		}
+	}
+}
+
+func (s *Starter) poolChanged(before, after *v1alpha1.GPUPool) {
+	s.pools.Add(either(before, after).Name)
+	if before == nil || after == nil || concernsAllNodes(before, after) {
+		s.TouchAll()
+		return
+	}
+	for _, slot := range after.Status.Budget.Slots {
+		if !slices.Contains(before.Status.Budget.Slots, slot) {
+			s.Touch(slot.Node)
+		}
+	}
+}
+
+func concernsAllNodes(before, after *v1alpha1.GPUPool) bool {
+	was, is := &before.Status, &after.Status
+	return before.UID != after.UID || before.Generation != after.Generation || !maps.Equal(before.Annotations, after.Annotations) ||
+		!was.EnforcingSince.Equal(is.EnforcingSince) || !slices.Equal(was.Policies, is.Policies) ||
+		was.Breaker.State != is.Breaker.State || was.Breaker.Reset != is.Breaker.Reset || was.Budget.Halted != is.Budget.Halted
+}

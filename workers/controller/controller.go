@@ -1,0 +1,136 @@
+// Package controller wires up the controller process.
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/worker"
+	"go.uber.org/zap"
+	"golang.org/x/sync/errgroup"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/gpuward/gpuward/activities/cluster"
+	"github.com/gpuward/gpuward/internal/certindex"
+	"github.com/gpuward/gpuward/internal/events"
+	"github.com/gpuward/gpuward/internal/metrics"
+	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/starters"
+	"github.com/gpuward/gpuward/workflows"
+	"github.com/gpuward/gpuward/workflows/contract"
+)
+
+// Options are the controller's flags.
+type Options struct {
+	Namespace, MetricsAddr string
+	// LeaderElect lets only one replica run the watchers. All replicas run workflows.
+	LeaderElect bool
+	// Resync is how often each node that needs a workflow is checked to have one.
+	Resync time.Duration
+}
+
+type controller struct {
+	manager  manager.Manager
+	temporal client.Client
+	cluster  *cluster.Cluster
+	starter  *starters.Starter
+	log      *zap.Logger
+	watching atomic.Bool
+}
+
+// Run runs the controller until ctx ends.
+func Run(ctx context.Context, options Options, log *zap.Logger) error {
+	temporal, err := process.Temporal(log)
+	if err != nil {
+		return err
+	}
+	defer temporal.Close()
+	c, err := build(options, temporal, log)
+	if err != nil {
+		return err
+	}
+	group, running := errgroup.WithContext(ctx)
+	group.Go(func() error { return process.Serve(running, options.MetricsAddr, c.cluster.Metrics.Registry, c.ready) })
+	group.Go(func() error { return c.manager.Start(running) })
+	group.Go(func() error {
+		c.cluster.Events.Run(running, c.starter.Yield)
+		return nil
+	})
+	group.Go(func() error { return c.work(running) })
+	if err := group.Wait(); ctx.Err() == nil {
+		return err
+	}
+	log.Info("the controller has stopped")
+	return nil
+}
+
+func build(options Options, temporal client.Client, log *zap.Logger) (*controller, error) {
+	m, live, err := newManager(options)
+	if err != nil {
+		return nil, err
+	}
+	c := &cluster.Cluster{Live: live, Cache: m.GetCache(), Namespace: options.Namespace, Events: events.New(live, log), Metrics: metrics.New()}
+	if c.Certifications, err = certindex.New(m.GetConfig(), c.Events, c.Metrics, log); err != nil {
+		return nil, err
+	}
+	starter := starters.New(c, temporal, options.Resync, log)
+	c.Certifications.Listen(starter)
+	return &controller{manager: m, temporal: temporal, cluster: c, starter: starter, log: log}, nil
+}
+
+// work starts the rest once the watches have seen the cluster. Nothing here waits for Temporal but the worker.
+func (c *controller) work(ctx context.Context) error {
+	if !c.manager.GetCache().WaitForCacheSync(ctx) {
+		return ctx.Err()
+	}
+	if err := c.starter.Watch(ctx, c.manager.GetCache()); err != nil {
+		return fmt.Errorf("cannot watch the cluster: %w", err)
+	}
+	c.watching.Store(true)
+	c.log.Info("the controller is watching the cluster")
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return c.cluster.Certifications.Run(ctx) })
+	group.Go(func() error {
+		select {
+		case <-c.manager.Elected():
+			return c.starter.Run(ctx)
+		case <-ctx.Done():
+			return nil
+		}
+	})
+	group.Go(func() error {
+		c.cluster.Searchable.Store(registerAttributes(ctx, c.temporal, c.log))
+		process.RunWorker(ctx, c.log, c.newWorker)
+		return nil
+	})
+	return group.Wait()
+}
+
+func (c *controller) newWorker() worker.Worker {
+	w := worker.New(c.temporal, contract.TaskQueue, worker.Options{
+		Interceptors: workflows.Interceptors(),
+		// After a crash, this is how long the server keeps offering each run to the dead worker.
+		StickyScheduleToStartTimeout:     2 * time.Second,
+		MaxConcurrentWorkflowTaskPollers: 8,
+		// Workflow code is short, so only a starved process takes the default second over it.
+		DeadlockDetectionTimeout: 10 * time.Second,
+	})
+	workflows.Register(w)
+	c.cluster.Register(w)
+	return w
+}
+
+// ready does not ask Temporal: during its outage the controller still has to hold nodes.
+func (c *controller) ready() error {
+	switch {
+	case !c.watching.Load():
+		return errors.New("the watches have not seen the cluster yet")
+	case !c.cluster.Certifications.Known():
+		return errors.New("the Certifications have not been read yet")
+	}
+	return nil
+}

@@ -1,0 +1,19 @@
+package workflows
+
+import (
+	"go.temporal.io/sdk/converter"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/workflows/contract"
+)
+
+// certification tests the node where the pool asks for that, and drops the holds that a pass has answered.
+func certification(ctx workflow.Context, input converter.RawValue) (contract.Outcome, error) {
+	return proceed(ctx, input, func(p *procedure, ctx workflow.Context, step task.Step) error {
+		if step.Do == task.CreateTrial || step.Do == task.ConcludeTrial {
+			return p.inCluster(ctx, task.ManageTrial)
+		}
+		return p.commit(ctx, task.Turn{})
+	})
+}

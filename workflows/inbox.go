@@ -1,0 +1,53 @@
+package workflows
+
+import (
+	commonpb "go.temporal.io/api/common/v1"
+	"go.temporal.io/sdk/interceptor"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/gpuward/gpuward/workflows/contract"
+)
+
+// message is a signal or an update.
+type message struct {
+	name     string
+	payloads []*commonpb.Payload
+	// answer is set once the message has been dealt with.
+	answer *contract.Answer
+}
+
+// inbox has a run's messages in the order of its history. Signal channels would lose the order
+// between names, which tells pause-then-resume from its reverse, and would hide a misspelt name.
+type inbox struct {
+	interceptor.WorkflowInboundInterceptorBase
+	messages []*message
+}
+
+type inboxKey struct{}
+
+func inboxOf(ctx workflow.Context) *inbox { return ctx.Value(inboxKey{}).(*inbox) }
+
+func (i *inbox) ExecuteWorkflow(ctx workflow.Context, in *interceptor.ExecuteWorkflowInput) (any, error) {
+	return i.Next.ExecuteWorkflow(workflow.WithValue(ctx, inboxKey{}, i), in)
+}
+
+func (i *inbox) HandleSignal(_ workflow.Context, in *interceptor.HandleSignalInput) error {
+	i.messages = append(i.messages, &message{name: in.SignalName, payloads: in.Arg.GetPayloads()})
+	return nil
+}
+
+func (i *inbox) empty() bool { return len(i.messages) == 0 }
+
+func (i *inbox) take() *message {
+	first := i.messages[0]
+	i.messages = i.messages[1:]
+	return first
+}
+
+type inboxes struct {
+	interceptor.WorkerInterceptorBase
+}
+
+func (*inboxes) InterceptWorkflow(_ workflow.Context, next interceptor.WorkflowInboundInterceptor) interceptor.WorkflowInboundInterceptor {
+	return &inbox{WorkflowInboundInterceptorBase: interceptor.WorkflowInboundInterceptorBase{Next: next}}
+}

@@ -1,0 +1,31 @@
+// Package workflows has gpuward's procedures. They decide nothing themselves: each asks an activity
+// what the node needs, and takes that step. So a run that is terminated loses nothing.
+//
+// The package is exported for the controller's wiring. Other programs use package contract.
+package workflows
+
+import (
+	"go.temporal.io/sdk/interceptor"
+	"go.temporal.io/sdk/workflow"
+
+	"github.com/gpuward/gpuward/workflows/contract"
+)
+
+// Registry is a worker or a replayer.
+type Registry interface {
+	RegisterWorkflowWithOptions(fn any, options workflow.RegisterOptions)
+}
+
+// Register adds the workflows. The worker must also have Interceptors.
+func Register(r Registry) {
+	r.RegisterWorkflowWithOptions(nodeWorkflow, workflow.RegisterOptions{Name: contract.WorkflowNode})
+	r.RegisterWorkflowWithOptions(enrollment, workflow.RegisterOptions{Name: contract.WorkflowEnrollment})
+	r.RegisterWorkflowWithOptions(reboot, workflow.RegisterOptions{Name: contract.WorkflowReboot})
+	r.RegisterWorkflowWithOptions(repair, workflow.RegisterOptions{Name: contract.WorkflowRepair})
+	r.RegisterWorkflowWithOptions(certification, workflow.RegisterOptions{Name: contract.WorkflowCertification})
+}
+
+// Interceptors deliver the workflows' signals.
+func Interceptors() []interceptor.WorkerInterceptor {
+	return []interceptor.WorkerInterceptor{&inboxes{}}
+}
