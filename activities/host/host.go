@@ -63,16 +63,18 @@ type Host struct {
 	hostEnv        map[string]string
 	hostEnvMerged  atomic.Bool
 
-	// checking and probing each admit one look at a time, so that results are applied in order.
-	checking, probing turn
-	inspections       atomic.Int32
-	versions          versions // guarded by checking
-	enrollment        enrollment
+	// checking, probing and reading each admit one look at a time, so that results are applied in order.
+	checking, probing, reading turn
+	follower                   follower // guarded by reading
+	inspections                atomic.Int32
+	versions                   versions // guarded by checking
+	enrollment                 enrollment
 
-	mu     sync.Mutex
-	memory health.Memory
-	saved  []byte
-	looked bool
+	mu       sync.Mutex
+	memory   health.Memory
+	saved    []byte
+	looked   bool
+	readings []reading
 }
 
 // New reads the configuration, the boot ID and what an earlier agent left in the state folder.
@@ -91,20 +93,22 @@ func New(options Options, cluster Cluster, log *zap.Logger, registry prometheus.
 		root: root, writable: root, journal: journal,
 		commands: &command.Runner{PID: options.PID, Dir: journal.HostRoot},
 		prober:   &gpu.Prober{Root: root, Library: config.GPUs.Library, Timeout: config.GPUs.Timeout.Duration},
-		checking: make(turn, 1), probing: make(turn, 1),
+		checking: make(turn, 1), probing: make(turn, 1), reading: make(turn, 1),
 	}
 	if options.PID != 0 {
 		h.writable = hostfs.Root(fmt.Sprintf("/proc/%d/root", options.PID))
 	}
 	h.hostEnv = h.readHostEnv(os.Environ())
 	h.memory = h.recall().For(journal.BootID, config.Service.Profile)
+	h.follower.log = h.memory.Log
+	h.follower.log.Ledger = slices.Clone(h.memory.Log.Ledger)
 	return h, nil
 }
 
 // Register adds the host's activities to a worker.
 func (h *Host) Register(registry worker.ActivityRegistry) {
 	for name, function := range map[string]any{
-		task.InspectHost: h.inspect, task.RunOnHost: h.run,
+		task.InspectHost: h.inspect, task.RunOnHost: h.run, task.CollectEvidence: h.collectEvidence,
 		task.PrepareEnrollment: h.prepareEnrollment, task.EnrollHost: h.enroll,
 	} {
 		registry.RegisterActivityWithOptions(function, activity.RegisterOptions{Name: name})

@@ -70,10 +70,17 @@ func (h *Host) inspect(ctx context.Context, in task.Inspection) (task.Reading, e
 			return task.Reading{}, err
 		}
 	}
+	deadline := time.Now().Add(in.Settle)
 	if err := h.probe(ctx); err != nil {
 		return task.Reading{}, err
 	}
 	if err := h.settle(ctx, in.Settle); err != nil {
+		return task.Reading{}, err
+	}
+	if err := h.settleGPUs(ctx, deadline); err != nil {
+		return task.Reading{}, err
+	}
+	if _, err := h.readLog(ctx); err != nil {
 		return task.Reading{}, err
 	}
 	h.markLooked()
@@ -102,6 +109,23 @@ func (h *Host) settle(ctx context.Context, patience time.Duration) error {
 			return nil
 		}
 		if err := pause(ctx, interval); err != nil {
+			return err
+		}
+	}
+}
+
+// settleGPUs probes until no problem is left that may yet prove to last, or time is up. Otherwise
+// a reboot would seem to cure every slowdown and every dead link.
+func (h *Host) settleGPUs(ctx context.Context, deadline time.Time) error {
+	interval := min(h.config.GPUs.Interval.Duration, h.config.Checks.Interval.Duration)
+	for {
+		if gpus := h.remembered().GPUs; !gpus.Suspects() || time.Until(deadline) < interval {
+			return nil
+		}
+		if err := pause(ctx, interval); err != nil {
+			return err
+		}
+		if err := h.probe(ctx); err != nil {
 			return err
 		}
 	}

@@ -13,15 +13,18 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// Monitor checks the service and probes the GPUs, each at its own pace, until ctx ends.
+// Monitor follows the kernel log, checks the service and probes the GPUs, each at its own pace, until ctx ends.
 func (h *Host) Monitor(ctx context.Context) {
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	_, _ = h.readLog(ctx) // the first report must hold the backlog; this fails only when ctx ends
+	loops.Go(func() { h.followLog(ctx) })
 	h.watchGPUs(ctx)
 	h.watchService(ctx)
 	if ctx.Err() != nil {
 		return
 	}
 	h.markLooked()
-	var loops sync.WaitGroup
 	loops.Go(func() {
 		for pause(ctx, h.probeInterval()) == nil {
 			h.watchGPUs(ctx)
@@ -31,12 +34,12 @@ func (h *Host) Monitor(ctx context.Context) {
 	for pause(ctx, h.config.Checks.Interval.Duration) == nil {
 		h.watchService(ctx)
 	}
-	loops.Wait()
 }
 
-// probeInterval is shorter while NVML gives no answer, as a gated node is waiting for its driver then.
+// probeInterval is shorter while NVML gives no answer, as a gated node is waiting for its driver then,
+// and while a problem has yet to prove that it lasts.
 func (h *Host) probeInterval() time.Duration {
-	if h.remembered().GPUs.Unknown != "" {
+	if gpus := h.remembered().GPUs; gpus.Unknown != "" || gpus.Suspects() {
 		return min(h.config.GPUs.Interval.Duration, 3*h.config.Checks.Interval.Duration)
 	}
 	return h.config.GPUs.Interval.Duration
@@ -96,6 +99,7 @@ func (h *Host) probe(ctx context.Context) error {
 		result = "unknown"
 	}
 	h.metrics.probes.WithLabelValues(result).Inc()
-	h.update(func(m *health.Memory) { m.GPUs.Observe(probe, time.Now()) })
+	h.keepReadings(probe)
+	h.update(func(m *health.Memory) { m.GPUs.Observe(probe, h.config.GPUs.Sustained.Duration, time.Now()) })
 	return nil
 }

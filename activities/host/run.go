@@ -101,8 +101,8 @@ func (h *Host) launch(ctx context.Context, lock *attempt.Lock, job attempt.Job) 
 	}
 	h.mergeHostEnv() // a service that this attempt starts should see the variables
 	h.sweep()
-	if ctx.Err() != nil {
-		return ctx.Err()
+	if err := h.checkpointLog(ctx); err != nil {
+		return err
 	}
 	if err := lock.Launch(job); err != nil {
 		return err
@@ -132,8 +132,9 @@ func (h *Host) reasonToLeaveAlone(ctx context.Context) (string, error) {
 		return "", err
 	}
 	memory, reason := h.remembered(), "the host has no open finding"
+	actionable := func(f v1alpha1.Finding) bool { return health.Actionable(f.Code, f.Detail) }
 	switch {
-	case len(memory.GPUs.Findings) > 0: // even if NVML hangs now, as it often does after losing a GPU
+	case slices.ContainsFunc(memory.GPUs.Findings, actionable): // even if NVML hangs now, as it often does after losing a GPU
 		return "", nil
 	case memory.Service.Finding != nil && check.Verdict != health.CannotTell:
 		return "", nil

@@ -76,6 +76,15 @@ func (j Journal) Unfinished() (Entry, bool) {
 	return entry, !errors.Is(err, fs.ErrNotExist)
 }
 
+// LastEnded is a mark that changes whenever an attempt ends. It costs one system call.
+func (j Journal) LastEnded() int64 {
+	info, err := os.Stat(filepath.Dir(j.endedPath("")))
+	if err != nil {
+		return 0
+	}
+	return info.ModTime().UnixNano()
+}
+
 func (j Journal) runningPath() string { return filepath.Join(j.Dir, "running.json") }
 
 func (j Journal) endedPath(id string) string {

@@ -22,6 +22,10 @@ var required = []string{
 
 // Serve is the main function of the probe's child process.
 func Serve(library string, out io.Writer) error {
+	// This tells a hang in NVML from a child that was too starved to get this far.
+	if _, err := io.WriteString(out, "\n"); err != nil {
+		return err
+	}
 	lib := nvml.New(nvml.WithLibraryPath(library))
 	probe, initialised := read(lib, library)
 	err := json.NewEncoder(out).Encode(probe)
@@ -49,7 +53,8 @@ func read(lib nvml.Interface, library string) (probe health.Probe, initialised b
 	probe.DriverVersion = version
 	for index := range min(count, health.MaxGPUs) {
 		gpu, ret := readDevice(lib, index)
-		probe.Devices = append(probe.Devices, health.Device{GPU: gpu, Fault: fault(ret)})
+		gpu.Fault = fault(ret)
+		probe.Devices = append(probe.Devices, gpu)
 		if ret != nvml.SUCCESS && fault(ret) == "" && probe.Unknown == "" {
 			probe.Unknown = fmt.Sprintf("cannot read GPU %d: %v", index, ret)
 		}
@@ -74,7 +79,7 @@ func checkSymbols(library string) error {
 
 func has(lib nvml.Interface, symbol string) bool { return lib.Extensions().LookupSymbol(symbol) == nil }
 
-func readDevice(lib nvml.Interface, index int) (gpu v1alpha1.GPU, ret nvml.Return) {
+func readDevice(lib nvml.Interface, index int) (gpu health.Device, ret nvml.Return) {
 	device, ret := lib.DeviceGetHandleByIndex(index)
 	if ret != nvml.SUCCESS {
 		return gpu, ret
@@ -87,25 +92,16 @@ func readDevice(lib nvml.Interface, index int) (gpu v1alpha1.GPU, ret nvml.Retur
 	if gpu.UUID, ret = device.GetUUID(); ret != nvml.SUCCESS {
 		return gpu, ret
 	}
-	// The rest is optional: an old driver lacks the function, and a small GPU the feature.
-	var rets [3]nvml.Return
-	if has(lib, "nvmlDeviceGetName") {
-		gpu.Model, rets[0] = device.GetName()
-	}
-	if has(lib, "nvmlDeviceGetSerial") {
-		gpu.Serial, rets[1] = device.GetSerial()
-	}
-	if has(lib, "nvmlDeviceGetMigMode") {
-		var mode int
-		mode, _, rets[2] = device.GetMigMode()
-		gpu.MIG = rets[2] == nvml.SUCCESS && mode == nvml.DEVICE_MIG_ENABLE
-	}
-	for _, ret := range rets {
-		if fault(ret) != "" {
-			return gpu, ret
-		}
-	}
-	return gpu, nvml.SUCCESS
+	r := &reader{lib: lib, device: device}
+	gpu.Model, gpu.Serial = r.text("nvmlDeviceGetName", device.GetName), r.text("nvmlDeviceGetSerial", device.GetSerial)
+	migPending := ask(r, "nvmlDeviceGetMigMode", func() (bool, nvml.Return) {
+		current, pending, ret := device.GetMigMode()
+		gpu.MIG = ret == nvml.SUCCESS && current == nvml.DEVICE_MIG_ENABLE
+		return current != pending, ret
+	})
+	gpu.Readings = r.readings()
+	gpu.Readings.MIGPending, gpu.Readings.Failed = migPending, slices.Compact(r.failed)
+	return gpu, r.fault
 }
 
 // failed is the answer when a call fails that concerns no one device.

@@ -5,6 +5,7 @@ package gpu
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -54,7 +55,8 @@ func (p *Prober) Probe(ctx context.Context) health.Probe {
 		return probe
 	}
 	if err := result.Failure(); err != nil {
-		return health.Probe{Unknown: "the NVML probe " + err.Error()}
+		hung := errors.Is(err, command.ErrStuck) || errors.Is(err, command.ErrTimeout) && len(result.Stdout) > 0
+		return health.Probe{Unknown: "the NVML probe " + err.Error(), Hung: hung}
 	}
 	return health.Probe{Unknown: "the NVML probe gave an unreadable answer"}
 }

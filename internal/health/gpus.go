@@ -18,13 +18,16 @@ type Probe struct {
 	Devices []Device `json:"devices,omitempty"`
 	// Unknown says why the answer is incomplete. Faults in it count, but their absence does not.
 	Unknown string `json:"unknown,omitempty"`
+	// Hung is true if there is no answer because NVML did not return.
+	Hung bool `json:"hung,omitempty"`
 }
 
 // Device is one GPU as NVML answered for it. A faulty one may come without its identity.
 type Device struct {
 	v1alpha1.GPU
 	// Fault is the code of a finding, or empty.
-	Fault string `json:"fault,omitempty"`
+	Fault    string   `json:"fault,omitempty"`
+	Readings Readings `json:"readings,omitzero"`
 }
 
 // GPUs is what is known about the GPUs during one boot.
@@ -33,6 +36,12 @@ type GPUs struct {
 	DriverVersion string             `json:"driverVersion,omitempty"`
 	Unknown       string             `json:"unknown,omitempty"`
 	Findings      []v1alpha1.Finding `json:"findings,omitempty"`
+	// Unchecked names the calls that failed in the last complete probe.
+	Unchecked string `json:"unchecked,omitempty"`
+	// Hangs counts the probes that hung in a row, up to the number that makes a finding.
+	Hangs      int         `json:"hangs,omitempty"`
+	Suspicions []Suspicion `json:"suspicions,omitempty"`
+	Best       []Best      `json:"best,omitempty"`
 	// Seen has every GPU of this boot. One that leaves NVML's list is lost.
 	Seen []v1alpha1.GPU `json:"seen,omitempty"`
 	// Earlier is Seen of an earlier boot. It only names a GPU that cannot be read, since GPUs may
@@ -43,35 +52,31 @@ type GPUs struct {
 // NextBoot returns what still holds after a reboot.
 func (g *GPUs) NextBoot() GPUs {
 	if len(g.Seen) == 0 {
-		return GPUs{Earlier: g.Earlier}
+		return GPUs{Earlier: g.Earlier, Best: unlinked(g.Best)}
 	}
-	return GPUs{Earlier: g.Seen}
+	return GPUs{Earlier: g.Seen, Best: unlinked(g.Best)}
 }
 
-// Observe takes in one probe. An incomplete one changes no inventory and closes no finding.
-func (g *GPUs) Observe(probe Probe, now time.Time) {
-	devices := g.identify(probe)
-	g.Unknown = Clip(probe.Unknown, MaxMessage)
-	open := g.Findings
-	if probe.Unknown == "" {
+// Observe takes in one probe. An incomplete one changes no inventory. A problem that may pass, such
+// as a slowdown, is a finding once it has lasted as long as sustained.
+func (g *GPUs) Observe(probe Probe, sustained time.Duration, now time.Time) {
+	devices, complete := g.identify(probe), probe.Unknown == ""
+	g.Unknown, g.Hangs = Clip(probe.Unknown, MaxMessage), min(g.Hangs+1, confirmations)
+	if !probe.Hung {
+		g.Hangs = 0
+		if len(devices) == 0 {
+			g.Best = unlinked(g.Best) // the driver is gone, and the next one trains the links anew
+		}
+	}
+	if complete {
+		version := Clip(probe.DriverVersion, 64)
+		if version != g.DriverVersion {
+			g.Best = unlinked(g.Best)
+		}
 		devices = g.takeInventory(devices)
-		g.DriverVersion, g.Findings = Clip(probe.DriverVersion, 64), nil
+		g.DriverVersion, g.Unchecked = version, unchecked(devices)
 	}
-	g.Findings = slices.Clone(g.Findings)
-	for _, device := range devices {
-		same := func(f v1alpha1.Finding) bool { return f.Code == device.Fault && f.Device == device.Address }
-		if device.Fault == "" || slices.ContainsFunc(g.Findings, same) {
-			continue
-		}
-		if i := slices.IndexFunc(open, same); i >= 0 {
-			g.Findings = append(g.Findings, open[i])
-		} else {
-			g.Findings = append(g.Findings, device.finding(now))
-		}
-	}
-	slices.SortFunc(g.Findings, func(a, b v1alpha1.Finding) int {
-		return cmp.Or(cmp.Compare(a.Code, b.Code), cmp.Compare(a.Device, b.Device))
-	})
+	g.judge(devices, complete, sustained, now)
 }
 
 // identify names the faulty devices from memory: by address, or else by their place in a list that still fits.
@@ -122,15 +127,4 @@ func (g *GPUs) takeInventory(devices []Device) []Device {
 		}
 	}
 	return devices
-}
-
-func (d Device) finding(now time.Time) v1alpha1.Finding {
-	name, problem := "a GPU", " cannot be reached"
-	if d.UUID != "" {
-		name = d.UUID
-	}
-	if d.Fault == v1alpha1.FindingGPUResetRequired {
-		problem = " needs a reset"
-	}
-	return v1alpha1.Finding{Code: d.Fault, Device: d.Address, Message: name + problem, Since: since(now)}
 }

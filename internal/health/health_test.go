@@ -56,7 +56,7 @@ func TestOutputThatChangesDoesNotChangeTheReport(t *testing.T) {
 func TestANewBootIsNeitherHealthyNorFaulty(t *testing.T) {
 	m := Memory{}.For("old", "command")
 	m.Service.Observe(Check{Verdict: Good}, Debounce{}, time.Now())
-	m.GPUs.Observe(probe("aL"), time.Now())
+	m.GPUs.Observe(probe("aL"), 0, time.Now())
 	report := m.For("new", "command").Report(nil)
 	if report.Service.State != v1alpha1.ServiceUnknown || report.GPUsUnknown == "" || len(report.Findings)+len(report.GPUs) > 0 {
 		t.Fatalf("got %+v", report)
@@ -105,7 +105,7 @@ func TestAFaultyGPUIsNamedFromMemory(t *testing.T) {
 			if step == "boot" {
 				g = g.NextBoot()
 			} else {
-				g.Observe(probe(step), time.Unix(int64(i), 0))
+				g.Observe(probe(step), 0, time.Unix(int64(i), 0))
 			}
 		}
 		var got string

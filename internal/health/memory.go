@@ -6,7 +6,8 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-const maxFindings = 64
+// MaxFindings is the most findings that a report can list.
+const MaxFindings = 64
 
 // Memory is all that an agent must still know after a restart, so that its report stays the same.
 type Memory struct {
@@ -14,12 +15,13 @@ type Memory struct {
 	Profile string  `json:"profile,omitempty"`
 	Service Service `json:"service"`
 	GPUs    GPUs    `json:"gpus"`
+	Log     Log     `json:"log"`
 }
 
 // For returns what still holds on the given boot and with the given profile, which is empty for none.
 func (m Memory) For(bootID, profile string) Memory {
 	if m.BootID != bootID {
-		m.Service, m.GPUs = Service{}, m.GPUs.NextBoot()
+		m.Service, m.GPUs, m.Log = Service{}, m.GPUs.NextBoot(), Log{}
 		m.GPUs.Unknown = "not probed yet"
 	}
 	if m.Profile != profile {
@@ -41,12 +43,24 @@ func (m Memory) Report(actions []v1alpha1.Action) v1alpha1.NodeHealthStatus {
 	case service.State == "":
 		service.State, service.Message = v1alpha1.ServiceUnknown, "not checked yet"
 	}
-	findings := slices.Clone(m.GPUs.Findings[:min(len(m.GPUs.Findings), maxFindings-1)])
-	if m.Service.Finding != nil {
-		findings = append(findings, *m.Service.Finding)
-	}
 	return v1alpha1.NodeHealthStatus{
 		BootID: m.BootID, GPUs: slices.Clone(m.GPUs.Present), GPUCount: int32(len(m.GPUs.Present)),
-		DriverVersion: m.GPUs.DriverVersion, GPUsUnknown: m.GPUs.Unknown, Service: service, Findings: findings,
+		DriverVersion: m.GPUs.DriverVersion, GPUsUnknown: m.GPUs.Unknown, ChecksUnknown: m.GPUs.Unchecked,
+		KernelLogUnknown: m.Log.Unknown, Service: service, Findings: m.findings(),
 	}
+}
+
+// findings are the most serious that fit. The service's always has a place, ahead of the harmless ones.
+func (m Memory) findings() []v1alpha1.Finding {
+	all := slices.Concat(m.Log.findings(), m.GPUs.Findings)
+	slices.SortStableFunc(all, func(a, b v1alpha1.Finding) int { return weight(b.Code, b.Detail) - weight(a.Code, a.Detail) })
+	if m.Service.Finding == nil {
+		return all[:min(len(all), MaxFindings)]
+	}
+	all = all[:min(len(all), MaxFindings-1)]
+	at := slices.IndexFunc(all, func(f v1alpha1.Finding) bool { return !Actionable(f.Code, f.Detail) })
+	if at < 0 {
+		at = len(all)
+	}
+	return slices.Insert(all, at, *m.Service.Finding)
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gpuward/gpuward/internal/hostfs"
 )
 
 // Live reads /dev/kmsg, or a file of its records that grows. Wait may run beside the other
@@ -25,8 +27,15 @@ type Live struct {
 	missed         uint64
 }
 
+// Path is the kernel's log on a host.
+const Path = "/dev/kmsg"
+
 // Open starts at the oldest record that the kernel still has. Those before the cursor give no events.
-func Open(path string, cursor uint64) (*Live, error) {
+func Open(root hostfs.Root, cursor uint64) (*Live, error) {
+	path, err := root.Resolve(Path)
+	if err != nil {
+		return nil, err
+	}
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/gpuward/gpuward/internal/hostfs"
 	"github.com/gpuward/gpuward/internal/kernlog"
 )
 
@@ -18,9 +19,13 @@ func record(sequence int, message string) string {
 }
 
 // newLog makes a plain file, or a pipe, which polls and runs dry as the device does.
-func newLog(t *testing.T, pipe bool) (path string, write func(string)) {
+func newLog(t *testing.T, pipe bool) (root hostfs.Root, write func(string)) {
 	t.Helper()
-	path = filepath.Join(t.TempDir(), "kmsg")
+	root = hostfs.Root(t.TempDir())
+	path := filepath.Join(string(root), kernlog.Path)
+	if err := os.Mkdir(filepath.Dir(path), 0o700); err != nil {
+		t.Fatal(err)
+	}
 	if pipe {
 		if err := syscall.Mkfifo(path, 0o600); err != nil {
 			t.Fatal(err)
@@ -31,16 +36,16 @@ func newLog(t *testing.T, pipe bool) (path string, write func(string)) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { file.Close() })
-	return path, func(s string) {
+	return root, func(s string) {
 		if _, err := file.WriteString(s); err != nil {
 			t.Error(err)
 		}
 	}
 }
 
-func open(t *testing.T, path string, cursor uint64) *kernlog.Live {
+func open(t *testing.T, root hostfs.Root, cursor uint64) *kernlog.Live {
 	t.Helper()
-	live, err := kernlog.Open(path, cursor)
+	live, err := kernlog.Open(root, cursor)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -58,8 +63,8 @@ func drain(t *testing.T, live *kernlog.Live) (codes []string) {
 
 func TestANewRecordEndsTheWaitAndIsReadOnce(t *testing.T) {
 	for _, pipe := range []bool{false, true} {
-		path, write := newLog(t, pipe)
-		live := open(t, path, 0)
+		root, write := newLog(t, pipe)
+		live := open(t, root, 0)
 		whole := record(0, offBus)
 		write(whole[:len(whole)-9])
 		if got := drain(t, live); got != nil {
@@ -85,26 +90,26 @@ func TestANewRecordEndsTheWaitAndIsReadOnce(t *testing.T) {
 }
 
 func TestACursorSkipsWhatWasReadAndCountsWhatWasOverwritten(t *testing.T) {
-	path, write := newLog(t, false)
+	root, write := newLog(t, false)
 	write(record(7, offBus))
-	first := open(t, path, 0)
+	first := open(t, root, 0)
 	drain(t, first)
 	write(record(11, "NVRM: Xid (PCI:0000:3b:00): 48, a"))
-	second := open(t, path, first.Cursor())
+	second := open(t, root, first.Cursor())
 	if got := drain(t, second); !slices.Equal(got, []string{"xid-48"}) || second.Missed() != 3 || len(second.Excerpt()) != 2 {
 		t.Errorf("got %q, %d missed, excerpt %q", got, second.Missed(), second.Excerpt())
 	}
 }
 
 func TestChatterDoesNotPushTheCauseOutOfTheExcerpt(t *testing.T) {
-	path, write := newLog(t, false)
+	root, write := newLog(t, false)
 	var log strings.Builder
 	log.WriteString(record(0, offBus) + record(1, "eth0: link is up"))
 	for i := range 10_000 {
 		log.WriteString(record(2+i, "NVRM: Xid (PCI:0000:3b:00): 45, Ch 1"))
 	}
 	write(log.String())
-	live := open(t, path, 0)
+	live := open(t, root, 0)
 	drain(t, live)
 	if lines := live.Excerpt(); len(lines) != 65 || lines[0] != "[    1.000000] "+offBus {
 		t.Errorf("%d lines, from %q", len(lines), lines[0])

@@ -80,6 +80,8 @@ type GPUs struct {
 	Library  string          `json:"library"`
 	Interval metav1.Duration `json:"interval"`
 	Timeout  metav1.Duration `json:"timeout"`
+	// Sustained is how long a problem that may pass, such as a slowdown, must last to be a finding.
+	Sustained metav1.Duration `json:"sustained"`
 }
 
 // ResetGPU configures the reset-gpu action.
@@ -96,7 +98,7 @@ func defaults() Config {
 			Interval: span(10 * time.Second), Timeout: span(10 * time.Second), Failures: 3, Transitional: 30,
 			PublishedInterval: span(5 * time.Minute), StartTimeout: span(5 * time.Minute),
 		},
-		GPUs: GPUs{Interval: span(time.Minute), Timeout: span(30 * time.Second)},
+		GPUs: GPUs{Interval: span(time.Minute), Timeout: span(30 * time.Second), Sustained: span(2 * time.Minute)},
 	}
 }
 

@@ -33,7 +33,7 @@ func (c *Config) validate() error {
 	for field, span := range map[string]time.Duration{
 		"checks.interval": c.Checks.Interval.Duration, "checks.timeout": c.Checks.Timeout.Duration,
 		"checks.publishedInterval": c.Checks.PublishedInterval.Duration, "checks.startTimeout": c.Checks.StartTimeout.Duration,
-		"gpus.interval": c.GPUs.Interval.Duration, "gpus.timeout": c.GPUs.Timeout.Duration,
+		"gpus.interval": c.GPUs.Interval.Duration, "gpus.timeout": c.GPUs.Timeout.Duration, "gpus.sustained": c.GPUs.Sustained.Duration,
 	} {
 		p.unless(span >= 10*time.Millisecond && span <= 24*time.Hour, field, "%v is not between 10ms and 24h", span)
 	}

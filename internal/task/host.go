@@ -24,7 +24,8 @@ type Inspection struct {
 	// Start lets the agent start a service that is not healthy, once in each boot.
 	Start bool `json:"start,omitempty"`
 	// Settle bounds the wait for the service to prove healthy or faulty. Earlier checks do not
-	// count: only the usual run of bad checks, begun afresh, makes the result Unhealthy.
+	// count: only the usual run of bad checks, begun afresh, makes the result Unhealthy. It also
+	// bounds the wait for a GPU's problem, such as a slowdown, to pass or to last.
 	Settle time.Duration `json:"settle"`
 }
 
@@ -45,8 +46,8 @@ type HostRun struct {
 	Devices []string `json:"devices,omitempty"`
 	// Timeout ends the command.
 	Timeout time.Duration `json:"timeout"`
-	// EvenIfHealthy is set when the evidence lies outside the host. Otherwise nothing starts on a
-	// host that has no open finding.
+	// EvenIfHealthy is set when the host's state cannot show the need. Otherwise nothing starts on a
+	// host that has no open finding, and logged or harmless findings do not count.
 	EvenIfHealthy bool `json:"evenIfHealthy,omitempty"`
 	// AttachOnly waits for the attempt if it has started, and starts nothing.
 	AttachOnly bool `json:"attachOnly,omitempty"`

@@ -17,8 +17,14 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-//go:embed c/nvml.c
-var source string
+var (
+	//go:embed c/nvml.c
+	inventory string
+	//go:embed c/health.c
+	checks string
+
+	source = inventory + checks
+)
 
 // Path is where Install puts the library under a root, and StatePath the file that drives it.
 const (
@@ -37,7 +43,23 @@ type State struct {
 	DriverNotLoaded bool
 	// MissingSymbols are functions that the library is built without, such as nvmlDeviceGetSerial.
 	MissingSymbols []string
+	// Settings change the readings, which are otherwise those of a healthy H100.
+	Settings []Setting
+	// Answers make functions fail with an NVML return code, or Never. "*" stands for all that are optional.
+	Answers map[string]int
 }
+
+// Never is the answer of a function that hangs.
+const Never = -1
+
+// Setting is one reading of one GPU. c/nvml.c lists the keys.
+type Setting struct {
+	GPU   int
+	Key   string
+	Value int
+}
+
+func (s Setting) String() string { return fmt.Sprintf("set %d %s %d", s.GPU, s.Key, s.Value) }
 
 // GPUs makes up n GPUs. Their identities follow from the seed.
 func GPUs(seed string, n int) []v1alpha1.GPU {
@@ -79,6 +101,12 @@ func (s State) text() []byte {
 		for _, index := range indexes {
 			text = fmt.Appendf(text, "%s %d\n", fault, index)
 		}
+	}
+	for _, setting := range s.Settings {
+		text = fmt.Appendln(text, setting)
+	}
+	for function, answer := range s.Answers {
+		text = fmt.Appendln(text, "answer", function, answer)
 	}
 	if s.Hang {
 		text = append(text, "hang\n"...)

@@ -44,7 +44,11 @@ func TestTheRealBindingsReadInventoryAndFaults(t *testing.T) {
 		{GPU: gpus[0]}, {GPU: gpus[1]}, {Fault: v1alpha1.FindingGPULost},
 		{GPU: v1alpha1.GPU{Address: gpus[3].Address}, Fault: v1alpha1.FindingGPUResetRequired},
 	}}
-	if got := prober(t, state).Probe(t.Context()); !reflect.DeepEqual(got, want) {
+	got := prober(t, state).Probe(t.Context())
+	for i := range got.Devices {
+		got.Devices[i].Readings = health.Readings{}
+	}
+	if !reflect.DeepEqual(got, want) {
 		t.Fatalf("got  %+v\nwant %+v", got, want)
 	}
 }

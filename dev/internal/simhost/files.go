@@ -23,7 +23,7 @@ func (h *Host) layOut() error {
 	if err != nil {
 		return err
 	}
-	for _, folder := range []string{"sim.d", "root/usr/bin", "root/etc", "root/proc/sys/kernel/random"} {
+	for _, folder := range []string{"sim.d", "root/usr/bin", "root/dev", "root/etc", "root/proc/sys/kernel/random"} {
 		if err := os.MkdirAll(filepath.Join(dir, folder), 0o755); err != nil {
 			return err
 		}
@@ -37,7 +37,7 @@ func (h *Host) layOut() error {
 		return err
 	}
 	files := map[string]string{
-		"agent.yaml": string(config), "sim.d/pid": "", "sim.d/operations": "",
+		"agent.yaml": string(config), "sim.d/pid": "", "sim.d/operations": "", "root/proc/sys/kernel/osrelease": "6.8.0-simulated\n",
 		"sim.d/version": GoodVersion + "\n", "sim.d/published": GoodVersion + "\n",
 	}
 	if h.options.Redeem != nil {
@@ -70,8 +70,10 @@ func (h *Host) writeScript() error {
 func (h *Host) agentConfig() map[string]any {
 	sim := func(args ...string) []string { return append([]string{h.Script()}, args...) }
 	config := map[string]any{
-		"checks":   map[string]any{"interval": h.options.CheckInterval.String(), "publishedInterval": (5 * h.options.CheckInterval).String()},
-		"gpus":     map[string]any{"interval": h.options.ProbeInterval.String(), "timeout": "5s"},
+		"checks": map[string]any{"interval": h.options.CheckInterval.String(), "publishedInterval": (5 * h.options.CheckInterval).String()},
+		"gpus": map[string]any{
+			"interval": h.options.ProbeInterval.String(), "timeout": h.options.ProbeTimeout.String(), "sustained": h.options.Sustained.String(),
+		},
 		"reboot":   sim("operate", "reboot"),
 		"resetGPU": map[string]any{"command": sim("operate", "reset-gpu", "$GPUWARD_DEVICES")},
 		"env":      map[string]string{markerName: h.options.Dir},
@@ -95,6 +97,9 @@ func (h *Host) newBootID() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.bootID = string(uuid.NewUUID())
+	if err := h.startLog(); err != nil {
+		return err
+	}
 	return os.WriteFile(h.path("root/proc/sys/kernel/random/boot_id"), []byte(h.bootID+"\n"), 0o644)
 }
 

@@ -4,6 +4,7 @@ cd "${0%/*}" || exit 2
 export SIMHOST="$PWD"
 service=root/usr/bin/gpu-service
 nvml=root/usr/lib64/libnvidia-ml.so.1.state
+kmsg=root/dev/kmsg
 env_file=root/etc/gpu-service.env
 
 # The simulator holds each pipe open, so a reader sees its end when the simulator does, however
@@ -61,7 +62,7 @@ operate() {
 		install "$version"
 		[ -e "sim.d/bad.$version" ] || rm -f sim.d/needs.update
 		up ;;
-	reset-gpu) sed -i '/^reset /d' $nvml ;;
+	reset-gpu) echo "$2" >sim.d/reset-devices; sed -i '/^reset /d; / until reset-gpu$/d' $nvml ;;
 	reboot) echo reboot 1<>sim.d/requests ;;
 	enroll) enroll ;;
 	esac
@@ -70,9 +71,16 @@ operate() {
 heal() {
 	read -r version <sim.d/version
 	rm -f sim.d/needs.re* sim.d/needs.update sim.d/needs.nothing sim.d/check-broken "sim.d/bad.$version"
-	sed -i -E '/^(lost|reset|gone|hang|unloaded)/d' $nvml
+	sed -i -E '/^(lost|reset|gone|hang|unloaded|set)/d' $nvml
 	[ -x $service ] || install "$version"
 	[ -e sim.d/needs.enroll ] || up
+}
+
+xid() {
+	read -r booted <sim.d/booted
+	address=$(awk -v wanted="$2" '$1 == "gpu" && seen++ == wanted { print $3 }' $nvml)
+	[ -n "$address" ] || { echo "there is no GPU $2" >&2; return 1; }
+	echo "4,$(wc -l <$kmsg),$((($(date +%s) - booted) * 1000000)),-;NVRM: Xid (PCI:$address): $1, simulated" >>$kmsg
 }
 
 case "$1 $2" in
@@ -81,8 +89,8 @@ case "$1 $2" in
 	running || { echo "gpu-service is not running (checked by process $$)"; exit 1; } ;;
 "version " | "published ") read -r version <"sim.d/$1" && echo "$version" ;;
 "operate "*) operate "$2" "$3" ;;
-"healthy ") running && [ -x $service ] && ! grep -Eq '^(lost|reset|gone) ' $nvml ;;
-"power-on ") rm -f sim.d/needs.reboot; sed -i -E '/^(lost|reset|hang)/d' $nvml ;;
+"healthy ") running && [ -x $service ] && ! grep -Eq '^(lost|reset|gone|set) ' $nvml ;;
+"power-on ") rm -f sim.d/needs.reboot; sed -i -E '/^(lost|reset|hang)/d; / until (reset-gpu|reboot)$/d' $nvml ;;
 
 "break restart") down ;;
 "break reinstall" | "break update" | "break reboot" | "break nothing") : >"sim.d/needs.$2"; down ;;
@@ -92,6 +100,10 @@ case "$1 $2" in
 "break check") : >sim.d/check-broken ;;
 "lose-gpu "*) echo "lost ${2:-0}" >>$nvml ;;
 "remove-gpu "*) echo "gone ${2:-0}" >>$nvml ;;
+"xid "[0-9]*) xid "$2" "${3:-0}" ;;
+"swap-gpu "[0-9]*)
+	serial=$(date +%s%N)
+	sed -i -E -e "\$a swap $2 GPU-swapped-$serial $serial" -e "/^(lost|reset|gone|set) $2( |\$)/d" $nvml ;;
 "nvml hang" | "nvml unloaded") echo "$2" >>$nvml ;;
 "driver "?*) echo "driver $2" >>$nvml ;;
 "publish "?*) [ "$3" != bad ] || : >"sim.d/bad.$2"; echo "$2" >sim.d/published ;;
@@ -104,6 +116,8 @@ usage: $0 COMMAND
   break binary|check    remove the service's binary, or break its check command
   lose-gpu [INDEX]      a GPU falls off the bus until the next boot
   remove-gpu [INDEX]    a GPU vanishes until the host is healed
+  swap-gpu INDEX        a new GPU takes the slot
+  xid NUMBER [INDEX]    the kernel logs an Xid
   nvml hang|unloaded    NVML gives no answer
   driver VERSION        change the driver's version
   publish VERSION [bad] offer a version for an update

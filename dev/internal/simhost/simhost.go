@@ -29,6 +29,8 @@ type Options struct {
 	DriverVersion string
 	// CheckInterval defaults to 100 ms. ProbeInterval defaults to 2 s, since each probe starts the binary.
 	CheckInterval, ProbeInterval time.Duration
+	// ProbeTimeout defaults to 5 s. Sustained, the time for which a slowdown or a dead link must last, defaults to 200 ms.
+	ProbeTimeout, Sustained time.Duration
 	// NoService leaves the service out of the agent's configuration.
 	NoService bool
 	// Redeem, if set, makes the host start unenrolled. Its installer calls Redeem to trade an
@@ -77,6 +79,8 @@ func New(options Options) (*Host, error) {
 	options.DriverVersion = cmp.Or(options.DriverVersion, DefaultDriver)
 	options.CheckInterval = cmp.Or(options.CheckInterval, 100*time.Millisecond)
 	options.ProbeInterval = cmp.Or(options.ProbeInterval, 2*time.Second)
+	options.ProbeTimeout = cmp.Or(options.ProbeTimeout, 5*time.Second)
+	options.Sustained = cmp.Or(options.Sustained, 200*time.Millisecond)
 	options.Downtime = cmp.Or(options.Downtime, 200*time.Millisecond)
 	h := &Host{options: options, pipes: map[string]*os.File{}}
 	if err := h.layOut(); err != nil {

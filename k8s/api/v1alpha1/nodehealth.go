@@ -57,9 +57,19 @@ type NodeHealthStatus struct {
 	// +optional
 	GPUsUnknown string `json:"gpusUnknown,omitempty"`
 
+	// ChecksUnknown names the NVML calls that failed while the rest answered. That is no fault.
+	// +kubebuilder:validation:MaxLength=512
+	// +optional
+	ChecksUnknown string `json:"checksUnknown,omitempty"`
+
+	// KernelLogUnknown says why the kernel log cannot be read. That is no fault.
+	// +kubebuilder:validation:MaxLength=512
+	// +optional
+	KernelLogUnknown string `json:"kernelLogUnknown,omitempty"`
+
 	Service Service `json:"service"`
 
-	// Findings are the open faults.
+	// Findings are the open faults and all that were logged during this boot, the most serious first.
 	// +kubebuilder:validation:MaxItems=64
 	// +optional
 	Findings []Finding `json:"findings,omitempty"`
@@ -129,7 +139,15 @@ type Finding struct {
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	// +kubebuilder:validation:MaxLength=63
 	Code string `json:"code"`
-	// Device is the PCI address of the GPU concerned, if it is known.
+	// Detail tells apart the meanings of one code, such as fatal and nonfatal.
+	// +kubebuilder:validation:MaxLength=32
+	// +optional
+	Detail string `json:"detail,omitempty"`
+	// Logged is true for a finding from the kernel log. It stays for the rest of the boot, even if
+	// the fault is cured, and its Since moves when the fault recurs.
+	// +optional
+	Logged bool `json:"logged,omitempty"`
+	// Device is the PCI address of the GPU or switch concerned, if it is known.
 	// +kubebuilder:validation:MaxLength=32
 	// +optional
 	Device string `json:"device,omitempty"`

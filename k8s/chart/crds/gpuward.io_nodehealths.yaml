@@ -71,11 +71,17 @@ spec:
                 maxLength: 128
                 minLength: 1
                 type: string
+              checksUnknown:
+                description: ChecksUnknown names the NVML calls that failed while
+                  the rest answered. That is no fault.
+                maxLength: 512
+                type: string
               driverVersion:
                 maxLength: 64
                 type: string
               findings:
-                description: Findings are the open faults.
+                description: Findings are the open faults and all that were logged
+                  during this boot, the most serious first.
                 items:
                   description: Finding is one open fault.
                   properties:
@@ -83,11 +89,21 @@ spec:
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
-                    device:
-                      description: Device is the PCI address of the GPU concerned,
-                        if it is known.
+                    detail:
+                      description: Detail tells apart the meanings of one code, such
+                        as fatal and nonfatal.
                       maxLength: 32
                       type: string
+                    device:
+                      description: Device is the PCI address of the GPU or switch
+                        concerned, if it is known.
+                      maxLength: 32
+                      type: string
+                    logged:
+                      description: |-
+                        Logged is true for a finding from the kernel log. It stays for the rest of the boot, even if
+                        the fault is cured, and its Since moves when the fault recurs.
+                      type: boolean
                     message:
                       maxLength: 512
                       type: string
@@ -139,6 +155,11 @@ spec:
               gpusUnknown:
                 description: GPUsUnknown says why NVML gave no answer. That is no
                   fault.
+                maxLength: 512
+                type: string
+              kernelLogUnknown:
+                description: KernelLogUnknown says why the kernel log cannot be read.
+                  That is no fault.
                 maxLength: 512
                 type: string
               service:

@@ -1,0 +1,120 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gpuward/gpuward/internal/health"
+	"github.com/gpuward/gpuward/internal/kernlog"
+)
+
+const (
+	// readPause makes a storm arrive in batches. The first line after a quiet spell does not wait.
+	readPause = 20 * time.Millisecond
+	// checkpointEvery stores the progress of an incident that goes on. The log usually lets a new
+	// agent read those lines again, but a storm overwrites them, which would look like a quiet gap.
+	checkpointEvery = kernlog.QuietGap / 4
+)
+
+// follower is ahead of the memory, which takes a copy only of what must not be lost.
+type follower struct {
+	live       *kernlog.Live // nil while the log cannot be read
+	log        health.Log
+	missed     uint64
+	unstored   bool
+	checkpoint time.Time
+}
+
+// followLog reads each line as it comes, until ctx ends.
+func (h *Host) followLog(ctx context.Context) {
+	for ctx.Err() == nil {
+		live, _ := h.readLog(ctx) // it fails only when ctx ends
+		if live == nil || pause(ctx, readPause) != nil || live.Wait(ctx) != nil {
+			_ = pause(ctx, h.config.Checks.Interval.Duration)
+		}
+	}
+}
+
+// readLog reads the kernel log to its end, and returns it unless it cannot be read.
+func (h *Host) readLog(ctx context.Context) (*kernlog.Live, error) {
+	if err := h.reading.take(ctx); err != nil {
+		return nil, err
+	}
+	defer h.reading.done()
+	f := &h.follower
+	// A line that is read after an attempt has ended counts as a recurrence, though it may be a moment older.
+	changed := f.log.AfterAttempt(h.journal.LastEnded())
+	begun, err := h.drainLog(ctx)
+	if ctx.Err() == nil {
+		var unknown string
+		if err != nil {
+			unknown = health.Clip(fmt.Sprintf("cannot read the kernel log: %v", err), health.MaxMessage)
+		}
+		changed, f.log.Unknown = changed || unknown != f.log.Unknown, unknown
+	}
+	if changed || begun || f.unstored && time.Since(f.checkpoint) >= checkpointEvery {
+		h.storeLog()
+	}
+	if begun && slices.ContainsFunc(f.log.Ledger, func(e kernlog.Entry) bool { return health.Actionable(e.Code, e.Detail) }) {
+		h.markLooked() // a fault does not wait for the first probe, which may well hang
+	}
+	return f.live, ctx.Err()
+}
+
+// checkpointLog comes before an attempt. A new agent would otherwise read the older lines of the
+// incident again, and take them for its recurrence.
+func (h *Host) checkpointLog(ctx context.Context) error {
+	if _, err := h.readLog(ctx); err != nil {
+		return err
+	}
+	if err := h.reading.take(ctx); err != nil {
+		return err
+	}
+	defer h.reading.done()
+	h.storeLog()
+	return nil
+}
+
+func (h *Host) storeLog() {
+	f := &h.follower
+	f.unstored, f.checkpoint = false, time.Now()
+	stored := f.log
+	stored.Ledger = slices.Clone(stored.Ledger)
+	h.update(func(m *health.Memory) { m.Log = stored })
+}
+
+func (h *Host) drainLog(ctx context.Context) (begun bool, err error) {
+	f := &h.follower
+	var uptime time.Duration
+	if f.live == nil {
+		if f.live, err = kernlog.Open(h.root, f.log.Cursor); err != nil {
+			return false, err
+		}
+		// Only the backlog is dated by the log's own clock, which drifts from the others.
+		uptime, f.missed = h.uptime(), 0
+	}
+	err = f.live.Drain(ctx, func(event kernlog.Event) {
+		h.metrics.faultLines.Inc()
+		f.unstored = true
+		begun = f.log.Observe(event, time.Now().Add(-max(uptime-event.At, 0))) || begun
+	})
+	h.metrics.missedLines.Add(float64(f.live.Missed() - f.missed))
+	f.log.Cursor, f.missed = f.live.Cursor(), f.live.Missed()
+	if err != nil && ctx.Err() == nil {
+		f.live.Close()
+		f.live = nil
+	}
+	return begun, err
+}
+
+// uptime is 0 if the host does not tell it.
+func (h *Host) uptime() time.Duration {
+	data, _ := h.root.Read("/proc/uptime", 256)
+	first, _, _ := strings.Cut(string(data), " ")
+	seconds, _ := strconv.ParseFloat(first, 64)
+	return time.Duration(seconds * float64(time.Second))
+}

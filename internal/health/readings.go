@@ -1,0 +1,61 @@
+package health
+
+// Readings are what NVML told of one GPU. What is nil is unknown: the GPU or the driver lacks the
+// feature, or the call failed.
+type Readings struct {
+	VBIOS      string  `json:"vbios,omitempty"`
+	InfoROM    string  `json:"infoROM,omitempty"`
+	PartNumber string  `json:"partNumber,omitempty"`
+	Celsius    *uint32 `json:"celsius,omitempty"`
+
+	RecoveryAction *uint64 `json:"recoveryAction,omitempty"`
+	ECC            *ECC    `json:"ecc,omitempty"`
+	SRAMExceeded   *bool   `json:"sramThresholdExceeded,omitempty"`
+	Rows           *Rows   `json:"remappedRows,omitempty"`
+	Pages          *Pages  `json:"retiredPages,omitempty"`
+	ClockEvents    *uint64 `json:"clockEvents,omitempty"`
+	// NVLinks counts the links that are up, or asleep to save power.
+	NVLinks    *int    `json:"nvLinksUp,omitempty"`
+	Fabric     *Fabric `json:"fabric,omitempty"`
+	PCIe       *PCIe   `json:"pcie,omitempty"`
+	MIGPending *bool   `json:"migChangePending,omitempty"`
+
+	// Failed are the calls that should have worked, with NVML's error.
+	Failed []string `json:"failed,omitempty"`
+}
+
+// ECC counts memory errors. Only Lifetime outlives the driver, and it is never judged.
+type ECC struct {
+	Corrected   uint64 `json:"volatileCorrected"`
+	Uncorrected uint64 `json:"volatileUncorrected"`
+	Lifetime    uint64 `json:"lifetimeUncorrected"`
+}
+
+// Rows is the state of row remapping, on Ampere and later.
+type Rows struct {
+	Correctable   int  `json:"correctable"`
+	Uncorrectable int  `json:"uncorrectable"`
+	Pending       bool `json:"pending"`
+	Failed        bool `json:"failed"`
+}
+
+// Pages is the state of page retirement, before Ampere.
+type Pages struct {
+	Retired int  `json:"retired"`
+	Pending bool `json:"pending"`
+}
+
+// Fabric is a GPU's place in an NVSwitch fabric.
+type Fabric struct {
+	Joined bool `json:"joined"`
+	// Error says why joining failed.
+	Error      string `json:"error,omitempty"`
+	HealthMask uint32 `json:"healthMask"`
+}
+
+// PCIe is the width of the link. A GPU that is not busy may narrow it to save power.
+type PCIe struct {
+	Width    int  `json:"width"`
+	MaxWidth int  `json:"maxWidth"`
+	Busy     bool `json:"busy"`
+}
