@@ -1,0 +1,29 @@
+package cli
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuward/gpuward/dev"
+)
+
+func demoCommand() *cobra.Command {
+	var exit bool
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Play join, repair, reboot and certification on a local cluster with simulated hosts",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			binary, err := os.Executable()
+			if err != nil {
+				return err
+			}
+			ctx, stop := untilSignal(cmd)
+			defer stop()
+			return dev.Demo(ctx, binary, exit, cmd.OutOrStdout())
+		},
+	}
+	cmd.Flags().BoolVar(&exit, "exit", false, "end after the stories, with status 0 only if all ended right")
+	return cmd
+}
