@@ -46,6 +46,8 @@ type (
 	Result = nvcre.Result
 	// Category is one test of a Certification.
 	Category = nvcre.Category
+	// State is how far a Certification has come.
+	State = nvcre.State
 	// Failure is a row of a category's failed list.
 	Failure = nvcre.Failure
 	// Verdict is how the stand-in for NVCRE lets a test go. The zero value passes.

@@ -97,6 +97,6 @@ func (s *Starter) poolChanged(before, after *v1alpha1.GPUPool) {
 func concernsAllNodes(before, after *v1alpha1.GPUPool) bool {
 	was, is := &before.Status, &after.Status
 	return before.UID != after.UID || before.Generation != after.Generation || !maps.Equal(before.Annotations, after.Annotations) ||
-		!was.EnforcingSince.Equal(is.EnforcingSince) || !slices.Equal(was.Policies, is.Policies) ||
+		!was.EnforcingSince.Equal(is.EnforcingSince) || !slices.Equal(was.Policies, is.Policies) || !slices.Equal(was.FaultRules, is.FaultRules) ||
 		was.Breaker.State != is.Breaker.State || was.Breaker.Reset != is.Breaker.Reset || was.Budget.Halted != is.Budget.Halted
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/gpuward/gpuward/internal/ownership"
 	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/policy"
 	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/internal/settings"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -151,7 +149,7 @@ func (c *Cluster) loadEvidence(ctx context.Context, f *plan.Facts, fresh freshne
 		}
 	}
 	f.Runs, f.CertificationsKnown = c.Certifications.Runs(f.Node.Name, held)
-	f.Policies = c.policies.get(f.Pool)
+	f.Policies, f.Rules = c.policies.get(f.Pool)
 	return nil
 }
 
@@ -159,33 +157,4 @@ func (c *Cluster) settings(ctx context.Context, useLive bool) (settings.Values, 
 	var secret corev1.Secret
 	err := c.reader(useLive).Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: settings.Secret}, &secret)
 	return settings.Read(secret.Data), client.IgnoreNotFound(err)
-}
-
-// policyCache keeps each pool's policies compiled.
-type policyCache struct {
-	mu    sync.Mutex
-	pools map[string]compiledPolicies
-}
-
-type compiledPolicies struct {
-	source []v1alpha1.Policy
-	set    *policy.Set
-}
-
-func (p *policyCache) get(pool *v1alpha1.GPUPool) *policy.Set {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if have := p.pools[pool.Name]; have.set != nil && slices.Equal(have.source, pool.Status.Policies) {
-		return have.set
-	}
-	set, err := policy.Compile(pool.Status.Policies)
-	if err != nil {
-		// Only another release can have accepted them. The gate must go on working.
-		set = policy.Failing(err)
-	}
-	if p.pools == nil {
-		p.pools = map[string]compiledPolicies{}
-	}
-	p.pools[pool.Name] = compiledPolicies{pool.Status.Policies, set}
-	return set
 }

@@ -39,7 +39,10 @@ func (c *Cluster) SyncPool(ctx context.Context, name string, members []brakes.Me
 	}
 	before, now := pool.Status.DeepCopy(), time.Now()
 	if valid := meta.FindStatusCondition(pool.Status.Conditions, v1alpha1.ConditionValid); valid == nil || valid.ObservedGeneration != pool.Generation {
-		accept(pool, now)
+		accept(pool)
+	}
+	if err := c.noteMode(ctx, pool, now); err != nil {
+		return err
 	}
 	brakes.Reset(pool, now)
 	inUse, err := c.slotsInUse(ctx, pool.Status.Budget.Slots, members)
@@ -62,22 +65,39 @@ func (c *Cluster) SyncPool(ctx context.Context, name string, members []brakes.Me
 	return nil
 }
 
-// accept takes in a new spec. Policies that are refused leave the last good ones in force.
-func accept(pool *v1alpha1.GPUPool, now time.Time) {
+// noteMode stores when the pool began to enforce, which tells the nodes to adopt from those to enroll.
+func (c *Cluster) noteMode(ctx context.Context, pool *v1alpha1.GPUPool, now time.Time) error {
 	status := &pool.Status
 	if pool.Spec.Mode != v1alpha1.ModeEnforce {
-		status.EnforcingSince, status.EnforcingRevision = nil, ""
+		status.EnforcingSince, status.EnforcingRevision, status.EnforcingAfter = nil, "", nil
 	} else if status.EnforcingSince == nil {
+		var nodes corev1.NodeList
+		if err := c.Cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+			return err
+		}
 		status.EnforcingSince, status.EnforcingRevision = new(ownership.Began(pool, now)), pool.ResourceVersion
+		status.EnforcingAfter = ownership.JustBefore(pool, nodes.Items)
 	}
+	return nil
+}
+
+// accept takes in a new spec. Policies or rules that are refused leave the last good ones in force.
+func accept(pool *v1alpha1.GPUPool) {
+	status := &pool.Status
 	_, policyErr := policy.Compile(pool.Spec.Certification.Policies)
 	if policyErr == nil {
 		status.Policies = pool.Spec.Certification.Policies
 	} else {
 		policyErr = fmt.Errorf("%w; the last good policies stay in force", policyErr)
 	}
+	_, ruleErr := policy.CompileRules(pool.Spec.Faults.Rules)
+	if ruleErr == nil {
+		status.FaultRules = pool.Spec.Faults.Rules
+	} else {
+		ruleErr = fmt.Errorf("%w; the last good rules stay in force", ruleErr)
+	}
 	valid := metav1.Condition{Type: v1alpha1.ConditionValid, Status: metav1.ConditionTrue, Reason: "Accepted", ObservedGeneration: pool.Generation}
-	if err := errors.Join(policyErr, checkSpec(&pool.Spec)); err != nil {
+	if err := errors.Join(policyErr, ruleErr, checkSpec(&pool.Spec)); err != nil {
 		valid.Status, valid.Reason, valid.Message = metav1.ConditionFalse, "Refused", text.Line(strings.ReplaceAll(err.Error(), "\n", "; "), 4096)
 	}
 	meta.SetStatusCondition(&status.Conditions, valid)

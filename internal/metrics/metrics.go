@@ -11,8 +11,8 @@ import (
 type Metrics struct {
 	Registry *prometheus.Registry
 
-	Nodes, BudgetInUse, BudgetLimit, BreakerOpen *prometheus.GaugeVec
-	Transitions, Errors, CertificationErrors     *prometheus.CounterVec
+	Nodes, BudgetInUse, BudgetLimit, BreakerOpen       *prometheus.GaugeVec
+	Transitions, Findings, Errors, CertificationErrors *prometheus.CounterVec
 }
 
 // New registers them all.
@@ -33,6 +33,7 @@ func New() *Metrics {
 		BreakerOpen: gauge("breaker_open", "1 while the pool's breaker is open.", "pool"),
 
 		Transitions:         counter("transitions_total", "Entries added to nodes' histories, by their Event's reason.", "pool", "reason"),
+		Findings:            counter("findings_total", "Findings, by code and by the action that they got.", "pool", "code", "action"),
 		Errors:              counter("errors_total", "Errors, by cause.", "cause"),
 		CertificationErrors: counter("certification_errors_total", "Results that could not be read or judged, by cause.", "cause"),
 	}

@@ -102,8 +102,23 @@ func Predates(node *corev1.Node, pool *v1alpha1.GPUPool) bool {
 	if order := node.CreationTimestamp.Compare(pool.Status.EnforcingSince.Time); order != 0 {
 		return order < 0
 	}
+	if slices.Contains(pool.Status.EnforcingAfter, node.Name) {
+		return true
+	}
 	order, err := resourceversion.CompareResourceVersion(node.ResourceVersion, pool.Status.EnforcingRevision)
 	return err != nil || order < 0
+}
+
+// JustBefore names the nodes that Predates tells by their resourceVersion, which will change.
+func JustBefore(pool *v1alpha1.GPUPool, nodes []corev1.Node) []string {
+	var names []string
+	for i := range nodes {
+		if node := &nodes[i]; node.CreationTimestamp.Equal(pool.Status.EnforcingSince) && Predates(node, pool) {
+			names = append(names, node.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // Began returns when the pool was set to Enforce, which may be long before a controller saw it.

@@ -36,6 +36,7 @@ type Facts struct {
 	CertificationsKnown bool
 	Runs                []holds.Run
 	Policies            *policy.Set
+	Rules               *policy.Rules
 	// TrialVerdict is empty while the open trial runs.
 	TrialVerdict record.Verdict
 	TrialMessage string

@@ -61,7 +61,7 @@ func slimNode(object any) (any, error) {
 	if node, ok := object.(*corev1.Node); ok {
 		node.ManagedFields = nil
 		node.Status = corev1.NodeStatus{
-			Allocatable: node.Status.Allocatable, Conditions: node.Status.Conditions,
+			Capacity: node.Status.Capacity, Allocatable: node.Status.Allocatable, Conditions: node.Status.Conditions,
 			NodeInfo: corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID},
 		}
 	}

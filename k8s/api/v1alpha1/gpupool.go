@@ -97,6 +97,10 @@ type GPUPoolSpec struct {
 
 	// +kubebuilder:default={}
 	// +optional
+	Faults Faults `json:"faults,omitzero"`
+
+	// +kubebuilder:default={}
+	// +optional
 	Repair Repair `json:"repair,omitzero"`
 
 	// +kubebuilder:default={}
@@ -182,10 +186,16 @@ type GPUPoolStatus struct {
 	// EnforcingRevision is the pool's resourceVersion at that moment. It decides for nodes created in the same second.
 	// +optional
 	EnforcingRevision string `json:"enforcingRevision,omitempty"`
+	// EnforcingAfter names the nodes that were created earlier in that same second.
+	// +optional
+	EnforcingAfter []string `json:"enforcingAfter,omitempty"`
 
 	// Policies are the certification policies in force: the last ones that were all valid.
 	// +optional
 	Policies []Policy `json:"policies,omitempty"`
+	// FaultRules are the fault rules in force, likewise.
+	// +optional
+	FaultRules []FaultRule `json:"faultRules,omitempty"`
 
 	// Nodes is the number of nodes that the pool owns.
 	// +optional

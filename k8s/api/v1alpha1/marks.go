@@ -20,6 +20,8 @@ const (
 	AnnotationAgentWanted = "gpuward.io/agent-wanted"
 	// AnnotationPaused pauses a node, or a pool, while it is present. Its value says who and why.
 	AnnotationPaused = "gpuward.io/paused"
+	// AnnotationReport is a person's report of a fault. Its value says what is wrong.
+	AnnotationReport = "gpuward.io/report"
 
 	// ConditionCertFailed is the Node condition that lists the certification holds.
 	ConditionCertFailed = "NVCRECertFailed"
@@ -31,6 +33,8 @@ const (
 	LabelPool = "gpuward.io/pool"
 	// LabelNode names the node, shortened to fit a label.
 	LabelNode = "gpuward.io/node"
+	// LabelKind tells the ConfigMaps with evidence from those with a GPU's history.
+	LabelKind = "gpuward.io/kind"
 	// AnnotationNode names the node in full.
 	AnnotationNode = "gpuward.io/node"
 )

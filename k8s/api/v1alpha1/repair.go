@@ -9,7 +9,7 @@ import (
 // Repair configures the ladder.
 type Repair struct {
 	// Ladder lists the rungs in the order in which they are tried.
-	// +kubebuilder:default={{action: restart},{action: reinstall},{action: rollback},{action: "reset-gpu", for: {GPU}},{action: reboot, for: {GPU}}}
+	// +kubebuilder:default={{action: restart},{action: reinstall},{action: rollback},{action: "reset-gpu", for: {GPU,Outside}},{action: reboot, for: {GPU,Outside}}}
 	// +kubebuilder:validation:MaxItems=6
 	// +listType=map
 	// +listMapKey=action
@@ -56,13 +56,15 @@ type Repair struct {
 }
 
 // Symptom is a class of trouble.
-// +kubebuilder:validation:Enum=Service;GPU;NotReady;Certification
+// +kubebuilder:validation:Enum=Service;GPU;DevicePlugin;Outside;NotReady;Certification
 type Symptom string
 
-// The classes of trouble.
+// The classes of trouble. Outside is a Node condition or a person's report.
 const (
 	SymptomService       Symptom = "Service"
 	SymptomGPU           Symptom = "GPU"
+	SymptomDevicePlugin  Symptom = "DevicePlugin"
+	SymptomOutside       Symptom = "Outside"
 	SymptomNotReady      Symptom = "NotReady"
 	SymptomCertification Symptom = "Certification"
 )
@@ -78,7 +80,7 @@ type Rung struct {
 	Action Action `json:"action"`
 
 	// For limits the rung to some symptoms. With none, it serves all.
-	// +kubebuilder:validation:MaxItems=4
+	// +kubebuilder:validation:MaxItems=6
 	// +listType=set
 	// +optional
 	For []Symptom `json:"for,omitempty"`

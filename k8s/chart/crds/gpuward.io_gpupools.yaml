@@ -240,6 +240,132 @@ spec:
                         type: array
                     type: object
                 type: object
+              faults:
+                default: {}
+                description: Faults says which signals take a node out, and what should
+                  be done about each.
+                properties:
+                  conditions:
+                    description: Conditions are the Node conditions that count as
+                      faults.
+                    items:
+                      description: ConditionFault turns a Node condition into a finding.
+                      properties:
+                        action:
+                          description: Action is the gentlest repair that can help.
+                            With none, the finding is only an Event and a metric.
+                          enum:
+                          - none
+                          - reset
+                          - reboot
+                          - human
+                          type: string
+                        for:
+                          default: 1m
+                          description: For is how long the condition must have had
+                            that status.
+                          maxLength: 28
+                          pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                          type: string
+                        status:
+                          default: "True"
+                          description: Status is the one that means trouble.
+                          enum:
+                          - "True"
+                          - "False"
+                          type: string
+                        type:
+                          maxLength: 100
+                          minLength: 1
+                          type: string
+                          x-kubernetes-validations:
+                          - message: gpuward deals with this condition itself
+                            rule: self != 'Ready' && self != 'NVCRECertFailed'
+                        urgency:
+                          default: now
+                          description: Urgency job-end lets the pods that use GPUs
+                            finish before the repair.
+                          enum:
+                          - now
+                          - job-end
+                          type: string
+                      required:
+                      - action
+                      - type
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - type
+                    x-kubernetes-list-type: map
+                  repeatLimit:
+                    default: 3
+                    description: |-
+                      RepeatLimit is the number of incidents within RepeatWindow in which the same GPUs get the same repair.
+                      One more needs a person.
+                    format: int32
+                    maximum: 20
+                    minimum: 1
+                    type: integer
+                  repeatWindow:
+                    default: 168h
+                    description: |-
+                      Duration is a span such as 90s, 15m or 1h30m. The pattern keeps out what Go could not parse,
+                      since one such pool would break the watch on all of them.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                    type: string
+                  rules:
+                    description: Rules override the built-in verdicts. The first that
+                      matches counts.
+                    items:
+                      description: |-
+                        FaultRule gives a verdict to the findings that a CEL expression matches. It sees
+                        finding.{code,detail,device,message,logged} and node.{name,labels}.
+                      properties:
+                        action:
+                          description: Action is the gentlest repair that can help.
+                            With none, the finding is only an Event and a metric.
+                          enum:
+                          - none
+                          - reset
+                          - reboot
+                          - human
+                          type: string
+                        match:
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        name:
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        urgency:
+                          default: now
+                          description: Urgency job-end lets the pods that use GPUs
+                            finish before the repair.
+                          enum:
+                          - now
+                          - job-end
+                          type: string
+                      required:
+                      - action
+                      - match
+                      - name
+                      type: object
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  unallocatableAfter:
+                    default: 10m
+                    description: UnallocatableAfter is how long fewer GPUs may be
+                      allocatable than are there before the device plugin is restarted.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                    type: string
+                type: object
               mode:
                 default: Observe
                 description: Mode Observe only reports what Enforce would do.
@@ -513,9 +639,11 @@ spec:
                     - action: reset-gpu
                       for:
                       - GPU
+                      - Outside
                     - action: reboot
                       for:
                       - GPU
+                      - Outside
                     description: Ladder lists the rungs in the order in which they
                       are tried.
                     items:
@@ -562,10 +690,12 @@ spec:
                             enum:
                             - Service
                             - GPU
+                            - DevicePlugin
+                            - Outside
                             - NotReady
                             - Certification
                             type: string
-                          maxItems: 4
+                          maxItems: 6
                           type: array
                           x-kubernetes-list-type: set
                         hook:
@@ -907,6 +1037,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              enforcingAfter:
+                description: EnforcingAfter names the nodes that were created earlier
+                  in that same second.
+                items:
+                  type: string
+                type: array
               enforcingRevision:
                 description: EnforcingRevision is the pool's resourceVersion at that
                   moment. It decides for nodes created in the same second.
@@ -916,6 +1052,44 @@ spec:
                   nodes are adopted, newer ones enrolled.
                 format: date-time
                 type: string
+              faultRules:
+                description: FaultRules are the fault rules in force, likewise.
+                items:
+                  description: |-
+                    FaultRule gives a verdict to the findings that a CEL expression matches. It sees
+                    finding.{code,detail,device,message,logged} and node.{name,labels}.
+                  properties:
+                    action:
+                      description: Action is the gentlest repair that can help. With
+                        none, the finding is only an Event and a metric.
+                      enum:
+                      - none
+                      - reset
+                      - reboot
+                      - human
+                      type: string
+                    match:
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                    name:
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    urgency:
+                      default: now
+                      description: Urgency job-end lets the pods that use GPUs finish
+                        before the repair.
+                      enum:
+                      - now
+                      - job-end
+                      type: string
+                  required:
+                  - action
+                  - match
+                  - name
+                  type: object
+                type: array
               nodes:
                 description: Nodes is the number of nodes that the pool owns.
                 format: int32

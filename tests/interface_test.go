@@ -1,0 +1,175 @@
+package tests
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"go.temporal.io/api/workflowservice/v1"
+	"go.temporal.io/sdk/client"
+
+	"github.com/gpuward/gpuward/dev"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+	"github.com/gpuward/gpuward/workflows/contract"
+)
+
+func TestEveryProcedureCanBeStartedFromTheCommandLineUnderAnyID(t *testing.T) {
+	w := common(t)
+	w.createPool(`{}`)
+	m := w.machine("a")
+	for _, procedure := range []string{contract.WorkflowEnrollment, contract.WorkflowReboot, contract.WorkflowRepair, contract.WorkflowCertification} {
+		output, err := w.cli("workflow", "execute", "--task-queue", "gpuward", "--type", procedure,
+			"-w", w.id+" by hand: "+procedure, "--input", `{"node":"`+m.Name()+`"}`, "-o", "json")
+		w.must(err)
+		contains(t, procedure, output, `"result": "Ready"`)
+	}
+	w.awaitClosed(m.Name())
+	equal(t, "under the node's own id", w.outcome(w.start(contract.NodeWorkflowID(m.Name()), contract.WorkflowReboot, m.Name())).Result, contract.Ready)
+	equal(t, "verifications", len(notes(w.record(m.Name()), "Verified")), 4)
+	equal(t, "commands that ran on the healthy host", len(m.Operations()), 0)
+}
+
+func TestBadInputIsRefusedWithItsCause(t *testing.T) {
+	w := common(t)
+	r := w.registration("unmanaged")
+	w.register(r)
+	for input, cause := range map[string]string{
+		`{"nodes":"a"}`:             `unknown field`,
+		`"gpu-3"`:                   "not a JSON object",
+		`{}`:                        "names no node",
+		`{"node":"a; reboot"}`:      "cannot be a Node's name",
+		`{"node":"nowhere"}`:        "does not exist",
+		`{"node":"` + r.Name + `"}`: "no pool in Enforce mode",
+	} {
+		output, err := w.cli("workflow", "execute", "--task-queue", "gpuward", "--type", "Repair", "--input", input)
+		if err == nil || !strings.Contains(output, cause) {
+			t.Errorf("%s: want a failure that says %q, got %v: %s", input, cause, err, output)
+		}
+	}
+}
+
+func TestRequestsWaitTheirTurnAndShareTheOutcome(t *testing.T) {
+	w := common(t)
+	w.createPool(`{}`)
+	m := w.machine("a")
+	finish := w.block(m, restart)
+	w.must(m.Break(restart))
+	w.awaitOperation(m, restart)
+	var runs []client.WorkflowRun
+	for _, procedure := range []string{contract.WorkflowRepair, contract.WorkflowRepair, contract.WorkflowCertification, contract.WorkflowReboot} {
+		runs = append(runs, w.start("", procedure, m.Name()))
+	}
+	w.await("all are filed", func() bool { return len(w.record(m.Name()).Requests) == len(runs) }, m.Name())
+	contains(t, "the status", w.settle(m.Name()).Doing, "running the restart")
+	finish()
+	for _, run := range runs {
+		equal(t, "outcome", w.outcome(run).Result, contract.Ready)
+	}
+	w.awaitRecovery(m, restart)
+}
+
+func TestARunShowsWhatItDoesAndWhyAndCanBeFiltered(t *testing.T) {
+	w := common(t)
+	w.createPool(`{repair: {ladder: [{action: restart, approval: true}]}}`)
+	m := w.machine("a")
+	w.must(m.Break(restart))
+	w.awaitStatus(m.Name(), "waits for approve")
+	contains(t, "the details", w.details(contract.NodeWorkflowID(m.Name())), "**Quarantined**", "waits for approve", "service: the check exited")
+	query := fmt.Sprintf("GpuwardNode='%s' AND GpuwardPool='%s' AND GpuwardPhase='Quarantined' AND ExecutionStatus='Running'", m.Name(), w.id)
+	w.await("the run is found", func() bool {
+		found, err := w.Temporal.ListWorkflow(w.ctx, &workflowservice.ListWorkflowExecutionsRequest{Query: query})
+		return err == nil && len(found.Executions) == 1 && found.Executions[0].Execution.WorkflowId == contract.NodeWorkflowID(m.Name())
+	})
+	w.signal(m.Name(), contract.Approve)
+	w.awaitRecovery(m, restart)
+}
+
+func TestAMalformedOrMisspeltSignalChangesNothingAndIsShown(t *testing.T) {
+	w := common(t)
+	w.createPool(`{agent: None}`)
+	name := w.bare("a").Name()
+	w.publish(w.failed("run", 10, name))
+	w.awaitStatus(name, loopback)
+	before := w.node(name).Annotations[v1alpha1.AnnotationRecord]
+	for _, bad := range []struct {
+		signal string
+		input  []string
+		shown  string
+	}{
+		{"claer", nil, "claer refused: there is no such signal"},
+		{"clear", []string{`{"hodl":"x"}`}, `unknown field "hodl"`},
+		{"clear", []string{`"everything"`}, "not a JSON object"},
+		{"clear", []string{`{"by":7}`}, "cannot unmarshal number"},
+		{"clear", []string{`{"hold":""}`}, "hold is empty"},
+		{"clear", []string{`{}`, `{}`}, "more than one"},
+		{"clear", []string{`{"reason":"` + strings.Repeat("x", 5000) + `"}`}, "the limit is 4096"},
+		{"clear", []string{`{"hold":"![x](http://example.com/x.png)"}`}, "nothing to clear"},
+		{"clear", []string{`{"incident":"another"}`}, "not the node's open incident"},
+		{"approve", nil, "no step waits for approval"},
+	} {
+		w.signal(name, bad.signal, bad.input...)
+		w.await("the details show "+bad.shown, func() bool { return strings.Contains(w.details(contract.NodeWorkflowID(name)), bad.shown) })
+	}
+	if output, err := w.cli("workflow", "update", "execute", "-w", "node/"+name, "--name", "clear", "--input", `{"hodl":"x"}`); err == nil {
+		t.Fatalf("a malformed update was accepted: %s", output)
+	}
+	equal(t, "the record", w.node(name).Annotations[v1alpha1.AnnotationRecord], before)
+
+	w.signal(name, contract.Clear)
+	w.awaitServing(name)
+}
+
+func TestAPausedNodeIsNeitherRepairedNorReleased(t *testing.T) {
+	w := common(t)
+	w.createPool(`{repair: {ladder: [{action: restart, approval: true}]}}`)
+	m := w.machine("a")
+	w.must(m.Break(restart))
+	w.awaitStatus(m.Name(), "waits for approve")
+	w.apply(m.Name(), contract.Pause, contract.Command{By: "on-call", Reason: "looking into it"})
+	w.apply(m.Name(), contract.Approve, contract.Command{})
+	contains(t, "doing", w.settle(m.Name()).Doing, "paused (on-call: looking into it)")
+	w.must(m.Heal())
+	w.await("the agent sees the service healthy", func() bool { return w.health(m.Name()).Service.State == v1alpha1.ServiceHealthy })
+	equal(t, "procedure", w.settle(m.Name()).Procedure, "")
+	equal(t, "quarantined", w.tainted(m.Name(), quarantine), true)
+
+	output, err := w.cli("workflow", "update", "execute", "-w", "node/"+m.Name(), "--name", "resume")
+	w.must(err)
+	contains(t, "the answer", output, "resumed")
+	w.awaitRecovery(m)
+}
+
+func TestClearDuringARunningCommandReleasesOnlyOnceItHasEnded(t *testing.T) {
+	w := common(t)
+	w.createPool(`{}`)
+	m := w.machine("a")
+	finish := w.block(m, restart)
+	w.must(m.Break(dev.Incurable))
+	w.awaitOperation(m, restart)
+	w.awaitStatus(m.Name(), `"id":"service"`)
+	contains(t, "the answer", w.command(m.Name(), contract.Clear, contract.Command{}).Message, "still reported", "still held by: repair-running")
+	equal(t, "quarantined", w.tainted(m.Name(), quarantine), true)
+	finish()
+	w.awaitServing(m.Name())
+	w.awaitClosed(m.Name())
+	equal(t, "commands", m.Operations(), []v1alpha1.Action{restart})
+}
+
+func TestAnInvalidPoolIsRefusedByTheAPIServer(t *testing.T) {
+	w := common(t)
+	for spec, cause := range map[string]string{
+		`{mode: enforce}`:                                      "Unsupported value",
+		`{nodeSelector: {matchLabels: null}}`:                  "would select every node",
+		`{taints: {unverified: "no spaces"}}`:                  "should match",
+		`{taints: {unverified: gpuward.io/quarantined}}`:       "different keys",
+		`{verification: {deadline: 5 minutes}}`:                "should match",
+		`{repair: {ladder: [{action: hook}]}}`:                 "needs hook",
+		`{repair: {ladder: [{action: restart, attempts: 0}]}}`: "or unlimited",
+		`{budget: {max: 0}}`:                                   "from 1 to 1000",
+		`{proof: {}}`:                                          "either certification or job",
+	} {
+		if err := w.Create(w.ctx, w.manifest(w.id, spec)); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("%s: want an error that says %q, got %v", spec, cause, err)
+		}
+	}
+}

@@ -1,0 +1,65 @@
+// Package tests runs the gpuward binary against real etcd, kube-apiserver and Temporal.
+package tests
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"github.com/gpuward/gpuward/dev"
+)
+
+var (
+	scratch string
+	binary  string
+	// commonSite is started by the first test that needs it.
+	commonSite = sync.OnceValues(func() (*site, error) {
+		s, err := startSite(filepath.Join(scratch, "common"), dev.Servers{Scheduler: true, ControllerManager: true})
+		if err == nil {
+			stopCommon = s.Stop
+			err = s.installNVCRE()
+		}
+		if err == nil {
+			s.controller, err = s.StartController(context.Background(), quickResync)
+		}
+		return s, err
+	})
+	stopCommon = func() {}
+)
+
+const quickResync = "--resync=2s"
+
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so more of them can run at once than there are cores.
+	if err := flag.Set("test.parallel", "5"); err != nil {
+		panic(err)
+	}
+	if err := build(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	status := m.Run()
+	stopCommon()
+	if status == 0 {
+		_ = os.RemoveAll(scratch)
+	} else {
+		fmt.Println("the logs are kept in", scratch)
+	}
+	os.Exit(status)
+}
+
+func build() (err error) {
+	if scratch, err = os.MkdirTemp("", "gpuward-tests-"); err != nil {
+		return err
+	}
+	binary = filepath.Join(scratch, "gpuward")
+	if output, err := exec.Command("go", "build", "-o", binary, "..").CombinedOutput(); err != nil {
+		return fmt.Errorf("cannot build gpuward: %w\n%s", err, output)
+	}
+	return nil
+}
