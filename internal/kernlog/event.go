@@ -38,7 +38,7 @@ type parser struct {
 func (p *parser) parse(message []byte, continued bool) (Event, bool) {
 	var event Event
 	if rest, found := cut(message, "NVRM:"); found {
-		rest = bytes.TrimLeft(rest, " ")
+		rest = unindented(rest)
 		if event = p.announcedLoss(rest); event.Code == "" && !continued {
 			event = p.nvidia(rest)
 		}
@@ -100,7 +100,7 @@ func numbered(message []byte) (device string, number int, rest []byte, ok bool) 
 	if !ok || digits == 0 || digits > 6 || !starts(after, ",") {
 		return "", 0, nil, false
 	}
-	return device, int(n), bytes.TrimLeft(after[1:], " "), true
+	return device, int(n), unindented(after[1:]), true
 }
 
 func xid(message []byte) Event {

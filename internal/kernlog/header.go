@@ -104,7 +104,7 @@ func (r *record) takeBrackets() (took bool) {
 		if end < 2 || end > 64 {
 			break
 		}
-		inside := bytes.TrimLeft(r.message[1:end], " ")
+		inside := unindented(r.message[1:end])
 		if at, ok := uptime(inside); ok {
 			r.at = at
 		} else if at, ok := timeOfDay(inside); ok {
@@ -112,7 +112,7 @@ func (r *record) takeBrackets() (took bool) {
 		} else if last := r.message[end-1]; !isDigit(last) && last != '>' {
 			break // such as [drm:amdgpu_job_timedout [amdgpu]]
 		}
-		r.message, took = bytes.TrimLeft(r.message[end+1:], " "), true
+		r.message, took = unindented(r.message[end+1:]), true
 	}
 	return took
 }
@@ -131,11 +131,10 @@ func (r *record) takeSyslogHeader() {
 	const maxWords = 12
 	rest, stamped := r.message, false
 	for range maxWords {
-		word, after, _ := bytes.Cut(rest, []byte(" "))
-		after = bytes.TrimLeft(after, " ")
-		if at, ok := timeOfDay(word); ok && !stamped {
-			r.at, stamped = at, true
-			if fromDriver(after) || starts(after, "[") { // dmesg's ISO format has neither host nor tag
+		word, after := firstWord(rest)
+		if !stamped {
+			r.at, stamped = timeOfDay(word)
+			if stamped && (fromDriver(after) || starts(after, "[")) { // dmesg's ISO format has neither host nor tag
 				r.author, r.message = kernel, after
 				return
 			}
@@ -145,7 +144,7 @@ func (r *record) takeSyslogHeader() {
 		case string(word) == "kernel:", string(word) == "kernel" && structured:
 			r.author, r.message = kernel, message
 			return
-		case bytes.HasSuffix(word, []byte(":")):
+		case len(word) > 0 && word[len(word)-1] == ':':
 			if stamped || bytes.HasSuffix(word, []byte("]:")) {
 				r.author = userSpace
 			}
@@ -185,5 +184,10 @@ var driverMarks = []string{"NVRM:", "nvidia-", "amdgpu", "SXid (", "[drm:amdgpu"
 
 // fromDriver says whether a message starts as those of the GPU drivers do.
 func fromDriver(message []byte) bool {
-	return slices.ContainsFunc(driverMarks, func(mark string) bool { return starts(message, mark) })
+	for _, mark := range driverMarks {
+		if len(message) > 0 && message[0] == mark[0] && starts(message, mark) {
+			return true
+		}
+	}
+	return false
 }

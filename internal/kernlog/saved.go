@@ -126,7 +126,7 @@ func tidy(line []byte) []byte {
 		line = colour.ReplaceAll(line, nil)
 	}
 	for _, space := range []string{"\u00a0", "\t"} {
-		if has(line, space) {
+		if bytes.IndexByte(line, space[0]) >= 0 {
 			line = bytes.ReplaceAll(line, []byte(space), []byte(" "))
 		}
 	}
@@ -134,7 +134,7 @@ func tidy(line []byte) []byte {
 	for len(line) > 0 && (line[0] <= ' ' || line[0] == '>') {
 		line = line[1:]
 	}
-	return bytes.TrimRight(line, "\r ")
+	return bytes.TrimSpace(line)
 }
 
 // journalEntry reads a line of journalctl -o json.

@@ -22,6 +22,21 @@ func skip(b []byte, prefix string) []byte {
 	return rest
 }
 
+func unindented(b []byte) []byte {
+	for len(b) > 0 && b[0] == ' ' {
+		b = b[1:]
+	}
+	return b
+}
+
+func firstWord(b []byte) (word, rest []byte) {
+	end := 0
+	for end < len(b) && b[end] != ' ' {
+		end++
+	}
+	return b[:end], unindented(b[end:])
+}
+
 func isDigit(c byte) bool { return c >= '0' && c <= '9' }
 
 // decimal reads at most 18 digits, so it cannot overflow.
