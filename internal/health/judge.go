@@ -121,7 +121,7 @@ func (g *GPUs) learn(d Device) Best {
 		return Best{}
 	}
 	best := Best{UUID: d.UUID, Address: d.Address}
-	others := make([]Best, 0, len(g.Best)+1)
+	var others []Best
 	for _, known := range g.Best {
 		if known.Address != d.Address {
 			others = append(others, known)
@@ -137,7 +137,7 @@ func (g *GPUs) learn(d Device) Best {
 	if link := d.Readings.PCIe; link != nil {
 		best.Width = max(best.Width, link.Width)
 	}
-	g.Best = append(others[:min(len(others), 2*MaxGPUs)], best)
+	g.Best = slices.Concat(others[:min(len(others), 2*MaxGPUs)], []Best{best})
 	slices.SortFunc(g.Best, func(a, b Best) int { return strings.Compare(a.Address, b.Address) })
 	return best
 }

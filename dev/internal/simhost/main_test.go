@@ -196,7 +196,7 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
+func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
 	for deadline := time.After(40 * time.Second); !holds(); {
 		select {
