@@ -12,7 +12,7 @@ import (
 func certification(ctx workflow.Context, input converter.RawValue) (contract.Outcome, error) {
 	return proceed(ctx, input, func(p *procedure, ctx workflow.Context, step task.Step) error {
 		if step.Do == task.CreateTrial || step.Do == task.ConcludeTrial {
-			return p.inCluster(ctx, task.ManageTrial)
+			return p.inCluster(ctx, task.ManageTrial, task.Turn{})
 		}
 		return p.commit(ctx, task.Turn{})
 	})

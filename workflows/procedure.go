@@ -17,6 +17,8 @@ import (
 type procedure struct {
 	*run
 	failures int
+	// evidenceTries counts the times that the agent has been asked for one attempt's evidence.
+	evidenceTries int
 }
 
 // stepFunc takes one step, and leaves the next in p.now.
@@ -81,8 +83,8 @@ func (p *procedure) onHost(ctx workflow.Context, name string, input, result any,
 }
 
 // inCluster has the controller take a step that may be long.
-func (p *procedure) inCluster(ctx workflow.Context, name string) error {
-	future, err := p.watch(ctx, name, task.Turn{Target: p.target, Key: p.now.Step.Key}, clusterOptions())
+func (p *procedure) inCluster(ctx workflow.Context, name string, turn task.Turn) error {
+	future, err := p.watch(ctx, name, p.keyed(turn), clusterOptions())
 	if err != nil {
 		return err
 	}

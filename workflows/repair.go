@@ -13,16 +13,20 @@ import (
 // commandPickUp is how old a decision may be when the agent acts on it.
 const commandPickUp = time.Minute
 
-// repair climbs the ladder. Each attempt goes: look, await clearance, drain, start, run, judge.
+// repair climbs the ladder. Each attempt goes: look, await clearance, drain, save evidence, start, run, judge.
 func repair(ctx workflow.Context, input converter.RawValue) (contract.Outcome, error) {
 	return proceed(ctx, input, func(p *procedure, ctx workflow.Context, step task.Step) error {
 		switch step.Do {
 		case task.Alert:
-			return p.inCluster(ctx, task.AlertPods)
+			return p.inCluster(ctx, task.AlertPods, task.Turn{})
+		case task.Recall:
+			return p.call(ctx, task.CountRepair, step.Doing, p.keyed(task.Turn{}))
 		case task.AwaitJobs:
-			return p.inCluster(ctx, task.AwaitPods)
+			return p.inCluster(ctx, task.AwaitPods, task.Turn{})
 		case task.Drain:
-			return p.inCluster(ctx, task.DrainNode)
+			return p.inCluster(ctx, task.DrainNode, task.Turn{})
+		case task.Preserve:
+			return p.preserve(ctx, step)
 		case task.Start:
 			return p.commit(ctx, task.Turn{})
 		case task.Run:
@@ -33,10 +37,23 @@ func repair(ctx workflow.Context, input converter.RawValue) (contract.Outcome, e
 	})
 }
 
+// preserve asks the agent a few times only, so that a silent one does not keep a hook from running.
+func (p *procedure) preserve(ctx workflow.Context, step task.Step) error {
+	var turn task.Turn
+	if p.evidenceTries++; !step.AgentDown && p.evidenceTries <= 3 {
+		turn.Evidence = &task.Evidence{}
+		if err := p.onHost(ctx, task.CollectEvidence, p.target, turn.Evidence, commandPickUp, 5*time.Minute); err != nil {
+			return err
+		}
+	}
+	p.evidenceTries = 0
+	return p.inCluster(ctx, task.SaveEvidence, turn)
+}
+
 // attempt may be taken any number of times: whoever carries it out does so once for each id.
 func (p *procedure) attempt(ctx workflow.Context, step task.Step) error {
 	if step.InCluster {
-		return p.inCluster(ctx, task.RunInCluster)
+		return p.inCluster(ctx, task.RunInCluster, task.Turn{})
 	}
 	var ran task.Ran
 	order := *step.Attempt

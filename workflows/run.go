@@ -70,8 +70,13 @@ func (r *run) assess(ctx workflow.Context) error { return r.call(ctx, task.Asses
 
 // commit applies the present step to the record, with whatever the host has answered.
 func (r *run) commit(ctx workflow.Context, turn task.Turn) error {
+	return r.call(ctx, task.Commit, r.now.Step.Doing, r.keyed(turn))
+}
+
+// keyed ties a turn to the present step.
+func (r *run) keyed(turn task.Turn) task.Turn {
 	turn.Target, turn.Key = r.target, r.now.Step.Key
-	return r.call(ctx, task.Commit, r.now.Step.Doing, turn)
+	return turn
 }
 
 // sleep returns on a message, when done is true, or at until.

@@ -39,7 +39,8 @@ func (c *Cluster) Register(w worker.ActivityRegistry) {
 	for name, fn := range map[string]any{
 		task.Assess: c.assess, task.Commit: c.commit, task.Obey: c.obey, task.File: c.file,
 		task.AlertPods: c.alertPods, task.AwaitPods: c.awaitPods, task.DrainNode: c.drainNode,
-		task.RunInCluster: c.runInCluster, task.ManageTrial: c.manageTrial, task.MintToken: c.mintToken,
+		task.RunInCluster: c.runInCluster, task.ManageTrial: c.manageTrial, task.MintToken: c.mintToken, task.TearDown: c.tearDown,
+		task.CountRepair: c.recall, task.SaveEvidence: c.saveEvidence,
 	} {
 		w.RegisterActivityWithOptions(fn, activity.RegisterOptions{Name: name})
 	}

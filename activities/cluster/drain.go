@@ -32,7 +32,7 @@ func podName(pod *corev1.Pod) string { return "pod " + pod.Namespace + "/" + pod
 // runningJob names the first pod that the pool's rules let finish, or "".
 func runningJob(e edited, pods []corev1.Pod) string {
 	for i := range pods {
-		if e.SparesJobs() && drain.MayFinish(e.Pool.Spec.Repair.Drain.Rules, &pods[i], e.QuarantinedSince(), e.Now) {
+		if e.MayFinish(&pods[i]) {
 			return podName(&pods[i])
 		}
 	}

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -20,6 +21,7 @@ import (
 	"github.com/gpuward/gpuward/internal/plan"
 	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -184,6 +186,26 @@ func (c *Cluster) announce(f *plan.Facts) {
 	}
 	if f.PolicyError != nil && c.Events.Standing(nodeEvent(f.Node, "PolicyFailed", f.PolicyError.Error()+"; no hold is raised or released by it", true)) {
 		c.Metrics.CertificationErrors.WithLabelValues("policy").Inc()
+	}
+	if f.RuleError != nil && c.Events.Standing(nodeEvent(f.Node, "RuleFailed", f.RuleError.Error()+"; it was passed over", true)) {
+		c.Metrics.Errors.WithLabelValues("rule").Inc()
+	}
+	if f.Pool != nil {
+		c.announceFindings(f)
+	}
+}
+
+// announceFindings counts each new finding, and is all that becomes of one which calls for no action.
+func (c *Cluster) announceFindings(f *plan.Facts) {
+	for _, finding := range f.Findings() {
+		occurrence := text.Digest(string(f.Node.UID), finding.ID, finding.Since.String())
+		if !c.Events.First(occurrence, finding.Since.Time) {
+			continue
+		}
+		c.Metrics.Findings.WithLabelValues(f.Pool.Name, finding.Code, cmp.Or(string(finding.First), "none")).Inc()
+		if finding.First == "" {
+			c.Events.Record(nodeEvent(f.Node, "Finding", fmt.Sprintf("%s calls for no action: %s", finding.ID, finding.Message), false))
+		}
 	}
 }
 

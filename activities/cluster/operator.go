@@ -21,16 +21,23 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// operatorPods returns the GPU Operator's pods on the node that an action replaces.
+// operatorPods returns the node's pods that an action replaces.
 func operatorPods(pods []corev1.Pod, action v1alpha1.Action) (matching []corev1.Pod, what string) {
-	what = "driver"
-	wanted := func(l map[string]string) bool {
-		return l["app.kubernetes.io/component"] == "nvidia-driver" || l["app"] == "nvidia-driver-daemonset"
-	}
+	wanted, what := isDriver, "driver"
 	if action == v1alpha1.ActionRestart {
-		what, wanted = "device plugin", func(l map[string]string) bool { return l["app"] == "nvidia-device-plugin-daemonset" }
+		wanted, what = isDevicePlugin, "device plugin"
 	}
-	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !drain.Daemon(&pod) || !wanted(pod.Labels) }), what
+	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !drain.Daemon(&pod) || !wanted(&pod) }), what
+}
+
+func isDriver(pod *corev1.Pod) bool {
+	return pod.Labels["app.kubernetes.io/component"] == "nvidia-driver" || pod.Labels["app"] == "nvidia-driver-daemonset"
+}
+
+// isDevicePlugin knows the GPU Operator's by its label. The plugin's own chart and manifest give its container one name.
+func isDevicePlugin(pod *corev1.Pod) bool {
+	return pod.Labels["app"] == "nvidia-device-plugin-daemonset" ||
+		slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == "nvidia-device-plugin-ctr" })
 }
 
 // replacePod has the GPU Operator replace one of its pods, and ends when the new one is Ready.
@@ -65,7 +72,7 @@ func (c *Cluster) choosePod(ctx context.Context, turn task.Turn, e edited, pods 
 	case e.step.Attempt.AttachOnly:
 		return lapsed()
 	case len(pods) == 0:
-		return ended(task.Unavailable, "the node has no %s pod of the GPU Operator", what)
+		return ended(task.Unavailable, "the node has no %s pod that gpuward knows", what)
 	case action != v1alpha1.ActionRestart && e.Node.Spec.Unschedulable:
 		return ended(task.Unavailable, "replacing the driver pod could remove the node's cordon")
 	}

@@ -37,7 +37,8 @@ func Daemon(pod *corev1.Pod) bool {
 }
 
 // MayFinish reports whether the rules still let the pod run, in an incident that began at since.
-func MayFinish(rules []v1alpha1.DrainRule, pod *corev1.Pod, since, now time.Time) bool {
+// UnlessRuled is the answer for a pod that no rule matches.
+func MayFinish(rules []v1alpha1.DrainRule, pod *corev1.Pod, unlessRuled bool, since, now time.Time) bool {
 	if !Workload(pod) || pod.DeletionTimestamp != nil {
 		return false
 	}
@@ -57,7 +58,7 @@ func MayFinish(rules []v1alpha1.DrainRule, pod *corev1.Pod, since, now time.Time
 		return rule.Mode == v1alpha1.DrainFinish ||
 			(rule.Mode == v1alpha1.DrainFinishUntil && now.Before(since.Add(rule.Deadline.Value())))
 	}
-	return false
+	return unlessRuled
 }
 
 // Stuck reports whether the pod should have been gone for this long. Its deletion time includes its grace period.

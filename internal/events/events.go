@@ -73,12 +73,19 @@ func (r *Recorder) Record(e Event) {
 
 // Standing records a state that is noticed again and again, unless it has just been recorded. It reports whether it did.
 func (r *Recorder) Standing(e Event) bool {
-	key := text.Digest(string(e.Object.UID), e.Reason, e.Message)
-	if _, said := r.said.Get(key); said {
+	first := r.First(text.Digest(string(e.Object.UID), e.Reason, e.Message), time.Now())
+	if first {
+		r.Record(e)
+	}
+	return first
+}
+
+// First reports whether something that began at since is recent, and has not been asked about yet.
+func (r *Recorder) First(key string, since time.Time) bool {
+	if _, said := r.said.Get(key); said || time.Since(since) >= repeatAfter {
 		return false
 	}
 	r.said.Add(key, true, repeatAfter)
-	r.Record(e)
 	return true
 }
 

@@ -16,13 +16,19 @@ import (
 // ProfileGPUOperator is the host profile whose service repairs are done through the GPU Operator's pods.
 const ProfileGPUOperator = "gpu-operator"
 
+// Human is above every rung: a need that starts there gets no repair.
+const Human v1alpha1.Action = "human"
+
 // severity orders the actions from the gentlest.
 var severity = []v1alpha1.Action{
 	v1alpha1.ActionRestart, v1alpha1.ActionReinstall, v1alpha1.ActionRollback,
-	v1alpha1.ActionResetGPU, v1alpha1.ActionReboot, v1alpha1.ActionHook,
+	v1alpha1.ActionResetGPU, v1alpha1.ActionReboot, v1alpha1.ActionHook, Human,
 }
 
-func below(a, b v1alpha1.Action) bool { return slices.Index(severity, a) < slices.Index(severity, b) }
+// Severity is higher for a harsher action.
+func Severity(action v1alpha1.Action) int { return slices.Index(severity, action) }
+
+func below(a, b v1alpha1.Action) bool { return Severity(a) < Severity(b) }
 
 // Need is one thing that is wrong, and the gentlest action that could cure it.
 type Need struct {
@@ -37,6 +43,8 @@ type Input struct {
 	Record   *record.Record
 	Service  v1alpha1.Service
 	Cordoned bool
+
+	worst Need
 }
 
 // Choice is the next attempt. Its Action is empty when the ladder is spent.
@@ -59,14 +67,12 @@ type Rule struct {
 // Next returns the first rung that suits the worst need and has attempts left.
 func Next(in Input) Choice {
 	var choice Choice
-	if len(in.Needs) == 0 {
+	if len(in.Needs) == 0 || in.Record.Incident.Repeated != "" {
 		return choice
 	}
-	need := slices.MaxFunc(in.Needs, func(a, b Need) int {
-		return slices.Index(severity, a.First) - slices.Index(severity, b.First)
-	})
+	in.worst = slices.MaxFunc(in.Needs, func(a, b Need) int { return Severity(a.First) - Severity(b.First) })
 	for _, rung := range in.rungs() {
-		if below(rung.Action, need.First) || (len(rung.For) > 0 && !slices.Contains(rung.For, need.Symptom)) || in.spent(rung) {
+		if !in.suits(rung) || in.spent(rung) {
 			continue
 		}
 		version, skip := in.applicable(rung.Action)
@@ -77,10 +83,16 @@ func Next(in Input) Choice {
 		choice.Action, choice.Version, choice.Rule = rung.Action, version, in.rule(rung)
 		return choice
 	}
-	if rung, ok := in.updateRung(); ok && need.Symptom == v1alpha1.SymptomService && in.updateEarned() {
+	if rung, ok := in.updateRung(); ok && in.worst.Symptom == v1alpha1.SymptomService && in.updateEarned() {
 		choice.Action, choice.Version, choice.Rule = v1alpha1.ActionUpdate, in.Service.Published, in.rule(rung)
 	}
 	return choice
+}
+
+func (in Input) suits(rung v1alpha1.Rung) bool {
+	reinstalls := rung.Action == v1alpha1.ActionReinstall || rung.Action == v1alpha1.ActionRollback
+	return !below(rung.Action, in.worst.First) && (len(rung.For) == 0 || slices.Contains(rung.For, in.worst.Symptom)) &&
+		(!reinstalls || in.worst.Symptom != v1alpha1.SymptomDevicePlugin)
 }
 
 // rungs is the pool's ladder. In the round after an update, one rollback comes last, whatever the pool lists.
@@ -149,7 +161,8 @@ func (in Input) applicable(action v1alpha1.Action) (version, skip string) {
 }
 
 func (in Input) inCluster(action v1alpha1.Action) bool {
-	return action == v1alpha1.ActionHook || (in.Service.Profile == ProfileGPUOperator && below(action, v1alpha1.ActionResetGPU))
+	throughPods := in.Service.Profile == ProfileGPUOperator || in.worst.Symptom == v1alpha1.SymptomDevicePlugin
+	return action == v1alpha1.ActionHook || (throughPods && below(action, v1alpha1.ActionResetGPU))
 }
 
 func (in Input) replacesDriver(action v1alpha1.Action) bool {

@@ -9,6 +9,7 @@ import (
 	"github.com/gpuward/gpuward/internal/ladder"
 	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/verdict"
 	"github.com/gpuward/gpuward/internal/window"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
@@ -34,6 +35,11 @@ func (f *Facts) Start() {
 	incident.Progress = f.Now
 	if a.Action == v1alpha1.ActionUpdate {
 		incident.Before = f.report().Service.Version
+	}
+	for i := range f.Record.Holds {
+		if h := &f.Record.Holds[i]; h.Logged && h.First == v1alpha1.ActionResetGPU && a.Action == v1alpha1.ActionResetGPU {
+			h.Attempt = a.ID
+		}
 	}
 	f.note("AttemptStarted", "%s (attempt %s)", strings.TrimSpace(string(a.Action)+" "+a.Version), a.ID)
 }
@@ -95,7 +101,7 @@ func (f *Facts) runStep(a *record.Attempt) task.Step {
 	run := &task.HostRun{
 		Attempt: a.ID, Action: a.Action, BootID: a.Boot, Version: a.Version, Timeout: a.Timeout, Devices: f.devicesToReset(a),
 		AttachOnly:    lapsed || (a.InCluster && (len(f.needs()) == 0 || a.Boot != f.boot())),
-		EvenIfHealthy: len(f.needs()) > 0 && len(f.findings()) == 0,
+		EvenIfHealthy: len(f.needs()) > 0 && !f.agentSeesFault(),
 	}
 	return task.Step{
 		Procedure: contract.WorkflowRepair, Do: task.Run, Key: fmt.Sprint("run/", a.ID, "/", lapsed),
@@ -103,21 +109,23 @@ func (f *Facts) runStep(a *record.Attempt) task.Step {
 	}
 }
 
-// devicesToReset is empty, which means all, unless every fault names a GPU of the inventory.
+// devicesToReset is empty, which means all, unless every fault names a GPU.
 func (f *Facts) devicesToReset(a *record.Attempt) []string {
-	if a.Action != v1alpha1.ActionResetGPU {
-		return nil
-	}
 	var uuids []string
-	for _, h := range f.faultsIn(faulty) {
-		i := slices.IndexFunc(f.Record.Inventory, func(gpu v1alpha1.GPU) bool { return gpu.Address == h.Device })
-		if i < 0 {
-			return nil
+	for _, gpu := range f.faultyGPUs() {
+		if a.Action == v1alpha1.ActionResetGPU {
+			uuids = append(uuids, gpu.UUID)
 		}
-		uuids = append(uuids, f.Record.Inventory[i].UUID)
 	}
-	slices.Sort(uuids)
-	return slices.Compact(uuids)
+	return uuids
+}
+
+// agentSeesFault reports whether the agent can tell for itself that the host still needs the attempt.
+func (f *Facts) agentSeesFault() bool {
+	return slices.ContainsFunc(f.reported(f.report()), func(finding Finding) bool {
+		builtIn, _ := verdict.Of(finding.Code, finding.Detail)
+		return !finding.Logged && (finding.Symptom == v1alpha1.SymptomService || builtIn.Action != verdict.None)
+	})
 }
 
 // Ended applies the result of the attempt's command.
@@ -137,6 +145,9 @@ func (f *Facts) Ended(ran task.Ran) {
 		f.warn("RungSkipped", "skipped %s: %s", a.Action, ran.Detail)
 	case task.Finished:
 		a.Ran = true
+		for i := range f.Record.Holds {
+			f.Record.Holds[i].Repaired = f.Record.Holds[i].Repaired || f.Record.Holds[i].Attempt == a.ID
+		}
 	default:
 		a.Ran = true
 		f.warn("CommandFailed", "the %s failed: %s", a.Action, ran.Detail)
@@ -179,10 +190,8 @@ func (f *Facts) judgeAttempt(fresh bool, stateOf func(record.Hold) state) {
 	for _, h := range f.Record.HoldsOf(record.Fault) {
 		result = max(result, stateOf(h))
 	}
-	// A power cycle comes some time after the hook has answered.
-	early := a.Action == v1alpha1.ActionHook && a.Boot == f.boot() && f.Now.Before(a.Deadline)
 	switch {
-	case !fresh || !a.Ran || result == unknown || (result == faulty && early):
+	case !fresh || !a.Ran || result == unknown || (result == faulty && f.tooEarly(a)):
 		return
 	case result == cured:
 		f.note("AttemptSucceeded", "the node is healthy after the %s (attempt %s)", a.Action, a.ID)
@@ -190,6 +199,13 @@ func (f *Facts) judgeAttempt(fresh bool, stateOf func(record.Hold) state) {
 		f.warn("AttemptFailed", "the %s did not help (attempt %s)", a.Action, a.ID)
 	}
 	f.judged(a, result)
+}
+
+// tooEarly gives an attempt its whole timeout where its effect shows late: a power cycle comes some
+// time after the hook has answered, and others take their time to update the Node.
+func (f *Facts) tooEarly(a *record.Attempt) bool {
+	slow := !slices.ContainsFunc(f.faultsIn(faulty), func(h record.Hold) bool { return h.Code != codeCondition && h.Code != codeUnallocatable })
+	return f.Now.Before(a.Deadline) && (slow || (a.Action == v1alpha1.ActionHook && a.Boot == f.boot()))
 }
 
 func (f *Facts) judged(a *record.Attempt, result state) {

@@ -120,6 +120,8 @@ func (f *Facts) recovering(due []record.Hold) task.Step {
 	case i >= 0:
 		return needsHuman("%s has had its %d reruns%s; start a Certification for more, or send clear",
 			due[i].Variant, f.Record.Incident.Reruns[due[i].Variant], f.lastTrial())
+	case f.Record.Incident.Repeated != "" && !f.Record.Incident.RerunAsked:
+		return f.beyondRepair(f.Choice())
 	case slices.ContainsFunc(due, stillRunning):
 		return f.dueBy(waiting(contract.WorkflowCertification, "waiting for the failed Certification to end"), deadline)
 	case f.recoveryWantsRepair() && (f.Choice().Action != "" || (f.hasAgent() && f.report() == nil)):

@@ -2,9 +2,13 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/gpuward/gpuward/internal/brakes"
+	"github.com/gpuward/gpuward/internal/drain"
 	"github.com/gpuward/gpuward/internal/ladder"
 	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/internal/task"
@@ -28,6 +32,9 @@ func (f *Facts) clearing(a *record.Attempt, choice ladder.Choice) task.Step {
 	case (choice.Drain || a.Action == v1alpha1.ActionResetGPU) && !a.Drained:
 		step.Do, step.Key, step.Phase = task.Drain, "drain/"+a.Ticket, v1alpha1.PhaseDraining
 		step.Doing = fmt.Sprintf("draining the node for the %s%s", a.Action, blockedBy(a))
+	case ladder.Severity(a.Action) >= ladder.Severity(v1alpha1.ActionResetGPU) && f.hasAgent() && !a.Preserved:
+		step.Do, step.Key, step.Phase = task.Preserve, "preserve/"+a.ID, v1alpha1.PhaseRepairing
+		step.Doing, step.AgentDown = fmt.Sprintf("saving the evidence before the %s", a.Action), !f.ready()
 	default:
 		step.Do, step.Key, step.Phase = task.Start, "start/"+a.ID, v1alpha1.PhaseRepairing
 		step.Doing = fmt.Sprintf("starting the %s", a.Action)
@@ -40,6 +47,11 @@ func (f *Facts) obstacle(a *record.Attempt, choice ladder.Choice) (task.Step, bo
 	open, opens := window.Open(f.Pool.Spec.Repair.Windows, f.Now)
 	var step task.Step
 	switch brake := f.brake(choice.Disruptive); {
+	case !a.Recalled:
+		step = task.Step{
+			Procedure: contract.WorkflowRepair, Do: task.Recall, Key: "recall/" + a.ID, Phase: v1alpha1.PhaseRepairing, Agent: true,
+			Doing: fmt.Sprintf("looking up how often these GPUs have needed a %s", a.Action),
+		}
 	case choice.Approval && !a.Approved:
 		step = waiting("", "the %s of incident %s waits for approve", a.Action, f.Record.Incident.ID)
 	case brake != "":
@@ -50,7 +62,7 @@ func (f *Facts) obstacle(a *record.Attempt, choice ladder.Choice) (task.Step, bo
 	case choice.Disruptive && !open:
 		step = waiting(contract.WorkflowRepair, "the %s waits for a maintenance window", a.Action)
 		step.Until = opens
-	case choice.Drain && !a.JobsDone && len(f.Pool.Spec.Repair.Drain.Rules) > 0 && f.ready():
+	case choice.Drain && !a.JobsDone && (len(f.Pool.Spec.Repair.Drain.Rules) > 0 || f.patient()) && f.ready():
 		step = task.Step{
 			Procedure: contract.WorkflowRepair, Do: task.AwaitJobs, Key: "jobs/" + a.ID, Phase: v1alpha1.PhaseDraining,
 			Doing: fmt.Sprintf("letting jobs finish before the %s%s", a.Action, blockedBy(a)),
@@ -132,8 +144,17 @@ func (f *Facts) DrainOverdue() bool {
 	return !began.IsZero() && f.Now.Sub(began) >= f.Pool.Spec.Repair.Drain.Timeout.Value()
 }
 
-// SparesJobs reports whether the drain rules apply. On a node that is down, no job can finish.
-func (f *Facts) SparesJobs() bool { return f.ready() }
+// MayFinish reports whether the drain waits for the pod. On a node that is down, no job can finish.
+func (f *Facts) MayFinish(pod *corev1.Pod) bool {
+	unlessRuled := f.patient() && drain.UsesGPU(pod, f.Resource())
+	return f.ready() && drain.MayFinish(f.Pool.Spec.Repair.Drain.Rules, pod, unlessRuled, f.QuarantinedSince(), f.Now)
+}
+
+// patient reports whether every fault can wait until the jobs have ended.
+func (f *Facts) patient() bool {
+	faults := f.faultsIn(faulty)
+	return len(faults) > 0 && !slices.ContainsFunc(faults, func(h record.Hold) bool { return !h.Patient })
+}
 
 // DrainSeen applies a round of evictions.
 func (f *Facts) DrainSeen(pods Pods) {

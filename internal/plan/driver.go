@@ -11,7 +11,10 @@ import (
 const labelUpgradeState = "nvidia.com/gpu-driver-upgrade-state"
 
 // activeUpgradeStates leave out upgrade-required and upgrade-failed, which can stand for weeks.
-var activeUpgradeStates = []string{"pod-deletion-required", "drain-required", "pod-restart-required", "validation-required"}
+var activeUpgradeStates = []string{
+	"pod-deletion-required", "drain-required", "node-maintenance-required", "post-maintenance-required",
+	"pod-restart-required", "validation-required",
+}
 
 // followDriver stands back while the GPU Operator upgrades the driver, and verifies a changed one.
 func (f *Facts) followDriver() {

@@ -47,9 +47,12 @@ type Facts struct {
 	Uncounted bool
 	// PolicyError is set if a certification policy failed on this node.
 	PolicyError error
+	// RuleError is set if a fault rule did.
+	RuleError error
 
-	certified holds.Decision
-	letGo     bool
+	certified  holds.Decision
+	reportDone bool
+	letGo      bool
 }
 
 // report returns the agent's report if it is of this boot, and the pool uses the agent.

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuward/gpuward/internal/brakes"
 	"github.com/gpuward/gpuward/internal/ladder"
@@ -13,97 +13,49 @@ import (
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
-// codeStaysNotReady is the one finding that the controller makes itself.
-const codeStaysNotReady = "stays-not-ready"
+// maxFaults keeps a storm of findings within the record. The rest are raised as these are cured.
+const maxFaults = 16
 
-// faultKind is what a finding's code means.
-type faultKind struct {
-	ladder.Need
-	// hard evidence quarantines even while the breaker is open. It is also urgent: jobs are likely to hang.
-	hard bool
-}
-
-var faultKinds = map[string]faultKind{
-	v1alpha1.FindingServiceUnhealthy: {Need: ladder.Need{Symptom: v1alpha1.SymptomService, First: v1alpha1.ActionRestart}},
-	v1alpha1.FindingServiceMissing:   {Need: ladder.Need{Symptom: v1alpha1.SymptomService, First: v1alpha1.ActionReinstall}},
-	v1alpha1.FindingGPUResetRequired: {Need: ladder.Need{Symptom: v1alpha1.SymptomGPU, First: v1alpha1.ActionResetGPU}, hard: true},
-	v1alpha1.FindingGPULost:          {Need: ladder.Need{Symptom: v1alpha1.SymptomGPU, First: v1alpha1.ActionReboot}, hard: true},
-	codeStaysNotReady:                {Need: ladder.Need{Symptom: v1alpha1.SymptomNotReady, First: v1alpha1.ActionHook}},
-}
-
-// faultID is the id of a finding's hold. The service has one, however it fails.
-func faultID(finding v1alpha1.Finding) string {
-	switch {
-	case faultKinds[finding.Code].Symptom == v1alpha1.SymptomService:
-		return "service"
-	case finding.Device != "":
-		return finding.Code + "/" + finding.Device
-	}
-	return finding.Code
-}
-
-// findings leaves out codes that this release does not know, which a newer agent may send.
-func (f *Facts) findings() []v1alpha1.Finding {
-	var found []v1alpha1.Finding
-	if report := f.report(); report != nil {
-		found = slices.DeleteFunc(slices.Clone(report.Findings), func(finding v1alpha1.Finding) bool {
-			_, known := faultKinds[finding.Code]
-			return !known
-		})
-	}
-	if at := f.notReadyBecomesFault(); !at.IsZero() && !f.Now.Before(at) {
-		found = append(found, v1alpha1.Finding{Code: codeStaysNotReady, Message: "the node stays NotReady", Since: metav1.NewMicroTime(at)})
-	}
-	return found
-}
-
-// notReadyBecomesFault is zero unless the node is not Ready and the pool has a hook for that.
-func (f *Facts) notReadyBecomesFault() time.Time {
-	lost := f.hold(record.NotReady)
-	hooked := slices.ContainsFunc(f.Pool.Spec.Repair.Ladder, func(r v1alpha1.Rung) bool {
-		return r.Action == v1alpha1.ActionHook && (len(r.For) == 0 || slices.Contains(r.For, v1alpha1.SymptomNotReady))
-	})
-	if lost == nil || !hooked {
-		return time.Time{}
-	}
-	return lost.Since.Add(f.Pool.Spec.Repair.NotReadyAfter.Value())
+// open reports whether the finding calls for action, and has been neither cured nor cleared.
+func (f *Facts) open(finding Finding) bool {
+	dismissed, ok := f.Record.Dismissed[finding.ID]
+	return finding.First != "" && (!ok || !dismissed.Equal(finding.Since.Time))
 }
 
 func (f *Facts) holdFaults() {
+	f.followAllocatable()
 	if f.upgrading() {
 		return
 	}
-	for _, finding := range f.findings() {
-		id, since := faultID(finding), finding.Since.UTC()
-		held := f.Record.Hold(id)
-		switch {
-		case f.Record.Dismissed[id].Equal(since):
+	for _, finding := range f.Findings() {
+		hold := record.Hold{
+			ID: finding.ID, Kind: record.Fault, Since: f.Now, Message: finding.Message, Boot: f.boot(), Remedy: finding.Remedy,
+			Code: finding.Code, Device: finding.Device, Logged: finding.Logged, Finding: finding.Since.UTC(),
+		}
+		switch held := f.Record.Hold(finding.ID); {
+		case held != nil && held.Finding.Equal(hold.Finding) && held.Code == hold.Code:
+			held.Remedy = hold.Remedy // the pool's rules may have changed
 		case held != nil:
-			if held.Code != finding.Code || !held.Finding.Equal(since) {
-				renewed := *held
-				renewed.Code, renewed.Finding, renewed.Message = finding.Code, since, finding.Message
-				f.Record.Put(renewed)
-			}
-		case faultKinds[finding.Code].Symptom == v1alpha1.SymptomService && f.gate() != nil && !f.gate().Inspected:
+			hold.Since, hold.Marked, hold.Evicted = held.Since, held.Marked, held.Evicted
+			f.Record.Put(hold)
+		case !f.open(finding) || len(f.Record.HoldsOf(record.Fault)) >= maxFaults:
+		case finding.Symptom == v1alpha1.SymptomService && f.gate() != nil && !f.gate().Inspected:
 			// After a boot the service may only need starting, which the first inspection does.
 		case f.admits(finding):
-			f.Record.Put(record.Hold{
-				ID: id, Kind: record.Fault, Since: f.Now, Message: finding.Message,
-				Code: finding.Code, Device: finding.Device, Finding: since,
-			})
-			f.warn("Quarantined", "%s: %s", id, finding.Message)
+			f.Record.Put(hold)
+			f.warn("Quarantined", "%s: %s", finding.ID, finding.Message)
 		}
 	}
 }
 
 // admits puts a node's first fault to the breaker. Soft evidence quarantines only once it has been counted.
-func (f *Facts) admits(finding v1alpha1.Finding) bool {
-	if len(f.Record.HoldsOf(record.Fault)) > 0 || f.requested(contract.WorkflowRepair) ||
+func (f *Facts) admits(finding Finding) bool {
+	if len(f.Record.HoldsOf(record.Fault)) > 0 || f.requested(contract.WorkflowRepair) || finding.Code == codeReported ||
 		brakes.Admits(f.Pool, f.Node.Name, finding.Since.Time, f.Now) {
 		return true
 	}
 	f.Uncounted = !brakes.Tripped(f.Pool)
-	return faultKinds[finding.Code].hard
+	return finding.Hard
 }
 
 // state is what the evidence says of a fault, from the best to the worst.
@@ -115,26 +67,65 @@ const (
 	faulty
 )
 
+func faultyIf(bad bool) state {
+	if bad {
+		return faulty
+	}
+	return cured
+}
+
 // stateOf needs positive evidence for a cure: the absence of a finding is not enough.
 func (f *Facts) stateOf(h record.Hold, report *v1alpha1.NodeHealthStatus) state {
-	switch symptom := faultKinds[h.Code].Symptom; {
-	case symptom == v1alpha1.SymptomNotReady:
-		if f.ready() {
-			return cured
-		}
-		return faulty
-	case report == nil || symptom == "":
+	switch {
+	case h.Symptom != "" && h.First == "":
+		return cured // a rule now calls it harmless
+	case h.Symptom == v1alpha1.SymptomNotReady:
+		return faultyIf(!f.ready())
+	case h.Symptom == v1alpha1.SymptomDevicePlugin:
+		return faultyIf(f.unallocatable() > 0)
+	case h.Code == codeReported:
+		return faultyIf(f.personsFinding() != nil && !f.repaired(h))
+	case h.Code == codeCondition:
+		return f.conditionState(h)
+	case report == nil:
 		return unknown
-	case symptom == v1alpha1.SymptomService:
+	case h.Symptom == v1alpha1.SymptomService:
 		return serviceState(report)
-	case slices.ContainsFunc(report.Findings, func(finding v1alpha1.Finding) bool { return faultID(finding) == h.ID }):
+	case h.Symptom == v1alpha1.SymptomGPU:
+		return f.gpuState(h, report)
+	}
+	return unknown // a symptom of a later release
+}
+
+// repaired reports whether a fault that shows in no state has had the repair that it needs.
+func (f *Facts) repaired(h record.Hold) bool {
+	return h.First != ladder.Human && (h.Repaired || h.Boot != f.boot())
+}
+
+func (f *Facts) gpuState(h record.Hold, report *v1alpha1.NodeHealthStatus) state {
+	still := slices.ContainsFunc(f.reported(report), func(finding Finding) bool {
+		return finding.ID == h.ID && (!h.Logged || !finding.Since.Time.Equal(h.Finding))
+	})
+	switch {
+	case still || (h.Logged && !f.repaired(h)):
 		return faulty
 	case report.GPUsUnknown != "":
 		return unknown
-	case len(report.GPUs) < f.expectedGPUs():
-		return faulty // after a reboot, a lost GPU is simply not there
 	}
-	return cured
+	return faultyIf(len(report.GPUs) < f.expectedGPUs()) // after a reboot, a lost GPU is simply not there
+}
+
+func (f *Facts) conditionState(h record.Hold) state {
+	for _, fault := range f.Pool.Spec.Faults.Conditions {
+		if h.ID != codeCondition+":"+fault.Type {
+			continue
+		}
+		if f.condition(fault.Type).Status == corev1.ConditionUnknown {
+			return unknown
+		}
+		return faultyIf(!f.conditionDue(fault).IsZero())
+	}
+	return cured // the pool no longer lists it
 }
 
 func serviceState(report *v1alpha1.NodeHealthStatus) state {
@@ -152,11 +143,15 @@ func (f *Facts) faultsIn(want state) []record.Hold {
 	return slices.DeleteFunc(f.Record.HoldsOf(record.Fault), func(h record.Hold) bool { return f.stateOf(h, f.report()) != want })
 }
 
-// dismiss drops a fault's hold so that a late copy of the same finding does not raise it again.
+// dismiss drops a fault's hold so that the same finding does not raise it again.
 func (f *Facts) dismiss(h record.Hold) {
+	f.Record.Drop(h.ID)
+	if h.Code == codeReported {
+		f.reportDone = true // the annotation goes in the same patch
+		return
+	}
 	if f.Record.Dismissed == nil {
 		f.Record.Dismissed = map[string]time.Time{}
 	}
 	f.Record.Dismissed[h.ID] = h.Finding
-	f.Record.Drop(h.ID)
 }

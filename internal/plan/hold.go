@@ -140,7 +140,7 @@ func (f *Facts) holdFoundTaints() {
 // learn takes from a healthy report what an adopted node lacks, and the last good version.
 func (f *Facts) learn() {
 	report := f.report()
-	if report == nil || len(report.Findings) > 0 || f.gate() != nil || len(f.Record.HoldsOf(record.Fault)) > 0 {
+	if report == nil || slices.ContainsFunc(f.Findings(), f.open) || f.gate() != nil || len(f.Record.HoldsOf(record.Fault)) > 0 {
 		return
 	}
 	if len(f.Record.Inventory) == 0 && len(report.GPUs) > 0 {

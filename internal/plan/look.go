@@ -62,7 +62,7 @@ func (f *Facts) seen(key string) string {
 	report, _ := json.Marshal(f.report()) // plain data
 	a := f.Record.AttemptIn(record.Started)
 	late := a != nil && !f.Now.Before(a.Deadline)
-	return text.Digest(key, string(report), fmt.Sprint(f.allocatable(), f.CertificationsKnown, f.Pool.Generation, late, f.Pause))
+	return text.Digest(key, string(report), fmt.Sprint(f.allocatable(), f.CertificationsKnown, f.Pool.Generation, late, f.Pause, len(f.faultsIn(faulty))))
 }
 
 // Judge applies an inspection: it judges the attempt, drops what is cured, lifts the gate if the

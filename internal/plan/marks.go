@@ -46,6 +46,9 @@ func (f *Facts) Marks(step task.Step) Marks {
 	if f.Pause != PauseOf(f.Node.Annotations) {
 		set(m.Annotations, v1alpha1.AnnotationPaused, f.Pause)
 	}
+	if f.reportDone {
+		delete(m.Annotations, v1alpha1.AnnotationReport)
+	}
 	verified, wanted := f.Record.VerifiedBoot, ""
 	if f.letGo {
 		verified = ""

@@ -29,7 +29,7 @@ func (f *Facts) Next() task.Step {
 		step.Phase = v1alpha1.PhaseVerifying
 	}
 	step.Agent = step.Agent && f.hasAgent()
-	for _, at := range []time.Time{f.certified.LookAgain, f.notReadyBecomesFault()} {
+	for _, at := range append(f.findingsDue(), f.certified.LookAgain) {
 		if at.After(f.Now) {
 			step.Until = earliest(step.Until, at)
 		}

@@ -93,6 +93,9 @@ func (f *Facts) clear(id string, seen task.Seen) (string, error) {
 	if len(cleared) == 0 {
 		return "", fmt.Errorf("%s got new evidence as the command arrived; look again, and send it again", strings.Join(newer, ", "))
 	}
+	if slices.ContainsFunc(targets, func(h record.Hold) bool { return h.Kind == record.Fault || h.Kind == record.Unverified }) {
+		f.acceptInventory()
+	}
 	f.endIncidentByHand(slices.Contains(cleared, string(record.RepairRunning)))
 	return "cleared " + strings.Join(cleared, ", ") +
 		listed("; the fault is still reported for", standing) + listed("; still held by", f.Record.HoldIDs()), nil
@@ -137,6 +140,7 @@ func (f *Facts) endIncidentByHand(insisted bool) {
 	if f.Record.Quarantined() || f.Record.OpenIncident() == nil {
 		return
 	}
+	f.Record.Forgiven = f.Now
 	if a := f.Record.AttemptIn(record.Started); a != nil && !insisted && f.Now.Before(f.attemptDue(a)) {
 		f.Record.Put(record.Hold{
 			ID: string(record.RepairRunning), Kind: record.RepairRunning, Since: f.Now,

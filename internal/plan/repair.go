@@ -28,7 +28,7 @@ func (f *Facts) followIncident() {
 	case !active && open != nil && len(open.Spent)+len(open.Reruns) == 0 && open.Update == "":
 		r.Incident = nil
 	case !active && open != nil:
-		open.Closed, open.Attempt, open.Repaired, open.RerunAsked = f.Now, nil, false, false
+		open.Closed, open.Attempt, open.Repaired, open.RerunAsked, open.Repeated = f.Now, nil, false, false, ""
 	}
 	if a := r.AttemptIn(record.Intended); a != nil {
 		f.followIntended(a)
@@ -56,7 +56,7 @@ func (f *Facts) unique() string {
 func (f *Facts) needs() []ladder.Need {
 	var needs []ladder.Need
 	for _, h := range f.faultsIn(faulty) {
-		needs = append(needs, faultKinds[h.Code].Need)
+		needs = append(needs, ladder.Need{Symptom: h.Symptom, First: h.First})
 	}
 	if len(f.Record.HoldsOf(record.Fault)) == 0 && f.recoveryWantsRepair() {
 		needs = append(needs, ladder.Need{Symptom: v1alpha1.SymptomCertification, First: v1alpha1.ActionRestart})
@@ -82,8 +82,7 @@ func (f *Facts) repairing() task.Step {
 	case f.ready() && (len(f.needs()) == 0 || (f.hasAgent() && f.report() == nil)):
 		step = f.looking(contract.WorkflowRepair, "waiting for a clear answer from the agent"+f.doubt())
 	case len(f.needs()) > 0 && choice.Action == "":
-		return needsHuman("the ladder is spent%s%s; mend the node, start a Repair for another round, or send clear",
-			listed("; tried", f.spent()), listed("; skipped", choice.Skipped))
+		return f.beyondRepair(choice)
 	case !f.ready() && choice.Action != v1alpha1.ActionHook:
 		step = waiting(contract.WorkflowRepair, "waiting for the node to be Ready")
 	case intended != nil:
@@ -93,6 +92,16 @@ func (f *Facts) repairing() task.Step {
 	}
 	step.Phase = v1alpha1.PhaseRepairing
 	return f.overdue(step, f.Record.Incident.Progress)
+}
+
+func (f *Facts) beyondRepair(choice ladder.Choice) task.Step {
+	for _, h := range f.faultsIn(faulty) {
+		if h.First == ladder.Human {
+			return needsHuman("%s calls for a person; mend the node and send clear", h.ID)
+		}
+	}
+	why := cmp.Or(f.Record.Incident.Repeated, "the ladder is spent"+listed("; tried", f.spent())+listed("; skipped", choice.Skipped))
+	return needsHuman("%s; mend the node, start a Repair for another round, or send clear", why)
 }
 
 func (f *Facts) doubt() string {
@@ -135,9 +144,6 @@ func (f *Facts) intend() {
 	if len(choice.Skipped) > 0 {
 		f.note("RungSkipped", "skipped %s", strings.Join(choice.Skipped, ", "))
 	}
-	if choice.Approval {
-		f.warn("ApprovalNeeded", "the %s of incident %s waits for: %s", a.Action, incident.ID, f.signalCommand(contract.Approve))
-	}
 }
 
 // QuarantinedSince is when the oldest quarantine hold was raised.
@@ -161,7 +167,7 @@ func (f *Facts) AlertDue() (mark, evict bool) {
 		return false, false
 	}
 	for _, h := range f.Record.Holds {
-		if h.Kind == record.Fault && faultKinds[h.Code].hard {
+		if h.Urgent && h.First != "" {
 			mark = mark || !h.Marked
 			evict = evict || (!h.Evicted && f.Pool.Spec.Repair.Drain.EvictOnUrgentFault && f.brake(true) == "")
 		}
@@ -173,7 +179,7 @@ func (f *Facts) AlertDue() (mark, evict bool) {
 func (f *Facts) UrgentFaults() []string {
 	var ids []string
 	for _, h := range f.Record.HoldsOf(record.Fault) {
-		if faultKinds[h.Code].hard {
+		if h.Urgent {
 			ids = append(ids, h.ID)
 		}
 	}
@@ -186,7 +192,7 @@ func (f *Facts) EvictAfter() time.Time { return f.QuarantinedSince().Add(schedul
 // Alerted notes what was done to those pods.
 func (f *Facts) Alerted(evicted bool, summary string) {
 	for i := range f.Record.Holds {
-		if h := &f.Record.Holds[i]; h.Kind == record.Fault && faultKinds[h.Code].hard {
+		if h := &f.Record.Holds[i]; h.Urgent && h.First != "" {
 			h.Marked, h.Evicted = true, h.Evicted || evicted
 		}
 	}

@@ -45,14 +45,19 @@ func (f *Facts) File(procedure string, caller record.Caller) error {
 
 // grantRound takes back what was dismissed, and starts a spent ladder over. One that is being climbed goes on.
 func (f *Facts) grantRound() {
-	for _, finding := range f.findings() {
-		delete(f.Record.Dismissed, faultID(finding))
+	for _, finding := range f.Findings() {
+		if !finding.Logged { // one from the log may have been cured
+			delete(f.Record.Dismissed, finding.ID)
+		}
 	}
 	incident := f.Record.OpenIncident()
 	if incident == nil {
 		return
 	}
 	incident.Progress = f.Now
+	if incident.Repeated != "" {
+		incident.Repeated, f.Record.Forgiven = "", f.Now
+	}
 	if f.Record.AttemptIn(record.Started) == nil && f.Choice().Action == "" {
 		incident.Spent, incident.Exhausted, incident.Update, incident.Attempt = nil, nil, "", nil
 	}

@@ -45,8 +45,7 @@ func (f *Facts) unfit(report *v1alpha1.NodeHealthStatus) string {
 		if problem := cmp.Or(f.gpuProblem(report), serviceProblem(report)); problem != "" {
 			return problem
 		}
-		// A partitioned GPU may be advertised under other names.
-		whole = len(slices.DeleteFunc(slices.Clone(report.GPUs), func(gpu v1alpha1.GPU) bool { return gpu.MIG }))
+		whole = wholeGPUs(report)
 	}
 	switch {
 	case f.Resource() != "" && f.allocatable() < whole:
@@ -64,14 +63,23 @@ func (f *Facts) gpuProblem(report *v1alpha1.NodeHealthStatus) string {
 	case report.GPUsUnknown != "":
 		return "the GPUs cannot be read: " + report.GPUsUnknown
 	case len(report.GPUs) < f.expectedGPUs():
-		return fmt.Sprintf("%d of %d GPUs are there%s", len(report.GPUs), f.expectedGPUs(), listed("; missing", f.missingGPUs(report)))
+		return f.tooFewGPUs(report)
 	}
-	for _, finding := range report.Findings {
-		if faultKinds[finding.Code].Symptom == v1alpha1.SymptomGPU {
-			return "the agent reports " + faultID(finding)
+	for _, finding := range f.reported(report) {
+		if finding.Symptom == v1alpha1.SymptomGPU && f.open(finding) {
+			return "the agent reports " + finding.ID
 		}
 	}
 	return ""
+}
+
+func (f *Facts) tooFewGPUs(report *v1alpha1.NodeHealthStatus) string {
+	return fmt.Sprintf("%d of %d GPUs are there%s", len(report.GPUs), f.expectedGPUs(), listed("; missing", f.missingGPUs(report)))
+}
+
+// wholeGPUs leaves out those that are partitioned, which may be advertised under other names.
+func wholeGPUs(report *v1alpha1.NodeHealthStatus) int {
+	return len(slices.DeleteFunc(slices.Clone(report.GPUs), func(gpu v1alpha1.GPU) bool { return gpu.MIG }))
 }
 
 func serviceProblem(report *v1alpha1.NodeHealthStatus) string {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -48,10 +49,16 @@ type Hold struct {
 	// Problem is why the last try to register came to nothing.
 	Problem string `json:"problem,omitempty"`
 
-	// Of a Fault.
-	Code    string    `json:"code,omitempty"`
-	Device  string    `json:"device,omitempty"`
-	Finding time.Time `json:"finding,omitzero"`
+	// Of a Fault. Boot is the one in which it was found.
+	Remedy
+	// Logged is true for a fault that shows in no state, and so ends only by repair or by a person.
+	// Attempt is the GPU reset that started after it, and Repaired says that this succeeded.
+	Logged   bool      `json:"logged,omitempty"`
+	Attempt  string    `json:"attempt,omitempty"`
+	Repaired bool      `json:"repaired,omitempty"`
+	Code     string    `json:"code,omitempty"`
+	Device   string    `json:"device,omitempty"`
+	Finding  time.Time `json:"finding,omitzero"`
 	// Marked and Evicted say what has been done to the pods that an urgent fault affects.
 	Marked  bool `json:"marked,omitempty"`
 	Evicted bool `json:"evicted,omitempty"`
@@ -63,6 +70,18 @@ type Hold struct {
 	// Of an Unproven hold.
 	Runs   int  `json:"runs,omitempty"`
 	Failed bool `json:"failed,omitempty"`
+}
+
+// Remedy is a fault's verdict.
+type Remedy struct {
+	Symptom v1alpha1.Symptom `json:"symptom,omitempty"`
+	// First is the gentlest repair that can help. It is empty for a finding that calls for none.
+	First v1alpha1.Action `json:"first,omitempty"`
+	// Urgent marks the pods that use GPUs at once, and Patient lets them finish.
+	Urgent  bool `json:"urgent,omitempty"`
+	Patient bool `json:"patient,omitempty"`
+	// Hard evidence quarantines even while the breaker is open.
+	Hard bool `json:"hard,omitempty"`
 }
 
 // Stamp changes when the hold gets new evidence, so that a clear drops only what its sender could see.

@@ -21,6 +21,8 @@ type Incident struct {
 	// Update is the version that this round has installed, and Before the one that it replaced.
 	Update string `json:"update,omitempty"`
 	Before string `json:"before,omitempty"`
+	// Repeated, if set, says which repair the node has needed too often.
+	Repeated string `json:"repeated,omitempty"`
 	// Serial numbers the attempts and never goes back, so no id is used twice.
 	Serial int `json:"serial,omitempty"`
 	// Attempt is the latest one.
@@ -54,6 +56,9 @@ type Attempt struct {
 
 	NotBefore time.Time `json:"notBefore,omitzero"`
 	Approved  bool      `json:"approved,omitempty"`
+	// Recalled is true once the attempt is in the GPUs' histories, and Preserved once the evidence is saved.
+	Recalled  bool `json:"recalled,omitempty"`
+	Preserved bool `json:"preserved,omitempty"`
 	// JobsDone is true once the pods that may finish have done so.
 	JobsDone bool `json:"jobsDone,omitempty"`
 	// Ticket is the attempt's place in the queue for the budget, taken at Queued.

@@ -45,6 +45,10 @@ type Record struct {
 
 	// ReadyLost has the latest losses of readiness, to tell flapping.
 	ReadyLost []time.Time `json:"readyLost,omitempty"`
+	// Short is since when fewer GPUs have been allocatable than are there.
+	Short time.Time `json:"short,omitzero"`
+	// Forgiven is when a person last vouched for the node. Earlier repairs no longer count as repeats.
+	Forgiven time.Time `json:"forgiven,omitzero"`
 	// Dismissed maps a hold's id to the finding that was cleared or cured, so that it is not raised again.
 	Dismissed map[string]time.Time `json:"dismissed,omitempty"`
 	// Answered maps a certification hold's id to the failures that a pass or a clear has dealt with.

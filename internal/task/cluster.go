@@ -13,6 +13,8 @@ const (
 	Assess = "Assess"
 	// Commit takes a Turn, and applies its step to the record.
 	Commit = "Commit"
+	// CountRepair takes a Turn.
+	CountRepair = "CountRepair"
 	// Obey takes an Order.
 	Obey = "Obey"
 	// File takes a Filing, and adds it to the record unless it is there.
@@ -25,6 +27,7 @@ const (
 	AwaitPods    = "AwaitPods"
 	DrainNode    = "DrainNode"
 	RunInCluster = "RunInCluster"
+	SaveEvidence = "SaveEvidence"
 	ManageTrial  = "ManageTrial"
 )
 
@@ -38,9 +41,10 @@ const (
 // Turn names the step that a workflow has taken, with the host's answer if there was one.
 type Turn struct {
 	Target
-	Key     string   `json:"key"`
-	Reading *Reading `json:"reading,omitempty"`
-	Ran     *Ran     `json:"ran,omitempty"`
+	Key      string    `json:"key"`
+	Reading  *Reading  `json:"reading,omitempty"`
+	Ran      *Ran      `json:"ran,omitempty"`
+	Evidence *Evidence `json:"evidence,omitempty"`
 	// Registration is the result of Register.
 	Registration *Registration `json:"registration,omitempty"`
 }

@@ -27,10 +27,14 @@ const (
 
 	// Alert marks or evicts the pods that an urgent fault affects.
 	Alert Verb = "alert"
+	// Recall counts the attempt against the GPUs, and stops it if they have needed it too often.
+	Recall Verb = "recall"
 	// AwaitJobs waits for the pods that may finish.
 	AwaitJobs Verb = "await-jobs"
 	// Drain empties the node.
 	Drain Verb = "drain"
+	// Preserve saves the evidence that the attempt would destroy.
+	Preserve Verb = "preserve"
 	// Start stores that the attempt counts from now on.
 	Start Verb = "start"
 	// Run carries the started attempt out, or finds out how it ended.
@@ -67,6 +71,8 @@ type Step struct {
 	// Attempt is set for Run. InCluster says that the controller carries it out.
 	Attempt   *HostRun `json:"attempt,omitempty"`
 	InCluster bool     `json:"inCluster,omitempty"`
+	// AgentDown is set for Preserve if there is no use in asking the agent.
+	AgentDown bool `json:"agentDown,omitempty"`
 	// Token is set for Register: the id of a token that may be unused.
 	Token string `json:"token,omitempty"`
 }
