@@ -17,7 +17,7 @@ import (
 	"github.com/gpuward/gpuward/internal/lane"
 )
 
-// Starter has four queues. Holding comes first: the others wait while it has a backlog.
+// Starter has five queues. Holding comes first: the others wait while it has a backlog.
 type Starter struct {
 	cluster *cluster.Cluster
 	log     *zap.Logger
@@ -25,7 +25,8 @@ type Starter struct {
 	waker   *waker
 	leading atomic.Bool
 
-	holds, conditions, pools *lane.Lane
+	// duties has the work for a pool that may be slow, and so must not delay its budget.
+	holds, conditions, pools, duties *lane.Lane
 }
 
 // New returns a Starter. Resync is the longest time for which a terminated workflow goes unnoticed.
@@ -33,7 +34,7 @@ func New(c *cluster.Cluster, temporal client.Client, resync time.Duration, log *
 	return &Starter{
 		cluster: c, log: log, roster: roster{nodes: map[string]entry{}},
 		waker: &waker{temporal: temporal, resync: resync, metrics: c.Metrics, log: log, lane: lane.New(3 * time.Second), nodes: map[string]*wake{}},
-		holds: lane.New(10 * time.Second), conditions: lane.New(time.Minute), pools: lane.New(5 * time.Second),
+		holds: lane.New(10 * time.Second), conditions: lane.New(time.Minute), pools: lane.New(5 * time.Second), duties: lane.New(10 * time.Second),
 	}
 }
 
@@ -60,6 +61,7 @@ func (s *Starter) Run(ctx context.Context) error {
 	var group sync.WaitGroup
 	group.Go(func() { s.holds.Run(ctx, 16, s.hold) })
 	group.Go(func() { s.pools.Run(ctx, 2, s.syncPool) })
+	group.Go(func() { s.duties.Run(ctx, 4, s.doDuties) })
 	group.Go(func() {
 		s.conditions.Run(ctx, 4, func(ctx context.Context, node string) error {
 			s.Yield(ctx)

@@ -84,6 +84,7 @@ func (s *Starter) nodeChanged(before, after *corev1.Node) {
 func (s *Starter) poolChanged(before, after *v1alpha1.GPUPool) {
 	s.pools.Add(either(before, after).Name)
 	if before == nil || after == nil || concernsAllNodes(before, after) {
+		s.duties.Add(either(before, after).Name)
 		s.TouchAll()
 		return
 	}
@@ -96,7 +97,7 @@ func (s *Starter) poolChanged(before, after *v1alpha1.GPUPool) {
 
 func concernsAllNodes(before, after *v1alpha1.GPUPool) bool {
 	was, is := &before.Status, &after.Status
-	return before.UID != after.UID || before.Generation != after.Generation || !maps.Equal(before.Annotations, after.Annotations) ||
+	return before.UID != after.UID || !before.DeletionTimestamp.Equal(after.DeletionTimestamp) || before.Generation != after.Generation || !maps.Equal(before.Annotations, after.Annotations) ||
 		!was.EnforcingSince.Equal(is.EnforcingSince) || !slices.Equal(was.Policies, is.Policies) || !slices.Equal(was.FaultRules, is.FaultRules) ||
 		was.Breaker.State != is.Breaker.State || was.Breaker.Reset != is.Breaker.Reset || was.Budget.Halted != is.Budget.Halted
 }

@@ -23,6 +23,7 @@ func Register(r Registry) {
 	r.RegisterWorkflowWithOptions(reboot, workflow.RegisterOptions{Name: contract.WorkflowReboot})
 	r.RegisterWorkflowWithOptions(repair, workflow.RegisterOptions{Name: contract.WorkflowRepair})
 	r.RegisterWorkflowWithOptions(certification, workflow.RegisterOptions{Name: contract.WorkflowCertification})
+	r.RegisterWorkflowWithOptions(poolTeardown, workflow.RegisterOptions{Name: contract.WorkflowPoolTeardown})
 }
 
 // Interceptors deliver the workflows' signals.

@@ -37,9 +37,15 @@ func (c *Cluster) SyncCondition(ctx context.Context, name string) error {
 		return client.IgnoreNotFound(err)
 	}
 	r, err := RecordOf(node)
-	entry := conditionChange(node, r)
-	if err != nil || entry == nil {
+	if err != nil {
 		return nil //nolint:nilerr // Hold reports an unreadable record
+	}
+	return c.putCondition(ctx, node, conditionChange(node, r))
+}
+
+func (c *Cluster) putCondition(ctx context.Context, node *corev1.Node, entry *conditionPatch) error {
+	if entry == nil {
+		return nil
 	}
 	data, err := json.Marshal(map[string]map[string][]*conditionPatch{"status": {"conditions": {entry}}})
 	if err != nil {

@@ -120,6 +120,10 @@ func (c *Cluster) loadPool(ctx context.Context, f *plan.Facts, useLive bool) err
 	if f.Leaving = f.Record != nil && ownership.LetsGo(f.Pool, f.Node, held); !f.Leaving {
 		return errUnmanaged
 	}
+	// A deleted pool only sees running work to its end. What becomes of the marks is for its teardown to say.
+	if f.Pool != nil && ownership.Deleted(f.Pool) && !ownership.OptedOut(f.Node) && !f.Busy() {
+		return errUnmanaged
+	}
 	return nil
 }
 

@@ -44,6 +44,9 @@ func (c *Cluster) SyncPool(ctx context.Context, name string, members []brakes.Me
 	if err := c.noteMode(ctx, pool, now); err != nil {
 		return err
 	}
+	if err := c.addFinalizer(ctx, pool); err != nil {
+		return client.IgnoreNotFound(err)
+	}
 	brakes.Reset(pool, now)
 	inUse, err := c.slotsInUse(ctx, pool.Status.Budget.Slots, members)
 	if err != nil {
@@ -63,6 +66,22 @@ func (c *Cluster) SyncPool(ctx context.Context, name string, members []brakes.Me
 	}
 	c.announcePool(pool, before)
 	return nil
+}
+
+// addFinalizer comes before the status that lets the pool touch a node.
+func (c *Cluster) addFinalizer(ctx context.Context, pool *v1alpha1.GPUPool) error {
+	if ownership.Deleted(pool) || slices.Contains(pool.Finalizers, v1alpha1.FinalizerTeardown) {
+		return nil
+	}
+	return c.setFinalizers(ctx, pool, append(pool.Finalizers, v1alpha1.FinalizerTeardown))
+}
+
+// setFinalizers leaves the status in hand as it is, and ready to be written.
+func (c *Cluster) setFinalizers(ctx context.Context, pool *v1alpha1.GPUPool, finalizers []string) error {
+	stored := pool.DeepCopy()
+	err := c.mergePatch(ctx, stored, map[string]map[string]any{"metadata": {"resourceVersion": pool.ResourceVersion, "finalizers": finalizers}})
+	pool.ObjectMeta = stored.ObjectMeta
+	return err
 }
 
 // noteMode stores when the pool began to enforce, which tells the nodes to adopt from those to enroll.

@@ -48,24 +48,44 @@ func Size(pool *v1alpha1.GPUPool, nodes []corev1.Node) int {
 	return size
 }
 
-// Owner returns the node's pool, or nil. The present owner keeps the node while it matches or is held,
-// so that a lost label releases nothing. Otherwise the oldest enforcing pool that matches gets it.
+// Deleted reports whether the pool is being torn down.
+func Deleted(pool *v1alpha1.GPUPool) bool { return pool.DeletionTimestamp != nil }
+
+// Owner returns the pool that looks after the node, or nil.
 func Owner(pools []v1alpha1.GPUPool, node *corev1.Node, present string, held bool) *v1alpha1.GPUPool {
+	if pool := Claimant(pools, node, present, held); pool != nil && Enforces(pool) && !Deleted(pool) {
+		return pool
+	}
+	return nil
+}
+
+// Claimant returns the one pool that may touch the node, or nil. The present owner keeps the node while
+// it matches or is held, so that a lost label releases nothing. Then comes a pool that is being torn
+// down, and then the oldest. That one may not have begun to enforce: the order in which a controller
+// first sees two pools must not decide.
+func Claimant(pools []v1alpha1.GPUPool, node *corev1.Node, present string, held bool) *v1alpha1.GPUPool {
 	if OptedOut(node) {
 		return nil
 	}
-	var oldest *v1alpha1.GPUPool
+	var oldest, deleted *v1alpha1.GPUPool
 	for i := range pools {
 		pool := &pools[i]
 		switch {
-		case !Enforces(pool):
+		case Deleted(pool) && pool.Name == present:
+			return pool
+		case Deleted(pool) && slices.Contains(pool.Status.Strays, node.Name):
+			deleted = pool
+		case pool.Spec.Mode != v1alpha1.ModeEnforce:
 		case pool.Name == present && (held || Matches(pool, node)):
 			return pool
-		case Matches(pool, node) && (oldest == nil || older(pool, oldest)):
+		case !Matches(pool, node):
+		case Deleted(pool):
+			deleted = pool
+		case oldest == nil || older(pool, oldest):
 			oldest = pool
 		}
 	}
-	return oldest
+	return cmp.Or(deleted, oldest)
 }
 
 // LetsGo reports whether a node that has no Owner should lose its marks. Last is the pool in its
@@ -77,7 +97,7 @@ func LetsGo(last *v1alpha1.GPUPool, node *corev1.Node, held bool) bool {
 	case last == nil:
 		return !held
 	}
-	return last.Spec.Mode == v1alpha1.ModeObserve || Enforces(last)
+	return last.Spec.Mode == v1alpha1.ModeObserve || Enforces(last) || Deleted(last)
 }
 
 // Observer returns a pool in Observe mode that selects the node, or nil.
@@ -85,7 +105,7 @@ func Observer(pools []v1alpha1.GPUPool, node *corev1.Node) *v1alpha1.GPUPool {
 	var oldest *v1alpha1.GPUPool
 	for i := range pools {
 		pool := &pools[i]
-		if pool.Spec.Mode == v1alpha1.ModeObserve && !OptedOut(node) && Matches(pool, node) && (oldest == nil || older(pool, oldest)) {
+		if pool.Spec.Mode == v1alpha1.ModeObserve && !Deleted(pool) && !OptedOut(node) && Matches(pool, node) && (oldest == nil || older(pool, oldest)) {
 			oldest = pool
 		}
 	}

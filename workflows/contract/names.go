@@ -19,6 +19,9 @@ const (
 	WorkflowCertification = "Certification"
 )
 
+// WorkflowPoolTeardown removes all that a deleted pool has made. It takes a PoolInput and returns a PoolOutcome.
+const WorkflowPoolTeardown = "PoolTeardown"
+
 // Messages to the Node workflow. Clear, approve, pause and resume take an optional Command, and
 // exist both as signals and as updates, which return an Answer. Recheck is a signal that only wakes.
 const (
@@ -48,6 +51,9 @@ func NodeWorkflowID(node string) string { return withPrefix("node/", node) }
 // WorkID is the id of the procedure that the node's workflow is running. All procedures share it,
 // so that Temporal itself refuses a second one.
 func WorkID(node string) string { return withPrefix("work/", node) }
+
+// PoolWorkflowID is the id of a pool's teardown.
+func PoolWorkflowID(pool string) string { return withPrefix("pool/", pool) }
 
 // HostQueue is the task queue that the node's agent polls.
 func HostQueue(node string) string { return withPrefix("host/", node) }

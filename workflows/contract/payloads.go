@@ -10,6 +10,25 @@ type Input struct {
 	Node string `json:"node"`
 }
 
+// PoolInput starts a PoolTeardown.
+type PoolInput struct {
+	Pool string `json:"pool"`
+}
+
+// PoolOutcome is what a PoolTeardown returns once the pool is gone.
+type PoolOutcome struct {
+	Pool   string `json:"pool"`
+	Result Result `json:"result"`
+}
+
+// PoolStatus answers the status query of a PoolTeardown.
+type PoolStatus struct {
+	Pool string `json:"pool"`
+	Step string `json:"step"`
+	// Waiting says what keeps the step from ending.
+	Waiting string `json:"waiting,omitempty"`
+}
+
 // Result says in one word how a workflow ended.
 type Result string
 

@@ -13,11 +13,19 @@ import (
 // +kubebuilder:printcolumn:name="Mode",type=string,JSONPath=`.spec.mode`
 // +kubebuilder:printcolumn:name="Nodes",type=integer,JSONPath=`.status.nodes`
 // +kubebuilder:printcolumn:name="Ready",type=integer,JSONPath=`.status.phases.Ready`
+// +kubebuilder:printcolumn:name="Verifying",type=integer,JSONPath=`.status.phases.Verifying`
+// +kubebuilder:printcolumn:name="Quarantined",type=integer,JSONPath=`.status.phases.Quarantined`
+// +kubebuilder:printcolumn:name="Draining",type=integer,JSONPath=`.status.phases.Draining`
+// +kubebuilder:printcolumn:name="Repairing",type=integer,JSONPath=`.status.phases.Repairing`
+// +kubebuilder:printcolumn:name="Certifying",type=integer,JSONPath=`.status.phases.Certifying`
 // +kubebuilder:printcolumn:name="NeedsHuman",type=integer,JSONPath=`.status.phases.NeedsHuman`
 // +kubebuilder:printcolumn:name="Disrupted",type=integer,JSONPath=`.status.budget.inUse`
 // +kubebuilder:printcolumn:name="Budget",type=integer,JSONPath=`.status.budget.limit`
 // +kubebuilder:printcolumn:name="Breaker",type=string,JSONPath=`.status.breaker.state`
 // +kubebuilder:printcolumn:name="Valid",type=string,JSONPath=`.status.conditions[?(@.type=="Valid")].status`
+// +kubebuilder:printcolumn:name="GPUs",type=integer,JSONPath=`.status.capacity.gpus`,priority=1
+// +kubebuilder:printcolumn:name="Conflicts",type=integer,JSONPath=`.status.conflicts.count`,priority=1
+// +kubebuilder:printcolumn:name="WouldHold",type=integer,JSONPath=`.status.observed.wouldHold`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type GPUPool struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -66,6 +74,7 @@ type Duration string
 
 // GPUPoolSpec is a pool's configuration. Only nodeSelector is required.
 // +kubebuilder:validation:XValidation:rule="!has(self.registry) || self.agent == 'Required'",message="a registry needs the agent"
+// +kubebuilder:validation:XValidation:rule="!has(self.capacity) || !has(self.capacity.publish) || self.mode == 'Enforce'",message="capacity.publish needs mode Enforce, since Observe changes nothing"
 type GPUPoolSpec struct {
 	// NodeSelector picks the pool's nodes. It must not be empty.
 	// +kubebuilder:validation:XValidation:rule="(has(self.matchLabels) && size(self.matchLabels) > 0) || (has(self.matchExpressions) && size(self.matchExpressions) > 0)",message="an empty nodeSelector would select every node; name a label"
@@ -121,6 +130,14 @@ type GPUPoolSpec struct {
 
 	// +optional
 	Registry *Registry `json:"registry,omitempty"`
+
+	// +kubebuilder:default={}
+	// +optional
+	Capacity Capacity `json:"capacity,omitzero"`
+
+	// +kubebuilder:default={}
+	// +optional
+	Teardown Teardown `json:"teardown,omitzero"`
 }
 
 // TaintKey is a Kubernetes qualified name: an optional DNS prefix and a name of up to 63 characters.
@@ -170,8 +187,17 @@ type Verification struct {
 	StableFor Duration `json:"stableFor,omitempty"`
 }
 
-// ConditionValid is false while part of a pool's spec is refused.
-const ConditionValid = "Valid"
+// The conditions of a pool.
+const (
+	// ConditionValid is false while part of the spec is refused.
+	ConditionValid = "Valid"
+	// ConditionConflict is true while the pool selects nodes that another pool has.
+	ConditionConflict = "Conflict"
+	// ConditionCapacityCurrent is false while the GPUs cannot be counted or published.
+	ConditionCapacityCurrent = "CapacityCurrent"
+	// ConditionTerminating names the step of a teardown that has to wait, and says for what.
+	ConditionTerminating = "Terminating"
+)
 
 // GPUPoolStatus is written by the controller.
 type GPUPoolStatus struct {
@@ -208,4 +234,16 @@ type GPUPoolStatus struct {
 	Budget BudgetStatus `json:"budget,omitzero"`
 	// +optional
 	Breaker BreakerStatus `json:"breaker,omitzero"`
+
+	// +optional
+	Conflicts *Conflicts `json:"conflicts,omitempty"`
+	// +optional
+	Observed *Observed `json:"observed,omitempty"`
+	// +optional
+	Capacity *CapacityStatus `json:"capacity,omitempty"`
+	// Strays are the nodes of a deleted pool that its selector does not match. Like those that it
+	// matches, no other pool gets them until this one is gone.
+	// +listType=atomic
+	// +optional
+	Strays []string `json:"strays,omitempty"`
 }

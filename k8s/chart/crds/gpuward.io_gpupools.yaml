@@ -24,6 +24,21 @@ spec:
     - jsonPath: .status.phases.Ready
       name: Ready
       type: integer
+    - jsonPath: .status.phases.Verifying
+      name: Verifying
+      type: integer
+    - jsonPath: .status.phases.Quarantined
+      name: Quarantined
+      type: integer
+    - jsonPath: .status.phases.Draining
+      name: Draining
+      type: integer
+    - jsonPath: .status.phases.Repairing
+      name: Repairing
+      type: integer
+    - jsonPath: .status.phases.Certifying
+      name: Certifying
+      type: integer
     - jsonPath: .status.phases.NeedsHuman
       name: NeedsHuman
       type: integer
@@ -39,6 +54,18 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Valid")].status
       name: Valid
       type: string
+    - jsonPath: .status.capacity.gpus
+      name: GPUs
+      priority: 1
+      type: integer
+    - jsonPath: .status.conflicts.count
+      name: Conflicts
+      priority: 1
+      type: integer
+    - jsonPath: .status.observed.wouldHold
+      name: WouldHold
+      priority: 1
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -164,6 +191,80 @@ spec:
                     - label
                     - max
                     type: object
+                type: object
+              capacity:
+                default: {}
+                description: Capacity says how a pool counts its schedulable GPUs,
+                  and whether it publishes them.
+                properties:
+                  interval:
+                    default: 30s
+                    description: Interval is how often the registry and the GPUs in
+                      use are read, at most once a second.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                    type: string
+                  oversubscription:
+                    description: Oversubscription applies to the source Nodes. The
+                      registry has its own targets.
+                    items:
+                      description: Oversubscription offers each GPU more than once.
+                      properties:
+                        percent:
+                          description: Percent 150 offers three GPUs for every two.
+                          format: int32
+                          maximum: 10000
+                          minimum: 100
+                          type: integer
+                        type:
+                          description: Type is a GPU type, in any letter case. An
+                            entry without one covers all other types.
+                          maxLength: 64
+                          type: string
+                      required:
+                      - percent
+                      type: object
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  publish:
+                    description: Publish offers the GPUs to the scheduler through
+                      DRA. It is for GPUs that are served over the network.
+                    properties:
+                      driver:
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      plugin:
+                        description: Plugin is a pod template for the driver's kubelet
+                          plugin, which the pool then runs as a DaemonSet.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    required:
+                    - driver
+                    type: object
+                  source:
+                    default: Nodes
+                    description: CapacitySource says where a pool learns of its GPUs.
+                    enum:
+                    - Nodes
+                    - Registry
+                    type: string
+                  typeLabel:
+                    default: nvidia.com/gpu.product
+                    description: TypeLabel is the Node label that names the type of
+                      its GPUs.
+                    maxLength: 317
+                    type: string
+                  zones:
+                    description: Zones limits the source Registry to these zones.
+                      Empty means all.
+                    items:
+                      maxLength: 63
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: set
                 type: object
               certification:
                 default: {}
@@ -486,6 +587,12 @@ spec:
                     description: MinDriverVersion is the oldest driver with which
                       a host is enrolled.
                     pattern: ^[0-9]{1,6}(\.[0-9]{1,6}){0,3}$
+                    type: string
+                  timeout:
+                    default: 30s
+                    description: Timeout bounds each request to the registry.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
                   tokenLifetime:
                     default: 30m
@@ -850,6 +957,19 @@ spec:
                 - message: the two taints need different keys
                   rule: '!has(self.unverified) || !has(self.quarantined) || self.unverified
                     != self.quarantined'
+              teardown:
+                default: {}
+                description: Teardown tunes the deletion of a pool.
+                properties:
+                  heldNodes:
+                    default: Keep
+                    description: HeldNodes Keep leaves a held node its taints and
+                      its record. Release puts it back in service, unproven.
+                    enum:
+                    - Keep
+                    - Release
+                    type: string
+                type: object
               verification:
                 default: {}
                 description: Verification tunes the gate.
@@ -898,6 +1018,10 @@ spec:
             x-kubernetes-validations:
             - message: a registry needs the agent
               rule: '!has(self.registry) || self.agent == ''Required'''
+            - message: capacity.publish needs mode Enforce, since Observe changes
+                nothing
+              rule: '!has(self.capacity) || !has(self.capacity.publish) || self.mode
+                == ''Enforce'''
           status:
             description: GPUPoolStatus is written by the controller.
             properties:
@@ -978,6 +1102,43 @@ spec:
                 - limit
                 - waiting
                 type: object
+              capacity:
+                description: CapacityStatus is the last count that succeeded.
+                properties:
+                  gpus:
+                    description: GPUs is the sum over all zones and types.
+                    format: int32
+                    type: integer
+                  offers:
+                    description: Offers has at most 256 entries.
+                    items:
+                      description: Offer is the schedulable GPUs of one type in one
+                        zone.
+                      properties:
+                        gpus:
+                          description: GPUs is HostGPUs after oversubscription, or
+                            the GPUs in use if those are more.
+                          format: int32
+                          type: integer
+                        hostGPUs:
+                          description: HostGPUs are those of the hosts that are neither
+                            cordoned nor held.
+                          format: int32
+                          type: integer
+                        type:
+                          type: string
+                        zone:
+                          type: string
+                      required:
+                      - gpus
+                      - hostGPUs
+                      - type
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                required:
+                - gpus
+                type: object
               conditions:
                 items:
                   description: Condition contains details for one aspect of the current
@@ -1037,6 +1198,31 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              conflicts:
+                description: Conflicts are the nodes that an enforcing pool selects
+                  and another pool has.
+                properties:
+                  count:
+                    format: int32
+                    type: integer
+                  nodes:
+                    description: Nodes are the first 100 by name.
+                    items:
+                      description: Conflict is one such node.
+                      properties:
+                        node:
+                          type: string
+                        owner:
+                          type: string
+                      required:
+                      - node
+                      - owner
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                required:
+                - count
+                type: object
               enforcingAfter:
                 description: EnforcingAfter names the nodes that were created earlier
                   in that same second.
@@ -1094,6 +1280,47 @@ spec:
                 description: Nodes is the number of nodes that the pool owns.
                 format: int32
                 type: integer
+              observed:
+                description: Observed is what a pool in Observe mode would do if it
+                  were switched to Enforce now.
+                properties:
+                  actions:
+                    description: Actions are the first 100 of these by name.
+                    items:
+                      description: ObservedAction is what would be done to one node.
+                      properties:
+                        approval:
+                          description: Approval is true if that rung would wait for
+                            a person.
+                          type: boolean
+                        holds:
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        node:
+                          type: string
+                        repair:
+                          description: Repair is the first rung that would be tried.
+                          type: string
+                      required:
+                      - holds
+                      - node
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  nodes:
+                    description: Nodes is the number that it would adopt.
+                    format: int32
+                    type: integer
+                  wouldHold:
+                    description: WouldHold is the number of those that it would taint.
+                    format: int32
+                    type: integer
+                required:
+                - nodes
+                - wouldHold
+                type: object
               phases:
                 additionalProperties:
                   format: int32
@@ -1120,6 +1347,14 @@ spec:
                   - name
                   type: object
                 type: array
+              strays:
+                description: |-
+                  Strays are the nodes of a deleted pool that its selector does not match. Like those that it
+                  matches, no other pool gets them until this one is gone.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
         required:
         - spec
