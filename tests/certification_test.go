@@ -67,7 +67,9 @@ func (w *world) certification(name string) *unstructured.Unstructured {
 // of its own and passes it again: a release reads all Certifications afresh.
 func (w *world) witness() {
 	w.t.Helper()
-	name := w.bare(fmt.Sprint("witness-", worlds.Add(1))).Name()
+	w = newWorld(w.t, w.site)
+	w.createPool(`{agent: None}`)
+	name := w.bare("witness").Name()
 	w.publish(w.result(name, 1, failing("witness", "ThresholdViolation", "", name)))
 	w.awaitTaint(name, quarantine)
 	w.publish(w.result(name+"-passed", 2, dev.Category{Variant: "witness", Passed: []string{name}}))
@@ -273,7 +275,7 @@ func TestPoliciesCanBeWidenedAndABadOneLeavesTheLastGoodInForce(t *testing.T) {
 	contains(t, "the pool's status", valid.Message, `policy "typo" (policies[1]): line 1, column 11: undefined field 'raeson'`)
 	w.stillHeld(name, hardware)
 
-	w.changePool(`{certification: {policies: [{name: fragile, match: "category.variant == 'witness' || int(failedNode.message) > 0"}]}}`)
+	w.changePool(`{certification: {policies: [{name: fragile, match: "int(failedNode.message) > 0"}]}}`)
 	w.awaitEvent(name, "PolicyFailed", `policy "fragile"`)
 	w.stillHeld(name, hardware)
 }

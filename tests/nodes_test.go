@@ -1,12 +1,17 @@
 package tests
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -204,4 +209,18 @@ func (w *world) health(name string) v1alpha1.NodeHealthStatus {
 	var health v1alpha1.NodeHealth
 	w.must(client.IgnoreNotFound(w.Kube.Get(w.ctx, client.ObjectKey{Name: name}, &health)))
 	return health.Status
+}
+
+// watchNodes has every write to the world's Nodes from now on, until ctx ends.
+func (w *world) watchNodes(ctx context.Context) <-chan watch.Event {
+	w.t.Helper()
+	var now corev1.NodeList
+	w.must(w.Kube.List(ctx, &now, client.Limit(1)))
+	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, now.ResourceVersion, &cache.ListWatch{
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			return w.Kube.Watch(ctx, &corev1.NodeList{}, &client.ListOptions{Raw: &options}, client.MatchingLabels{"pool": w.id})
+		},
+	})
+	w.must(err)
+	return watcher.ResultChan()
 }

@@ -1,6 +1,8 @@
 package workflows
 
 import (
+	"strconv"
+
 	commonpb "go.temporal.io/api/common/v1"
 	"go.temporal.io/sdk/interceptor"
 	"go.temporal.io/sdk/workflow"
@@ -10,6 +12,8 @@ import (
 
 // message is a signal or an update.
 type message struct {
+	// id stays the same if the workflow task that deals with the message is run again.
+	id       string
 	name     string
 	payloads []*commonpb.Payload
 	// answer is set once the message has been dealt with.
@@ -21,6 +25,7 @@ type message struct {
 type inbox struct {
 	interceptor.WorkflowInboundInterceptorBase
 	messages []*message
+	signals  int
 }
 
 type inboxKey struct{}
@@ -32,7 +37,8 @@ func (i *inbox) ExecuteWorkflow(ctx workflow.Context, in *interceptor.ExecuteWor
 }
 
 func (i *inbox) HandleSignal(_ workflow.Context, in *interceptor.HandleSignalInput) error {
-	i.messages = append(i.messages, &message{name: in.SignalName, payloads: in.Arg.GetPayloads()})
+	i.signals++
+	i.messages = append(i.messages, &message{id: "signal " + strconv.Itoa(i.signals), name: in.SignalName, payloads: in.Arg.GetPayloads()})
 	return nil
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -34,6 +35,7 @@ type node struct {
 	filing *task.Filing
 	// pending are the callers that waited at the last look, and told those that have been woken.
 	pending, told []record.Caller
+	updated       bool
 }
 
 func (n *node) serve(ctx workflow.Context) (contract.Outcome, error) {
@@ -42,17 +44,22 @@ func (n *node) serve(ctx workflow.Context) (contract.Outcome, error) {
 		err = n.look(ctx)
 	}
 	for err == nil {
-		if n.inbox.empty() && workflow.AllHandlersFinished(ctx) {
-			switch {
-			case n.filing != nil && n.now.Requested != nil:
-				return *n.now.Requested, nil
-			case n.child == nil && n.now.Step.Do == task.Done:
-				return n.now.Outcome, nil
-			case n.filing == nil && workflow.GetInfo(ctx).GetContinueAsNewSuggested():
-				return n.handOver(ctx)
-			}
+		served := n.filing != nil && n.now.Requested != nil
+		settled := n.child == nil && n.now.Step.Do == task.Done
+		long := n.filing == nil && workflow.GetInfo(ctx).GetContinueAsNewSuggested()
+		switch {
+		case !n.inbox.empty() || !workflow.AllHandlersFinished(ctx) || (!served && !settled && !long):
+			err = n.turn(ctx)
+		case n.updated:
+			// A task that closes the run fails if a signal has come meanwhile, and would take the update's answer with it.
+			n.updated, err = false, workflow.Sleep(ctx, minWait)
+		case served:
+			return *n.now.Requested, nil
+		case settled:
+			return n.now.Outcome, nil
+		default:
+			return n.handOver(ctx)
 		}
-		err = n.turn(ctx)
 	}
 	if wasReset(err) {
 		return n.handOver(ctx)
@@ -137,7 +144,8 @@ func (n *node) obey(ctx workflow.Context, m *message) error {
 		n.answer(ctx, m, contract.Answer{Message: err.Error()})
 		return nil
 	}
-	if err := n.call(ctx, task.Obey, m.name, task.Order{Target: n.target, Name: m.name, Command: command, Seen: n.now.Seen}); err != nil {
+	order := task.Order{Target: n.target, ID: text.Digest(n.target.Run, m.id), Name: m.name, Command: command, Seen: n.now.Seen}
+	if err := n.call(ctx, task.Obey, m.name, order); err != nil {
 		n.answer(ctx, m, contract.Answer{Message: "the run was reset or cancelled; send the command again"})
 		return err
 	}
@@ -184,10 +192,12 @@ func (n *node) acceptUpdates(ctx workflow.Context) error {
 		}
 		handle := func(ctx workflow.Context, input converter.RawValue) (contract.Answer, error) {
 			m := asMessage(input)
+			m.id = workflow.GetCurrentUpdateInfo(ctx).ID
 			n.inbox.messages = append(n.inbox.messages, m)
 			if err := workflow.Await(ctx, func() bool { return m.answer != nil }); err != nil {
 				return contract.Answer{}, err
 			}
+			n.updated = true
 			return *m.answer, nil
 		}
 		validate := func(input converter.RawValue) error {

@@ -92,7 +92,10 @@ func (r *run) sleep(ctx workflow.Context, until time.Time, done func() bool) err
 	timing, cancel := workflow.WithCancel(ctx)
 	defer cancel()
 	timer := workflow.NewTimerWithOptions(timing, wait, workflow.TimerOptions{Summary: summaryOf(r.now.Step.Doing)})
-	return workflow.Await(ctx, func() bool { return wake() || timer.IsReady() })
+	if err := workflow.Await(ctx, func() bool { return wake() || timer.IsReady() }); err != nil {
+		return err
+	}
+	return ctx.Err() // cancelling the run also makes the timer ready
 }
 
 func never() bool { return false }

@@ -68,7 +68,7 @@ func (f *Facts) reported(report *v1alpha1.NodeHealthStatus) []Finding {
 		case finding.Code == v1alpha1.FindingServiceMissing:
 			service.First = v1alpha1.ActionReinstall
 			found = append(found, service)
-		case finding.Logged && f.beforeThePool(finding.Since.Time):
+		case finding.Logged && f.beforeAdoption(finding.Since.Time):
 			// Someone may have dealt with it long ago. What is still wrong shows in the GPU's state.
 		case known:
 			found = append(found, *f.judgedAs(finding, v1alpha1.SymptomGPU, builtIn))
@@ -77,9 +77,9 @@ func (f *Facts) reported(report *v1alpha1.NodeHealthStatus) []Finding {
 	return found
 }
 
-func (f *Facts) beforeThePool(at time.Time) bool {
-	began := f.Pool.Status.EnforcingSince
-	return began != nil && !began.After(f.Now) && at.Before(began.Time)
+// beforeAdoption is false in an observing pool, which shows all that the log has.
+func (f *Facts) beforeAdoption(at time.Time) bool {
+	return f.Pool.Spec.Mode == v1alpha1.ModeEnforce && at.Before(f.Record.Adopted)
 }
 
 // judgedAs applies the pool's rules over the built-in verdict.

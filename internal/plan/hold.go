@@ -40,7 +40,7 @@ func (f *Facts) claim() {
 	}
 	f.Record = &record.Record{Version: record.Version, UID: string(f.Node.UID), Pool: f.Pool.Name, Dormant: !f.ready()}
 	if ownership.Predates(f.Node, f.Pool) && !HasTaint(f.Node.Spec.Taints, string(f.Pool.Spec.Taints.Unverified)) {
-		f.Record.VerifiedBoot = f.boot()
+		f.Record.VerifiedBoot, f.Record.Adopted = f.boot(), f.Now
 		f.note("Adopted", "the node was there before pool %s began to enforce", f.Pool.Name)
 		return
 	}

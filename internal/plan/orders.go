@@ -26,8 +26,23 @@ func (f *Facts) Seen() task.Seen {
 	return seen
 }
 
-// Obey applies a person's command, and audits it. A refused command changes nothing.
+// maxObeyed covers the commands that one workflow task can have applied before it is run again.
+const maxObeyed = 4
+
+// Obey applies a person's command once, and audits it. A refused command changes nothing.
 func (f *Facts) Obey(order task.Order) contract.Answer {
+	obeyed := f.Record.Obeyed
+	if i := slices.IndexFunc(obeyed, func(o record.Obeyed) bool { return o.ID == order.ID }); i >= 0 {
+		return contract.Answer{Applied: true, Message: obeyed[i].Answer}
+	}
+	answer := f.obey(order)
+	if answer.Applied {
+		f.Record.Obeyed = append(obeyed[max(0, len(obeyed)-maxObeyed+1):], record.Obeyed{ID: order.ID, Answer: text.Line(answer.Message, 200)})
+	}
+	return answer
+}
+
+func (f *Facts) obey(order task.Order) contract.Answer {
 	command := order.Command
 	by, reason := text.Line(command.By, 64), text.Line(command.Reason, 200)
 	var audit, done string

@@ -19,6 +19,8 @@ type Record struct {
 
 	// VerifiedBoot changes only in the write that ends a verification, so a reboot stays pending until then.
 	VerifiedBoot string `json:"verifiedBoot,omitempty"`
+	// Adopted is when the node was taken in without a verification, if it was.
+	Adopted time.Time `json:"adopted,omitzero"`
 	// Dormant marks a node that was adopted before it was Ready, and so has no readiness to lose yet.
 	Dormant   bool           `json:"dormant,omitempty"`
 	Inventory []v1alpha1.GPU `json:"inventory,omitempty"`
@@ -59,7 +61,9 @@ type Record struct {
 	// Trial is the test that gpuward is running on the node, or the last one with its verdict.
 	Trial    *Trial    `json:"trial,omitempty"`
 	Requests []Request `json:"requests,omitempty"`
-	History  []Entry   `json:"history,omitempty"`
+	// Obeyed are the latest commands that were applied.
+	Obeyed  []Obeyed `json:"obeyed,omitempty"`
+	History []Entry  `json:"history,omitempty"`
 }
 
 // Taint is the taint that stands for a group of holds.
@@ -86,6 +90,12 @@ type Request struct {
 	Unchecked  bool              `json:"unchecked,omitempty"`
 	Outcome    *contract.Outcome `json:"outcome,omitempty"`
 	AnsweredAt time.Time         `json:"answeredAt,omitzero"`
+}
+
+// Obeyed is a command that was applied, with its answer.
+type Obeyed struct {
+	ID     string `json:"id"`
+	Answer string `json:"answer"`
 }
 
 // Caller identifies a workflow run.

@@ -77,6 +77,8 @@ type Minted struct {
 // Order is a person's command.
 type Order struct {
 	Target
+	// ID lets a repeat of the same order get the same answer, and change nothing.
+	ID      string           `json:"id"`
 	Name    string           `json:"name"`
 	Command contract.Command `json:"command"`
 	// Seen is what the workflow knew when the command arrived. A command applies to nothing newer.

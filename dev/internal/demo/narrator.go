@@ -10,7 +10,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/activities/cluster"
 	"github.com/gpuward/gpuward/dev/internal/lab"
@@ -55,7 +57,7 @@ func (n *narrator) follow(ctx context.Context, l *lab.Lab) (stop func()) {
 	var group sync.WaitGroup
 	group.Go(func() {
 		for alive := true; alive; alive = lane.Pause(ctx, time.Second) {
-			events, err := l.Kube.Watch(ctx, &corev1.NodeList{})
+			events, err := l.Kube.Watch(ctx, &corev1.NodeList{}, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
 			if err != nil {
 				continue
 			}

@@ -209,6 +209,11 @@ type Registry struct {
 	// +optional
 	MinDriverVersion string `json:"minDriverVersion,omitempty"`
 
+	// Timeout bounds each request to the registry.
+	// +kubebuilder:default="30s"
+	// +optional
+	Timeout Duration `json:"timeout,omitempty"`
+
 	// TokenLifetime is how long an enrollment token can be used.
 	// +kubebuilder:default="30m"
 	// +optional
