@@ -93,33 +93,47 @@ func (w *world) peakDisruption() func() (all, inOneZone int) {
 }
 
 func TestTheBudgetHoldsWhile200NodesFailAndTheControllerIsKilled(t *testing.T) {
-	const count, budget, perZone = 200, 25, 15
+	const count, budget, perZone = 200, 25, 13
 	w := alone(t, dev.Servers{})
 	w.fleet(count)
-	var calls atomic.Int32
-	hook := w.serveHook(func(call contract.HookCall) error {
-		calls.Add(1)
+	var healing atomic.Bool
+	heal := func(call contract.HookCall) error {
+		if !healing.Load() {
+			return nil
+		}
 		return w.setCondition(call.Node, "Broken", corev1.ConditionFalse)
-	})
+	}
+	hook := w.serveHook(heal)
+	awaitCalls := func(calls int) {
+		w.await(fmt.Sprint(calls, " calls are made"), func() bool { return len(hook.seen()) >= calls })
+	}
 	w.startController("--resync=20s")
-	// A call that a kill has swallowed is not made again: its attempt times out, and the next one makes its own.
-	w.createPool(hookedPool(hook, `attempts: unlimited, timeout: 10s`,
-		fmt.Sprintf(`budget: {max: %d, per: {label: topology.kubernetes.io/zone, max: %d}},`, budget, perZone)))
+	w.createPool(hookedPool(hook, `timeout: 1h`, fmt.Sprintf(`budget: {max: %d, per: {label: topology.kubernetes.io/zone, max: %d}},`, budget, perZone)))
 	w.awaitAll(count, "are adopted", serving)
 	peak := w.peakDisruption()
 	w.each(count, func(name string) error { return w.setCondition(name, "Broken", corev1.ConditionTrue) })
-	for _, progress := range []int32{1, 50, 110} {
-		w.await(fmt.Sprint(progress, " nodes have been cycled"), func() bool { return calls.Load() >= progress })
+	// No node comes back until all the others are queued, so that the budget is what holds them.
+	awaitCalls(budget)
+	w.await("the rest wait for a slot", func() bool { return w.pool().Status.Budget.Waiting == count-budget })
+
+	// A call that a kill has swallowed is not made again: its attempt times out, and the next one makes its own.
+	w.changePool(hookedPool(hook, `attempts: unlimited, timeout: 10s`, ``))
+	healing.Store(true)
+	for _, call := range hook.seen() {
+		w.must(heal(call))
+	}
+	for _, progress := range []int{budget, 70, 130} {
+		awaitCalls(progress)
 		w.controller.Kill()
 		w.startController("--resync=20s")
 	}
-	w.await("all have been cycled", func() bool { return calls.Load() >= count })
+	awaitCalls(count)
 	w.awaitAll(count, "serve", serving)
 	w.await("every slot is free", func() bool { return w.pool().Status.Budget.InUse == 0 })
 
 	all, inOneZone := peak()
 	t.Logf("at most %d nodes were disrupted at once, and %d in one zone", all, inOneZone)
-	if all > budget || inOneZone > perZone || all < 2 {
+	if all != budget || inOneZone > perZone {
 		t.Errorf("the budget is %d, and %d in one zone", budget, perZone)
 	}
 	equal(t, "calls of the hook", len(hook.seen()), count)

@@ -30,7 +30,7 @@ type expressions struct {
 
 // compileAll refuses the whole list if one expression is bad, and names each bad one with its position.
 func compileAll(noun, field string, sources []v1alpha1.Policy, options ...cel.EnvOption) expressions {
-	env, err := cel.NewEnv(append(options, ext.Strings(), cel.ASTValidators(cel.ValidateRegexLiterals()))...)
+	env, err := cel.NewEnv(append(options, ext.Strings(), cel.OptionalTypes(), cel.ASTValidators(cel.ValidateRegexLiterals()))...)
 	if err != nil {
 		return expressions{broken: err}
 	}

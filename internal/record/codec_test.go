@@ -1,7 +1,11 @@
 package record
 
 import (
+	"encoding/json"
+	"errors"
 	"fmt"
+	"os"
+	"reflect"
 	"strings"
 	"testing"
 )
@@ -52,5 +56,22 @@ func TestWhatCannotBeReadSaysWhy(t *testing.T) {
 	}
 	if _, err := Decode(`{"version":1,"uid":"u","pool":"p","fromALaterRelease":true}`); err != nil {
 		t.Errorf("an unknown field: %v", err)
+	}
+}
+
+// The file has every field of the released format. Never change it: add one for a new format.
+func TestAReleasedRecordOpensWhole(t *testing.T) {
+	stored, err := os.ReadFile("testdata/version-1.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	r, err := Decode(string(stored))
+	if err != nil {
+		t.Fatal(err)
+	}
+	again, err := Encode(r)
+	var before, after any
+	if err := errors.Join(err, json.Unmarshal(stored, &before), json.Unmarshal([]byte(again), &after)); err != nil || !reflect.DeepEqual(before, after) {
+		t.Fatalf("it comes back as %s, with error %v", again, err)
 	}
 }
