@@ -54,6 +54,12 @@ type (
 	Verdict = nvcre.Verdict
 	// Registry stands in for the control plane with which hosts enroll.
 	Registry = fakeregistry.Registry
+	// Stock is what the registry has in one zone.
+	Stock = fakeregistry.Stock
+	// StockHost is one of its hosts.
+	StockHost = fakeregistry.Host
+	// StockClient is one of its clients.
+	StockClient = fakeregistry.Client
 )
 
 // Values for those parts.
@@ -69,6 +75,7 @@ const (
 
 	Mint            = fakeregistry.Mint
 	Revoke          = fakeregistry.Revoke
+	ListHosts       = fakeregistry.ListHosts
 	Timeout         = fakeregistry.Timeout
 	LostReply       = fakeregistry.LostReply
 	TooManyRequests = fakeregistry.TooManyRequests

@@ -5,43 +5,42 @@ import (
 	"slices"
 	"sync"
 
-	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/gpuward/gpuward/activities/cluster"
-	"github.com/gpuward/gpuward/internal/brakes"
-	"github.com/gpuward/gpuward/internal/plan"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// roster has the little that pools need to know of every node, so that they decode no record.
+// roster has the latest sighting of every node, and the names of the pools.
 type roster struct {
 	mu    sync.Mutex
-	nodes map[string]entry
+	nodes map[string]cluster.Sighting
+	pools []string
 }
 
-type entry struct {
-	pool string
-	brakes.Member
-}
-
-func entryOf(node *corev1.Node) entry {
-	e := entry{Member: brakes.Member{Name: node.Name, Phase: v1alpha1.Phase(node.Labels[v1alpha1.LabelPhase]), Labels: node.Labels}}
-	if r, _ := cluster.RecordOf(node); r != nil { // Hold reports one that is unreadable
-		e.pool = r.Pool
-		e.Ticket, e.Queued = plan.Ticket(r)
-	}
-	return e
-}
-
-// swap stores an entry, or removes the node if the entry has no name. It returns the one before.
-func (r *roster) swap(name string, e entry) entry {
+// swap stores a sighting, or removes the node if the sighting has no name. It returns the one before.
+func (r *roster) swap(name string, s cluster.Sighting) cluster.Sighting {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	old := r.nodes[name]
-	if r.nodes[name] = e; e.Name == "" {
+	s.Observation = old.Observation
+	if r.nodes[name] = s; s.Name == "" {
 		delete(r.nodes, name)
 	}
 	return old
+}
+
+// observe stores what would be done to a node, and reports whether that is news.
+func (r *roster) observe(name string, would *v1alpha1.ObservedAction) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s, known := r.nodes[name]
+	if !known || equality.Semantic.DeepEqual(s.Observation, would) {
+		return false
+	}
+	s.Observation = would
+	r.nodes[name] = s
+	return true
 }
 
 func (r *roster) names() []string {
@@ -50,14 +49,22 @@ func (r *roster) names() []string {
 	return slices.Collect(maps.Keys(r.nodes))
 }
 
-func (r *roster) members(pool string) []brakes.Member {
+func (r *roster) all() []cluster.Sighting {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var members []brakes.Member
-	for _, e := range r.nodes {
-		if e.pool == pool {
-			members = append(members, e.Member)
-		}
+	return slices.AppendSeq(make([]cluster.Sighting, 0, len(r.nodes)), maps.Values(r.nodes))
+}
+
+func (r *roster) notePool(name string, exists bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.pools = slices.DeleteFunc(r.pools, func(pool string) bool { return pool == name }); exists {
+		r.pools = append(r.pools, name)
 	}
-	return members
+}
+
+func (r *roster) poolNames() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.pools)
 }

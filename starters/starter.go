@@ -14,14 +14,18 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/gpuward/gpuward/activities/cluster"
+	"github.com/gpuward/gpuward/internal/dra"
 	"github.com/gpuward/gpuward/internal/lane"
 )
 
 // Starter has five queues. Holding comes first: the others wait while it has a backlog.
 type Starter struct {
-	cluster *cluster.Cluster
-	log     *zap.Logger
-	roster  roster
+	cluster   *cluster.Cluster
+	log       *zap.Logger
+	roster    roster
+	publisher *dra.Publisher
+	// counts has each pool's latest *cluster.Count, on its way to the status.
+	counts  sync.Map
 	waker   *waker
 	leading atomic.Bool
 
@@ -30,9 +34,9 @@ type Starter struct {
 }
 
 // New returns a Starter. Resync is the longest time for which a terminated workflow goes unnoticed.
-func New(c *cluster.Cluster, temporal client.Client, resync time.Duration, log *zap.Logger) *Starter {
+func New(c *cluster.Cluster, temporal client.Client, publisher *dra.Publisher, resync time.Duration, log *zap.Logger) *Starter {
 	return &Starter{
-		cluster: c, log: log, roster: roster{nodes: map[string]entry{}},
+		cluster: c, log: log, publisher: publisher, roster: roster{nodes: map[string]cluster.Sighting{}},
 		waker: &waker{temporal: temporal, resync: resync, metrics: c.Metrics, log: log, lane: lane.New(3 * time.Second), nodes: map[string]*wake{}},
 		holds: lane.New(10 * time.Second), conditions: lane.New(time.Minute), pools: lane.New(5 * time.Second), duties: lane.New(10 * time.Second),
 	}
@@ -75,6 +79,7 @@ func (s *Starter) Run(ctx context.Context) error {
 		})
 	})
 	group.Wait()
+	s.publisher.Close()
 	return nil
 }
 
@@ -86,6 +91,9 @@ func (s *Starter) hold(ctx context.Context, node string) error {
 		return s.logged(ctx, "cannot hold the node", node, err)
 	}
 	s.waker.want(node, standing)
+	if s.roster.observe(node, standing.Observation) {
+		s.touchPools(s.pools)
+	}
 	if standing.Condition {
 		s.conditions.Add(node)
 	}
@@ -96,7 +104,7 @@ func (s *Starter) hold(ctx context.Context, node string) error {
 }
 
 func (s *Starter) syncPool(ctx context.Context, pool string) error {
-	return s.logged(ctx, "cannot update the pool", pool, s.cluster.SyncPool(ctx, pool, s.roster.members(pool)))
+	return s.logged(ctx, "cannot update the pool", pool, s.cluster.SyncPool(ctx, pool, s.view(pool)))
 }
 
 func (s *Starter) logged(ctx context.Context, message, name string, err error) error {

@@ -48,7 +48,10 @@ func (w *waker) want(node string, standing cluster.Standing) {
 		state = &wake{}
 		w.nodes[node] = state
 	}
-	if state.wanted = standing; standing.Step.Do == task.Done || standing.Fingerprint != state.delivered {
+	switch state.wanted = standing; {
+	case standing.Step.Do == task.Done:
+		w.lane.AddAfter(node, time.Second) // a signal to a run that is closing makes it do its last task again
+	case standing.Fingerprint != state.delivered:
 		w.lane.Add(node)
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuward/gpuward/activities/cluster"
+	"github.com/gpuward/gpuward/internal/lane"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -20,12 +22,16 @@ import (
 const countsDelay = time.Second
 
 // Watch subscribes to the cache, which must be running, and returns once it has seen all that is there.
-func (s *Starter) Watch(ctx context.Context, informers cache.Informers) error {
+func (s *Starter) Watch(ctx context.Context, informers cache.Informers, settingsChanged func(*corev1.Secret)) error {
 	return errors.Join(
 		on(ctx, informers, &corev1.Node{}, s.nodeChanged),
 		on(ctx, informers, &v1alpha1.GPUPool{}, s.poolChanged),
 		on(ctx, informers, &v1alpha1.NodeHealth{}, func(before, after *v1alpha1.NodeHealth) { s.Touch(either(before, after).Name) }),
-		on(ctx, informers, &corev1.Secret{}, func(_, _ *corev1.Secret) { s.TouchAll() }),
+		on(ctx, informers, &corev1.Secret{}, func(_, after *corev1.Secret) {
+			settingsChanged(either(&corev1.Secret{}, after))
+			s.TouchAll()
+			s.touchPools(s.duties)
+		}),
 		on(ctx, informers, &batchv1.Job{}, func(before, after *batchv1.Job) { s.Touch(either(before, after).Annotations[v1alpha1.AnnotationNode]) }),
 	)
 }
@@ -64,27 +70,42 @@ func either[T any](before, after *T) *T {
 
 func (s *Starter) nodeChanged(before, after *corev1.Node) {
 	name := either(before, after).Name
-	var now entry
+	var now cluster.Sighting
 	if after != nil {
-		now = entryOf(after)
+		now = cluster.Sight(after)
 	}
 	old := s.roster.swap(name, now)
 	s.Touch(name)
-	for _, pool := range slices.Compact([]string{old.pool, now.pool}) {
-		switch {
-		case pool == "":
-		case old.Ticket != now.Ticket:
+	for _, pool := range []string{old.Pool, now.Pool} {
+		if pool != "" && old.Ticket != now.Ticket {
 			s.pools.Add(pool)
-		case old.pool != now.pool || !maps.Equal(old.Labels, now.Labels):
-			s.pools.AddAfter(pool, countsDelay)
 		}
+	}
+	// Any pool may select the node, and so have it among its conflicts or its capacity.
+	moved := old.Name != now.Name || old.Pool != now.Pool || old.Held != now.Held || !maps.Equal(old.Labels, now.Labels)
+	if moved {
+		s.touchPools(s.pools)
+	}
+	if moved || !old.SameHost(now) {
+		s.touchPools(s.duties)
+	}
+}
+
+// touchPools queues every pool, a little later.
+func (s *Starter) touchPools(queue *lane.Lane) {
+	for _, pool := range s.roster.poolNames() {
+		queue.AddAfter(pool, countsDelay)
 	}
 }
 
 func (s *Starter) poolChanged(before, after *v1alpha1.GPUPool) {
-	s.pools.Add(either(before, after).Name)
+	name := either(before, after).Name
+	s.roster.notePool(name, after != nil)
+	s.pools.Add(name)
 	if before == nil || after == nil || concernsAllNodes(before, after) {
-		s.duties.Add(either(before, after).Name)
+		s.duties.Add(name)
+		s.touchPools(s.pools)
+		s.touchPools(s.duties)
 		s.TouchAll()
 		return
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/gpuward/gpuward/internal/certindex"
 	"github.com/gpuward/gpuward/internal/events"
 	"github.com/gpuward/gpuward/internal/metrics"
+	"github.com/gpuward/gpuward/internal/settings"
 	"github.com/gpuward/gpuward/internal/task"
 )
 
@@ -26,6 +27,7 @@ type Cluster struct {
 	Certifications *certindex.Index
 	Events         *events.Recorder
 	Metrics        *metrics.Metrics
+	Settings       settings.Store
 	// Searchable says whether Temporal has the search attributes.
 	Searchable atomic.Bool
 

@@ -4,12 +4,16 @@ import (
 	"context"
 	"slices"
 
+	batchv1 "k8s.io/api/batch/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuward/gpuward/internal/jobs"
+	"github.com/gpuward/gpuward/internal/owned"
+	"github.com/gpuward/gpuward/internal/settings"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -22,7 +26,16 @@ func (c *Cluster) create(ctx context.Context, e edited, object client.Object) er
 	ours := map[string]string{v1alpha1.LabelPool: e.Pool.Name, v1alpha1.LabelNode: contract.Shorten(e.Node.Name, 63)}
 	object.SetLabels(labels.Merge(object.GetLabels(), ours))
 	object.SetAnnotations(map[string]string{v1alpha1.AnnotationNode: e.Node.Name})
-	object.SetOwnerReferences([]metav1.OwnerReference{{APIVersion: v1alpha1.GroupVersion.String(), Kind: "GPUPool", Name: e.Pool.Name, UID: e.Pool.UID}})
+	object.SetOwnerReferences([]metav1.OwnerReference{owned.Reference(e.Pool)})
+	if job, ok := object.(*batchv1.Job); ok {
+		s, err := c.settings(ctx, false)
+		if err != nil {
+			return err
+		}
+		if !jobs.FillImages(&job.Spec.Template.Spec, s.JobImage) {
+			return apierrors.NewBadRequest("a container names no image, and the setting " + settings.JobImage + " is empty")
+		}
+	}
 	if err := c.prune(ctx, object, ours); err != nil {
 		return err
 	}

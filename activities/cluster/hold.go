@@ -22,6 +22,8 @@ type Standing struct {
 	Fingerprint string
 	// Condition is true if SyncCondition has something to write.
 	Condition bool
+	// Observation is set for a node of a pool in Observe mode, once all the evidence has been read.
+	Observation *v1alpha1.ObservedAction
 }
 
 // Hold is the first step of every workflow, for the starter to run ahead of it.
@@ -36,7 +38,8 @@ func (c *Cluster) Hold(ctx context.Context, name string) (Standing, error) {
 		return idle, nil
 	case errors.Is(err, errUnmanaged):
 		idle.Condition = conditionChange(e.Node, nil) != nil && e.Record == nil
-		return idle, c.observe(ctx, e.Facts)
+		idle.Observation, err = c.observe(ctx, e.Facts)
+		return idle, err
 	case err != nil:
 		c.Metrics.Errors.WithLabelValues("hold").Inc()
 		return idle, err
@@ -59,21 +62,30 @@ func (c *Cluster) guard(ctx context.Context, unreadable *unreadableError) error 
 	return c.patch(ctx, node, plan.Marks{Taints: taints, Labels: node.Labels, Annotations: node.Annotations})
 }
 
-// observe says in an Event what an observing pool would do if it were switched to Enforce now.
-func (c *Cluster) observe(ctx context.Context, f *plan.Facts) error {
+// observe works out what an observing pool would do if it were switched to Enforce now, and says so in an Event.
+func (c *Cluster) observe(ctx context.Context, f *plan.Facts) (*v1alpha1.ObservedAction, error) {
 	pools, err := c.pools(ctx, false)
 	observer := ownership.Observer(pools, f.Node)
 	if observer == nil {
-		return err
+		return nil, err
 	}
-	f.Record, f.Pool = nil, observer.DeepCopy()
+	f.Leaving, f.Pool = false, observer.DeepCopy()
 	f.Pool.Spec.Breaker.Disabled, f.Pool.Status.EnforcingSince = true, new(metav1.NewTime(f.Now.Add(time.Hour)))
-	if err := c.loadEvidence(ctx, f, cached); err != nil {
-		return err
+	if err := c.loadEvidence(ctx, f, cached); err != nil || !f.CertificationsKnown {
+		return nil, err
 	}
-	if f.Hold(); len(f.Record.Holds) > 0 {
-		message := "pool " + observer.Name + " only observes; it would hold the node for " + strings.Join(f.Record.HoldIDs(), ", ")
-		c.Events.Standing(nodeEvent(f.Node, "WouldHold", message, true))
+	f.Hold()
+	would := &v1alpha1.ObservedAction{Node: f.Node.Name, Holds: f.Record.HoldIDs()}
+	if len(would.Holds) == 0 {
+		return would, nil
 	}
-	return nil
+	message := "pool " + observer.Name + " only observes; it would hold the node for " + strings.Join(would.Holds, ", ")
+	if f.Record.OpenIncident() != nil {
+		if choice := f.Choice(); choice.Action != "" {
+			would.Repair, would.Approval = choice.Action, choice.Approval
+			message += ", and try a " + string(choice.Action)
+		}
+	}
+	c.Events.Standing(nodeEvent(f.Node, "WouldHold", message, true))
+	return would, nil
 }

@@ -160,5 +160,5 @@ func (c *Cluster) loadEvidence(ctx context.Context, f *plan.Facts, fresh freshne
 func (c *Cluster) settings(ctx context.Context, useLive bool) (settings.Values, error) {
 	var secret corev1.Secret
 	err := c.reader(useLive).Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: settings.Secret}, &secret)
-	return settings.Read(secret.Data), client.IgnoreNotFound(err)
+	return c.Settings.Read(secret.Data), client.IgnoreNotFound(err)
 }

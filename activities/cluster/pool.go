@@ -17,8 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/internal/brakes"
+	"github.com/gpuward/gpuward/internal/dra"
 	"github.com/gpuward/gpuward/internal/drain"
-	"github.com/gpuward/gpuward/internal/events"
 	"github.com/gpuward/gpuward/internal/jobs"
 	"github.com/gpuward/gpuward/internal/nvcre"
 	"github.com/gpuward/gpuward/internal/ownership"
@@ -31,7 +31,7 @@ import (
 
 // SyncPool brings a pool's status up to date, and hands out its budget. The write is a
 // compare-and-swap, so two controllers that both think they lead cannot exceed the budget.
-func (c *Cluster) SyncPool(ctx context.Context, name string, members []brakes.Member) error {
+func (c *Cluster) SyncPool(ctx context.Context, name string, view View) error {
 	pool := &v1alpha1.GPUPool{}
 	if err := c.Cache.Get(ctx, client.ObjectKey{Name: name}, pool); err != nil {
 		c.Metrics.ForgetPool(name)
@@ -48,6 +48,7 @@ func (c *Cluster) SyncPool(ctx context.Context, name string, members []brakes.Me
 		return client.IgnoreNotFound(err)
 	}
 	brakes.Reset(pool, now)
+	members := view.members(name)
 	inUse, err := c.slotsInUse(ctx, pool.Status.Budget.Slots, members)
 	if err != nil {
 		return err
@@ -56,6 +57,9 @@ func (c *Cluster) SyncPool(ctx context.Context, name string, members []brakes.Me
 	pool.Status.Nodes, pool.Status.Phases = int32(len(members)), map[v1alpha1.Phase]int32{}
 	for _, m := range members {
 		pool.Status.Phases[m.Phase]++
+	}
+	if err := c.survey(ctx, pool, view); err != nil {
+		return err
 	}
 	c.measure(pool)
 	if equality.Semantic.DeepEqual(before, &pool.Status) {
@@ -137,6 +141,9 @@ func checkSpec(spec *v1alpha1.GPUPoolSpec) error {
 			in("repair.ladder.hook.job", jobs.Check(rung.Hook.Job))
 		}
 	}
+	if publish := spec.Capacity.Publish; publish != nil && publish.Plugin != nil {
+		in("capacity.publish.plugin", dra.CheckPlugin(publish.Plugin))
+	}
 	if proof := spec.Proof; proof != nil && proof.Job != nil {
 		in("proof.job", jobs.Check(proof.Job))
 	} else if proof != nil {
@@ -193,7 +200,7 @@ func (c *Cluster) count(ctx context.Context, poolName, node string) error {
 
 func (c *Cluster) announcePool(pool *v1alpha1.GPUPool, before *v1alpha1.GPUPoolStatus) {
 	say := func(reason, message string, warning bool) {
-		c.Events.Record(events.Event{Object: events.About(v1alpha1.GroupVersion.String(), "GPUPool", pool), Reason: reason, Message: message, Warning: warning})
+		c.Events.Record(poolEvent(pool, reason, message, warning))
 	}
 	now := &pool.Status
 	if brakes.Tripped(pool) && before.Breaker.State != v1alpha1.BreakerOpen {
@@ -205,6 +212,9 @@ func (c *Cluster) announcePool(pool *v1alpha1.GPUPool, before *v1alpha1.GPUPoolS
 	}
 	if now.Budget.Halted != "" && before.Budget.Halted == "" {
 		say("DisruptionHalted", now.Budget.Halted, true)
+	}
+	if now.Conflicts != nil && before.Conflicts == nil {
+		say("NodeConflict", meta.FindStatusCondition(now.Conditions, v1alpha1.ConditionConflict).Message, true)
 	}
 	valid, was := meta.FindStatusCondition(now.Conditions, v1alpha1.ConditionValid), meta.FindStatusCondition(before.Conditions, v1alpha1.ConditionValid)
 	if valid != nil && valid.Message != "" && (was == nil || was.Message != valid.Message) {
@@ -221,6 +231,12 @@ func (c *Cluster) measure(pool *v1alpha1.GPUPool) {
 	}
 	c.Metrics.BudgetInUse.WithLabelValues(pool.Name).Set(float64(pool.Status.Budget.InUse))
 	c.Metrics.BudgetLimit.WithLabelValues(pool.Name).Set(float64(pool.Status.Budget.Limit))
+	c.Metrics.SchedulableGPUs.DeletePartialMatch(map[string]string{"pool": pool.Name})
+	if counted := pool.Status.Capacity; counted != nil {
+		for _, offer := range counted.Offers {
+			c.Metrics.SchedulableGPUs.WithLabelValues(pool.Name, offer.Zone, offer.Type).Set(float64(offer.GPUs))
+		}
+	}
 	open := 0.0
 	if brakes.Tripped(pool) {
 		open = 1

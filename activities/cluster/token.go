@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/gpuward/gpuward/internal/seal"
 	"github.com/gpuward/gpuward/internal/settings"
 	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
 // mintToken returns a token only sealed, and only once its id is in the record. So every token that
@@ -41,7 +43,7 @@ func (c *Cluster) mintToken(ctx context.Context, in task.Minting) (task.Minted, 
 }
 
 func (c *Cluster) replaceToken(ctx context.Context, in task.Minting, e edited) (*task.HostEnrollment, error) {
-	api, err := c.registry(ctx)
+	api, err := c.registry(ctx, e.Pool)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +77,7 @@ func (c *Cluster) replaceToken(ctx context.Context, in task.Minting, e edited) (
 	return &task.HostEnrollment{Target: in.Target, TokenID: token.ID, Sealed: sealed, Timeout: lifetime}, err
 }
 
-func (c *Cluster) registry(ctx context.Context) (*registry.Client, error) {
+func (c *Cluster) registry(ctx context.Context, pool *v1alpha1.GPUPool) (*registry.Client, error) {
 	s, err := c.settings(ctx, false)
 	if err != nil {
 		return nil, err
@@ -83,5 +85,7 @@ func (c *Cluster) registry(ctx context.Context) (*registry.Client, error) {
 	if s.RegistryURL == "" || s.RegistryToken == "" {
 		return nil, fmt.Errorf("set registry-url and registry-token in Secret %s/%s", c.Namespace, settings.Secret)
 	}
-	return registry.NewClient(s.RegistryURL, s.RegistryToken, 0)
+	// A pool can count the registry's capacity without enrolling its hosts there.
+	timeout := cmp.Or(pool.Spec.Registry, &v1alpha1.Registry{}).Timeout
+	return registry.NewClient(s.RegistryURL, s.RegistryToken, timeout.Value())
 }

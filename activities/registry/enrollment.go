@@ -49,23 +49,30 @@ func (c *Client) EnsureZone(ctx context.Context, name string) (string, error) {
 	return made.ZoneID, nil
 }
 
-// findZone returns the smallest id among the zones with this name, or nothing.
+// findZone returns the id of the zone with this name, or nothing.
 func (c *Client) findZone(ctx context.Context, name string) (id string, err error) {
+	ids, err := c.zones(ctx)
+	return ids[name], err
+}
+
+// zones maps each name to the smallest id among the zones that have it. It is nil if the answer has no list.
+func (c *Client) zones(ctx context.Context) (map[string]string, error) {
 	var reply struct {
-		Zones []struct {
+		Zones list[struct {
 			ZoneID      string `json:"zoneId"`
 			DisplayName string `json:"displayName"`
-		} `json:"zones"`
+		}] `json:"zones"`
 	}
-	if err := c.call(ctx, http.MethodGet, "/zones", nil, &reply); err != nil {
-		return "", err
+	if err := c.call(ctx, http.MethodGet, "/zones", nil, &reply); err != nil || !reply.Zones.present {
+		return nil, err
 	}
-	for _, zone := range reply.Zones {
-		if zone.DisplayName == name && validID(zone.ZoneID) && (id == "" || zone.ZoneID < id) {
-			id = zone.ZoneID
+	ids := map[string]string{}
+	for _, zone := range reply.Zones.items {
+		if id := ids[zone.DisplayName]; validID(zone.ZoneID) && (id == "" || zone.ZoneID < id) {
+			ids[zone.DisplayName] = zone.ZoneID
 		}
 	}
-	return id, nil
+	return ids, nil
 }
 
 // Mint makes a token for one host. If the reply is lost, nobody can use or revoke that token, so

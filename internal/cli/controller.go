@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"go.uber.org/zap"
 
 	"github.com/gpuward/gpuward/internal/process"
 	"github.com/gpuward/gpuward/workers/controller"
@@ -12,7 +13,6 @@ import (
 
 func controllerCommand() *cobra.Command {
 	var options controller.Options
-	var logLevel string
 	cmd := &cobra.Command{
 		Use:   "controller",
 		Short: "Watch the cluster's GPU nodes, and run their workflows",
@@ -21,7 +21,8 @@ func controllerCommand() *cobra.Command {
 			if options.Resync < 100*time.Millisecond {
 				return fmt.Errorf("--resync is %s, and must be at least 100ms", options.Resync)
 			}
-			log, err := process.NewLogger(logLevel)
+			options.Level = zap.NewAtomicLevel()
+			log, err := process.NewLoggerAt(options.Level)
 			if err != nil {
 				return err
 			}
@@ -35,6 +36,5 @@ func controllerCommand() *cobra.Command {
 	flags.StringVar(&options.MetricsAddr, "metrics-addr", "", "address for /metrics, /healthz and /readyz, such as :9090; empty serves nothing")
 	flags.BoolVar(&options.LeaderElect, "leader-elect", false, "let only one replica run the watchers")
 	flags.DurationVar(&options.Resync, "resync", 20*time.Second, "how soon a workflow that was terminated is started again")
-	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	return cmd
 }

@@ -20,7 +20,7 @@ func Main() int {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(demoCommand(), controllerCommand(), agentCommand(), scanCommand())
+	root.AddCommand(demoCommand(), controllerCommand(), agentCommand(), scanCommand(), settingsCommand())
 	root.AddCommand(hiddenCommands()...)
 	err := root.Execute()
 	if err == nil {

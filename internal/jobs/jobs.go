@@ -79,6 +79,18 @@ func build(template *runtime.RawExtension, variables []corev1.EnvVar) (*batchv1.
 	return job, nil
 }
 
+// FillImages gives the image to each container that names none, and reports whether all have one now.
+func FillImages(pod *corev1.PodSpec, image string) bool {
+	for _, containers := range [][]corev1.Container{pod.InitContainers, pod.Containers} {
+		for i := range containers {
+			if containers[i].Image = cmp.Or(containers[i].Image, image); containers[i].Image == "" {
+				return false
+			}
+		}
+	}
+	return true
+}
+
 // place adds a rule on the node's name to each of the pod's required node affinity terms.
 func place(pod *corev1.PodSpec, operator corev1.NodeSelectorOperator, node string) {
 	pod.Affinity = cmp.Or(pod.Affinity, &corev1.Affinity{})

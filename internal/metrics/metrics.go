@@ -12,6 +12,7 @@ type Metrics struct {
 	Registry *prometheus.Registry
 
 	Nodes, BudgetInUse, BudgetLimit, BreakerOpen       *prometheus.GaugeVec
+	SchedulableGPUs                                    *prometheus.GaugeVec
 	Transitions, Findings, Errors, CertificationErrors *prometheus.CounterVec
 }
 
@@ -32,6 +33,8 @@ func New() *Metrics {
 		BudgetLimit: gauge("budget_limit", "Slots that the disruption budget has.", "pool"),
 		BreakerOpen: gauge("breaker_open", "1 while the pool's breaker is open.", "pool"),
 
+		SchedulableGPUs: gauge("schedulable_gpus", "GPUs that a pool offers, by zone and type.", "pool", "zone", "type"),
+
 		Transitions:         counter("transitions_total", "Entries added to nodes' histories, by their Event's reason.", "pool", "reason"),
 		Findings:            counter("findings_total", "Findings, by code and by the action that they got.", "pool", "code", "action"),
 		Errors:              counter("errors_total", "Errors, by cause.", "cause"),
@@ -41,7 +44,7 @@ func New() *Metrics {
 
 // ForgetPool removes the gauges of a pool that is gone.
 func (m *Metrics) ForgetPool(pool string) {
-	for _, gauge := range []*prometheus.GaugeVec{m.Nodes, m.BudgetInUse, m.BudgetLimit, m.BreakerOpen} {
+	for _, gauge := range []*prometheus.GaugeVec{m.Nodes, m.BudgetInUse, m.BudgetLimit, m.BreakerOpen, m.SchedulableGPUs} {
 		gauge.DeletePartialMatch(prometheus.Labels{"pool": pool})
 	}
 }

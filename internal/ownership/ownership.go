@@ -30,10 +30,21 @@ func Enforces(pool *v1alpha1.GPUPool) bool {
 	return pool.Spec.Mode == v1alpha1.ModeEnforce && pool.Status.EnforcingSince != nil
 }
 
-// Matches reports whether the pool selects the node. A selector that is not valid selects nothing.
-func Matches(pool *v1alpha1.GPUPool, node *corev1.Node) bool {
+// Selects returns the pool's test of a node's labels. A selector that is not valid selects nothing.
+func Selects(pool *v1alpha1.GPUPool) func(map[string]string) bool {
 	selector, err := metav1.LabelSelectorAsSelector(&pool.Spec.NodeSelector)
-	return err == nil && selector.Matches(labels.Set(node.Labels))
+	return func(has map[string]string) bool { return err == nil && selector.Matches(labels.Set(has)) }
+}
+
+// Matches reports whether the pool selects the node.
+func Matches(pool *v1alpha1.GPUPool, node *corev1.Node) bool {
+	// Most pairs differ in a plain label, which is far cheaper to see than to compile the selector.
+	for key, value := range pool.Spec.NodeSelector.MatchLabels {
+		if node.Labels[key] != value {
+			return false
+		}
+	}
+	return Selects(pool)(node.Labels)
 }
 
 // Size counts the nodes that the pool selects.

@@ -18,8 +18,13 @@ func NewLogger(level string) (*zap.Logger, error) {
 	if err != nil {
 		return nil, fmt.Errorf("log level %q is unknown: use debug, info, warn or error", level)
 	}
+	return NewLoggerAt(zap.NewAtomicLevelAt(parsed))
+}
+
+// NewLoggerAt is NewLogger with a level that can change while the process runs.
+func NewLoggerAt(level zap.AtomicLevel) (*zap.Logger, error) {
 	config := zap.NewProductionConfig()
-	config.Level = zap.NewAtomicLevelAt(parsed)
+	config.Level = level
 	config.EncoderConfig.EncodeTime = zapcore.RFC3339NanoTimeEncoder
 	config.DisableStacktrace = true
 	config.Sampling = nil // when a fleet fails at once, each node's line matters

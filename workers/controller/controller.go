@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -12,13 +13,16 @@ import (
 	"go.temporal.io/sdk/worker"
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/kubernetes"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/gpuward/gpuward/activities/cluster"
 	"github.com/gpuward/gpuward/internal/certindex"
+	"github.com/gpuward/gpuward/internal/dra"
 	"github.com/gpuward/gpuward/internal/events"
 	"github.com/gpuward/gpuward/internal/metrics"
 	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/internal/settings"
 	"github.com/gpuward/gpuward/starters"
 	"github.com/gpuward/gpuward/workflows"
 	"github.com/gpuward/gpuward/workflows/contract"
@@ -31,6 +35,8 @@ type Options struct {
 	LeaderElect bool
 	// Resync is how often each node that needs a workflow is checked to have one.
 	Resync time.Duration
+	// Level is the logger's, and follows the setting log-level.
+	Level zap.AtomicLevel
 }
 
 type controller struct {
@@ -39,11 +45,16 @@ type controller struct {
 	cluster  *cluster.Cluster
 	starter  *starters.Starter
 	log      *zap.Logger
+	level    zap.AtomicLevel
 	watching atomic.Bool
 }
 
 // Run runs the controller until ctx ends.
 func Run(ctx context.Context, options Options, log *zap.Logger) error {
+	declared, err := settings.All.Declare(os.Getenv)
+	if err != nil {
+		return err
+	}
 	temporal, err := process.Temporal(log)
 	if err != nil {
 		return err
@@ -51,6 +62,9 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	defer temporal.Close()
 	c, err := build(options, temporal, log)
 	if err != nil {
+		return err
+	}
+	if err := c.applySettings(ctx, declared); err != nil {
 		return err
 	}
 	group, running := errgroup.WithContext(ctx)
@@ -77,9 +91,13 @@ func build(options Options, temporal client.Client, log *zap.Logger) (*controlle
 	if c.Certifications, err = certindex.New(m.GetConfig(), c.Events, c.Metrics, log); err != nil {
 		return nil, err
 	}
-	starter := starters.New(c, temporal, options.Resync, log)
+	kube, err := kubernetes.NewForConfigAndClient(m.GetConfig(), m.GetHTTPClient())
+	if err != nil {
+		return nil, err
+	}
+	starter := starters.New(c, temporal, dra.NewPublisher(live, kube), options.Resync, log)
 	c.Certifications.Listen(starter)
-	return &controller{manager: m, temporal: temporal, cluster: c, starter: starter, log: log}, nil
+	return &controller{manager: m, temporal: temporal, cluster: c, starter: starter, log: log, level: options.Level}, nil
 }
 
 // work starts the rest once the watches have seen the cluster. Nothing here waits for Temporal but the worker.
@@ -87,7 +105,7 @@ func (c *controller) work(ctx context.Context) error {
 	if !c.manager.GetCache().WaitForCacheSync(ctx) {
 		return ctx.Err()
 	}
-	if err := c.starter.Watch(ctx, c.manager.GetCache()); err != nil {
+	if err := c.starter.Watch(ctx, c.manager.GetCache(), c.settingsChanged); err != nil {
 		return fmt.Errorf("cannot watch the cluster: %w", err)
 	}
 	c.watching.Store(true)

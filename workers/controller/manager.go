@@ -7,6 +7,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -16,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	"github.com/gpuward/gpuward/internal/capacity"
 	"github.com/gpuward/gpuward/internal/process"
 	"github.com/gpuward/gpuward/internal/settings"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -41,6 +43,8 @@ func newManager(options Options) (manager.Manager, client.Client, error) {
 			&v1alpha1.NodeHealth{}: {Transform: cache.TransformStripManagedFields()},
 			&v1alpha1.GPUPool{}:    {},
 			&batchv1.Job{}:         {Label: ours, Transform: cache.TransformStripManagedFields()},
+			// This watch starts only if a count of capacity comes to need it.
+			&corev1.Pod{}: {Field: fields.ParseSelectorOrDie("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"), Transform: slimPod},
 			&corev1.Secret{}: {
 				Namespaces: map[string]cache.Config{options.Namespace: {}},
 				Field:      fields.OneTermEqualSelector("metadata.name", settings.Secret),
@@ -66,4 +70,20 @@ func slimNode(object any) (any, error) {
 		}
 	}
 	return object, nil
+}
+
+// slimPod keeps only where a pod runs, and the devices that it takes.
+func slimPod(object any) (any, error) {
+	pod, ok := object.(*corev1.Pod)
+	if !ok {
+		return object, nil
+	}
+	slim := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion},
+		Spec:       corev1.PodSpec{NodeName: pod.Spec.NodeName},
+	}
+	if devices := capacity.Devices(pod); len(devices) > 0 {
+		slim.Spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: devices}}}
+	}
+	return slim, nil
 }

@@ -2,6 +2,7 @@
 package fakeregistry
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -63,16 +64,18 @@ type Registry struct {
 	mu     sync.Mutex
 	zones  []zone
 	tokens []Token
+	stock  map[string]Stock
 	faults map[Call][]Fault
 	calls  map[Call]int
 }
 
 // Start returns an empty registry.
 func Start() *Registry {
-	r := &Registry{APIToken: "api-" + rand.Text(), closed: make(chan struct{}), faults: map[Call][]Fault{}, calls: map[Call]int{}}
+	r := &Registry{APIToken: "api-" + rand.Text(), closed: make(chan struct{}), stock: map[string]Stock{}, faults: map[Call][]Fault{}, calls: map[Call]int{}}
 	mux := http.NewServeMux()
 	for call, handle := range map[Call]handler{
 		ListZones: r.listZones, EnsureZone: r.ensureZone, CreateZone: r.createZone, Mint: r.mint, Revoke: r.revoke,
+		ListHosts: r.listHosts, ListClients: r.listClients, ListTargets: r.listTargets,
 	} {
 		mux.HandleFunc(string(call), func(w http.ResponseWriter, request *http.Request) { r.serve(call, handle, w, request) })
 	}
@@ -148,7 +151,7 @@ func (r *Registry) Redeem(hostname, secret string) (authToken string, err error)
 }
 
 func (r *Registry) serve(call Call, handle handler, w http.ResponseWriter, request *http.Request) {
-	in := input{tokenID: request.PathValue("id")}
+	in := input{tokenID: request.PathValue("id"), ZoneID: cmp.Or(request.PathValue("zone"), request.URL.Query().Get("zoneId"))}
 	body, _ := io.ReadAll(io.LimitReader(request.Body, 64<<10))
 	fault := r.nextFault(call)
 	var out reply

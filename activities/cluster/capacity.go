@@ -1,0 +1,185 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuward/gpuward/internal/capacity"
+	"github.com/gpuward/gpuward/internal/dra"
+	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// labelGPUCount is GPU Feature Discovery's.
+const labelGPUCount = "nvidia.com/gpu.count"
+
+// Count is the result of one SyncCapacity, for the pool's status.
+type Count struct {
+	pool       types.UID
+	generation int64
+	// status is nil if the GPUs could not be counted.
+	status  *v1alpha1.CapacityStatus
+	problem string
+	// swept is true once a pool that publishes nothing is known to have nothing published.
+	swept bool
+}
+
+// Shrank reports whether any offer is smaller than it was. A claim may have been allocated just as its device went.
+func (n *Count) Shrank(last *Count) bool {
+	if last == nil || last.status == nil || n.status == nil {
+		return false
+	}
+	return slices.ContainsFunc(last.status.Offers, func(was v1alpha1.Offer) bool {
+		return !slices.ContainsFunc(n.status.Offers, func(is v1alpha1.Offer) bool { return is.Zone == was.Zone && is.Type == was.Type && is.GPUs >= was.GPUs })
+	})
+}
+
+// SyncCapacity counts a pool's GPUs, and publishes them if the pool says so. After a failed read it changes no slice and no class.
+func (c *Cluster) SyncCapacity(ctx context.Context, publisher *dra.Publisher, pool *v1alpha1.GPUPool, view View) (*Count, error) {
+	count := &Count{pool: pool.UID, generation: pool.Generation}
+	offers, allocated, err := c.offers(ctx, publisher, pool, view.Nodes)
+	if err == nil {
+		count.status = &v1alpha1.CapacityStatus{Offers: offers}
+		for _, offer := range offers {
+			count.status.GPUs += offer.GPUs
+		}
+		if pool.Spec.Capacity.Publish != nil {
+			err = publisher.Publish(ctx, pool, offers, allocated)
+		}
+	}
+	last := cmp.Or(view.Count, &Count{})
+	if count.swept = last.swept && last.pool == pool.UID && last.generation == pool.Generation; !count.swept {
+		var sweepErr error
+		count.swept, sweepErr = c.sweep(ctx, publisher, pool)
+		err = errors.Join(err, sweepErr)
+	}
+	if err = errors.Join(err, c.runPlugin(ctx, pool)); err != nil {
+		count.problem = text.Line(strings.ReplaceAll(err.Error(), "\n", "; "), 2048)
+		c.Metrics.Errors.WithLabelValues("capacity").Inc()
+	}
+	return count, err
+}
+
+// sweep removes what the pool's spec no longer asks for.
+func (c *Cluster) sweep(ctx context.Context, publisher *dra.Publisher, pool *v1alpha1.GPUPool) (done bool, err error) {
+	publish, waiting := pool.Spec.Capacity.Publish, ""
+	if publish == nil {
+		publisher.Stop(pool.Name)
+		waiting, err = dra.Withdraw(ctx, c.Live, pool.Name)
+	}
+	if err == nil && (publish == nil || publish.Plugin == nil) {
+		_, err = dra.RemovePlugin(ctx, c.Live, c.Namespace, pool.Name)
+	}
+	return waiting == "" && err == nil, err
+}
+
+func (c *Cluster) runPlugin(ctx context.Context, pool *v1alpha1.GPUPool) error {
+	if publish := pool.Spec.Capacity.Publish; publish == nil || publish.Plugin == nil {
+		return nil
+	}
+	s, err := c.settings(ctx, false)
+	if err != nil {
+		return err
+	}
+	return dra.RunPlugin(ctx, c.Live, c.Namespace, pool, s.PluginImage)
+}
+
+func (c *Cluster) offers(ctx context.Context, publisher *dra.Publisher, pool *v1alpha1.GPUPool, nodes []Sighting) ([]v1alpha1.Offer, dra.Allocations, error) {
+	pools, err := c.pools(ctx, false)
+	if err != nil {
+		return nil, nil, err
+	}
+	read := c.nodeStock
+	if pool.Spec.Capacity.Source == v1alpha1.SourceRegistry {
+		read = c.registryStock
+	}
+	stock, err := read(ctx, pool, pools, nodes)
+	var allocated dra.Allocations
+	if err == nil && pool.Spec.Capacity.Publish != nil {
+		known := stock.Offers()
+		if last := pool.Status.Capacity; last != nil {
+			known = append(known, last.Offers...)
+		}
+		for _, h := range stock.Hosts {
+			known = append(known, v1alpha1.Offer{Zone: h.Zone, Type: h.Type})
+		}
+		allocated, err = publisher.Allocated(ctx, pool, slices.Compact(known))
+	}
+	// The registry counts a claim's GPUs among its clients', so the two are not added.
+	for key, devices := range allocated {
+		stock.InUse[key] = max(stock.InUse[key], len(devices))
+	}
+	offers := stock.Offers()
+	if err == nil && len(offers) > capacity.MaxOffers {
+		err = fmt.Errorf("the pool has %d pairs of zone and type, and the limit is %d", len(offers), capacity.MaxOffers)
+	}
+	return offers, allocated, err
+}
+
+// registryStock leaves out a host whose Node is cordoned, is held or is another pool's.
+func (c *Cluster) registryStock(ctx context.Context, pool *v1alpha1.GPUPool, pools []v1alpha1.GPUPool, nodes []Sighting) (capacity.Stock, error) {
+	api, err := c.registry(ctx, pool)
+	if err != nil {
+		return capacity.Stock{}, err
+	}
+	stock, err := api.Stock(ctx, pool.Spec.Capacity.Zones)
+	out := map[string]bool{}
+	for _, s := range nodes {
+		owner := s.claimant(pools)
+		out[s.Name] = s.out || (owner != "" && owner != pool.Name)
+	}
+	for i := range stock.Hosts {
+		host := &stock.Hosts[i]
+		host.Out = host.Out || out[strings.ToLower(host.Name)]
+	}
+	return stock, err
+}
+
+func (c *Cluster) nodeStock(ctx context.Context, pool *v1alpha1.GPUPool, pools []v1alpha1.GPUPool, nodes []Sighting) (capacity.Stock, error) {
+	stock := capacity.Stock{InUse: map[capacity.Key]int{}, Targets: map[capacity.Key]float64{}}
+	resource, keys := corev1.ResourceName(ptr.Deref(pool.Spec.ResourceName, "")), map[string]capacity.Key{}
+	for _, s := range nodes {
+		if owner := s.claimant(pools); owner != pool.Name && (owner != "" || s.observer(pools) != pool.Name) {
+			continue
+		}
+		key := capacity.KeyOf(s.Labels[corev1.LabelTopologyZone], cmp.Or(s.Labels[pool.Spec.Capacity.TypeLabel], s.model))
+		// A node that has not been adopted or gated yet may be about to be gated.
+		unseen := pool.Spec.Mode == v1alpha1.ModeEnforce && s.Pool == ""
+		stock.Hosts = append(stock.Hosts, capacity.Host{Key: key, Name: s.Name, GPUs: s.gpus(resource), Out: s.out || unseen})
+		keys[s.Name], stock.Targets[key] = key, capacity.Target(pool.Spec.Capacity.Oversubscription, key.Type)
+	}
+	// While every host counts, pods cannot hold more than is on offer, and need not be watched.
+	if resource == "" || !slices.ContainsFunc(stock.Hosts, func(h capacity.Host) bool { return h.Out }) {
+		return stock, nil
+	}
+	var pods corev1.PodList
+	if err := c.Cache.List(ctx, &pods, client.UnsafeDisableDeepCopy); err != nil {
+		return stock, fmt.Errorf("cannot read the pods: %w", err)
+	}
+	for i := range pods.Items {
+		if key, ours := keys[pods.Items[i].Spec.NodeName]; ours {
+			taken := capacity.Devices(&pods.Items[i])[resource]
+			stock.InUse[key] += int(taken.Value())
+		}
+	}
+	return stock, nil
+}
+
+func (s Sighting) gpus(resource corev1.ResourceName) int {
+	if resource != "" {
+		quantity := s.allocatable[resource]
+		return int(min(quantity.Value(), capacity.MaxGPUs))
+	}
+	labelled, _ := strconv.ParseUint(s.Labels[labelGPUCount], 10, 16) // 0 unless it is a number
+	return cmp.Or(s.inventory, int(labelled))
+}

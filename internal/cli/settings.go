@@ -1,0 +1,134 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"text/tabwriter"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/internal/settings"
+	"github.com/gpuward/gpuward/internal/text"
+)
+
+type settingsCommands struct {
+	namespace string
+	reveal    bool
+}
+
+func settingsCommand() *cobra.Command {
+	s := &settingsCommands{}
+	cmd := &cobra.Command{Use: "settings", Short: "Show and change the fleet-wide settings", Args: cobra.NoArgs}
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd.PersistentFlags().StringVarP(&s.namespace, "namespace", "n", "gpuward", "the controller's namespace")
+	get := &cobra.Command{Use: "get NAME", Short: "Print one value, and on standard error the rule that owns it", Args: cobra.ExactArgs(1), RunE: s.get}
+	get.Flags().BoolVar(&s.reveal, "reveal", false, "print the value even if it is sensitive, or not valid")
+	cmd.AddCommand(get,
+		&cobra.Command{Use: "list", Short: "List the values, and the rule that owns each", Args: cobra.NoArgs, RunE: s.list},
+		&cobra.Command{Use: "set NAME VALUE", Short: "Change one value; a VALUE of - is read from standard input", Args: cobra.ExactArgs(2), RunE: s.set},
+	)
+	return cmd
+}
+
+func (s *settingsCommands) connect() (client.Client, error) {
+	config, err := process.Kubernetes()
+	if err != nil {
+		return nil, err
+	}
+	config.Timeout = 30 * time.Second
+	return client.New(config, client.Options{})
+}
+
+func (s *settingsCommands) load(cmd *cobra.Command) (*corev1.Secret, error) {
+	kube, err := s.connect()
+	if err != nil {
+		return nil, err
+	}
+	secret, err := settings.Load(cmd.Context(), kube, s.namespace)
+	if err == nil && secret.ResourceVersion == "" {
+		cmd.PrintErrf("warning: namespace %s has no Secret %s, so these are the defaults\n", s.namespace, settings.Secret)
+	}
+	return secret, err
+}
+
+func (s *settingsCommands) list(cmd *cobra.Command, _ []string) error {
+	secret, err := s.load(cmd)
+	if err != nil {
+		return err
+	}
+	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "NAME\tRULE\tVALUE")
+	for _, setting := range settings.All {
+		value, rule := settings.All.Value(secret, setting)
+		fmt.Fprintf(table, "%s\t%s\t%s\n", setting.Name, owner(setting, rule), text.Line(setting.Show(value), 200))
+		warnIfInvalid(cmd, setting, value)
+	}
+	return table.Flush()
+}
+
+func (s *settingsCommands) get(cmd *cobra.Command, args []string) error {
+	setting, err := settings.All.Find(args[0])
+	if err != nil {
+		return err
+	}
+	secret, err := s.load(cmd)
+	if err != nil {
+		return err
+	}
+	value, rule := settings.All.Value(secret, setting)
+	cmd.PrintErrln("rule:", owner(setting, rule))
+	if warnIfInvalid(cmd, setting, value); !s.reveal {
+		value = setting.Show(value)
+	}
+	_, err = fmt.Fprintln(cmd.OutOrStdout(), value)
+	return err
+}
+
+func (s *settingsCommands) set(cmd *cobra.Command, args []string) error {
+	setting, err := settings.All.Find(args[0])
+	if err != nil {
+		return err
+	}
+	value := args[1]
+	if value == "-" {
+		const limit = settings.MaxValue + len("\r\n")
+		data, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), int64(limit)+1))
+		if value = string(data); err != nil {
+			return err
+		} else if len(data) > limit {
+			return fmt.Errorf("the value for %s is longer than %d bytes", setting.Name, settings.MaxValue)
+		}
+	} else if setting.Sensitive && value != "" {
+		return fmt.Errorf("%s is sensitive, and others can see a command line: give - as the value, and the secret on standard input", setting.Name)
+	}
+	kube, err := s.connect()
+	if err != nil {
+		return err
+	}
+	warnings, err := settings.All.Set(cmd.Context(), kube, s.namespace, setting.Name, value)
+	if err != nil {
+		return err
+	}
+	for _, warning := range warnings {
+		cmd.PrintErrln("warning:", warning)
+	}
+	_, err = fmt.Fprintln(cmd.OutOrStdout(), setting.Name, "is set")
+	return err
+}
+
+func owner(setting settings.Setting, rule settings.Rule) string {
+	if rule == settings.Declared {
+		return "declared by " + setting.Variable()
+	}
+	return string(rule)
+}
+
+func warnIfInvalid(cmd *cobra.Command, setting settings.Setting, value string) {
+	if err := setting.Check(value); err != nil {
+		cmd.PrintErrf("warning: the value of %s is not valid: %v\n", setting.Name, err)
+	}
+}
