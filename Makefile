@@ -9,8 +9,10 @@ WORKFLOWCHECK  := .tools/workflowcheck-$(WORKFLOWCHECK_VERSION)/workflowcheck
 GET      := go run ./dev/internal/tools/get
 GENERATE := $(CONTROLLER_GEN) object crd paths=./k8s/api/...
 
-# No target passes build flags, so all of them share one compilation of the dependencies.
-.PHONY: build tools generate check-generated lint test bench demo
+VERSION ?= $(shell sed -n 's/^appVersion: //p' k8s/chart/Chart.yaml)
+
+# No target passes compiler flags, so all of them share one compilation of the dependencies.
+.PHONY: build tools generate check-generated lint test bench demo dist
 
 build:
 	go build -o gpuward .
@@ -41,6 +43,14 @@ bench: tools
 
 demo: build
 	./gpuward demo $(ARGS)
+
+# For this machine's architecture only: the binary needs cgo.
+dist:
+	rm -rf dist
+	go build -ldflags='-s -w' -o dist/gpuward .
+	tar -czf dist/gpuward-$(VERSION)-linux-$$(go env GOARCH).tar.gz LICENSE -C dist gpuward
+	helm=$$($(GET) helm) && "$$helm" package k8s/chart --version $(VERSION) --app-version $(VERSION) --destination dist
+	cd dist && sha256sum *.tar.gz *.tgz > SHA256SUMS
 
 $(CONTROLLER_GEN):
 	GOBIN="$(CURDIR)/$(@D)" go install sigs.k8s.io/controller-tools/cmd/controller-gen@$(CONTROLLER_GEN_VERSION)

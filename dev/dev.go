@@ -14,6 +14,7 @@ import (
 	"github.com/gpuward/gpuward/dev/internal/lab"
 	"github.com/gpuward/gpuward/dev/internal/nvcre"
 	"github.com/gpuward/gpuward/dev/internal/plane"
+	"github.com/gpuward/gpuward/dev/internal/proc"
 	"github.com/gpuward/gpuward/dev/internal/simhost"
 )
 
@@ -30,6 +31,8 @@ type (
 	Servers = plane.Options
 	// Controller is one controller process.
 	Controller = lab.Controller
+	// Process describes a child that cannot outlive the test.
+	Process = proc.Spec
 	// Machine is a simulated host and its kubelet.
 	Machine = lab.Machine
 	// Hardware describes a simulated host.
@@ -89,6 +92,8 @@ var (
 	Hang          = nvcre.Hang
 	StartRegistry = fakeregistry.Start
 	InstallCRD    = plane.InstallCRD
+	FreePorts     = proc.FreePorts
+	StartProcess  = proc.Start
 )
 
 // StartLab starts the servers in a folder. Controllers and agents will run this gpuward binary.

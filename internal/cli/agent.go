@@ -37,6 +37,9 @@ func agentCommand() *cobra.Command {
 	flags.IntVar(&options.Host.PID, "host-pid", 0, "process whose namespaces commands enter, 1 in a pod; 0 runs them directly")
 	flags.StringVar(&options.Host.StateDir, "state-dir", "/var/lib/gpuward", "folder for the journal of attempts; it must outlive a reboot")
 	flags.StringVar(&options.MetricsAddr, "metrics-addr", "", "address for /metrics, /healthz and /readyz, such as :9091; empty serves nothing")
+	flags.StringVar(&options.Gateway.Address, "gateway", "", "host:port of the controller's gateway; without it the agent connects to Temporal itself")
+	flags.StringVar(&options.Gateway.CAFile, "gateway-ca", "", "file with the gateway's certificate")
+	flags.StringVar(&options.Gateway.TokenFile, "gateway-token", "", "file with this pod's ServiceAccount token for the audience gpuward-gateway")
 	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	return cmd
 }

@@ -34,6 +34,8 @@ func controllerCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&options.Namespace, "namespace", "gpuward", "namespace of the settings, the leader's lease and hook Jobs")
 	flags.StringVar(&options.MetricsAddr, "metrics-addr", "", "address for /metrics, /healthz and /readyz, such as :9090; empty serves nothing")
+	flags.StringVar(&options.GatewayAddr, "gateway-addr", "", "address for the agents' gateway to Temporal, such as :7234; empty serves none")
+	flags.StringVar(&options.AgentAccount, "agent-account", "gpuward-agent", "the ServiceAccount in --namespace whose pods the gateway admits")
 	flags.BoolVar(&options.LeaderElect, "leader-elect", false, "let only one replica run the watchers")
 	flags.DurationVar(&options.Resync, "resync", 20*time.Second, "how soon a workflow that was terminated is started again")
 	return cmd

@@ -21,6 +21,7 @@ func Main() int {
 		SilenceErrors: true,
 	}
 	root.AddCommand(demoCommand(), controllerCommand(), agentCommand(), scanCommand(), settingsCommand())
+	root.AddCommand(applyCRDsCommand(), uninstallCommand())
 	root.AddCommand(hiddenCommands()...)
 	err := root.Execute()
 	if err == nil {

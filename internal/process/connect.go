@@ -36,6 +36,11 @@ func Temporal(log *zap.Logger) (client.Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read Temporal's settings (TEMPORAL_* variables or profile): %w", err)
 	}
+	return Connect(withRotation(options), log)
+}
+
+// Connect returns a client that connects on first use, and soon again after an outage.
+func Connect(options client.Options, log *zap.Logger) (client.Client, error) {
 	options.Logger = temporalLogger{log.Named("temporal").WithOptions(zap.AddCallerSkip(1)).Sugar()}
 	options.WorkerHeartbeatInterval = -1
 	reconnect := backoff.DefaultConfig

@@ -10,10 +10,12 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+	"go.temporal.io/sdk/client"
 	"go.uber.org/zap"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/gpuward/gpuward/activities/host"
+	"github.com/gpuward/gpuward/internal/gateway"
 	"github.com/gpuward/gpuward/internal/process"
 )
 
@@ -21,6 +23,8 @@ import (
 type Options struct {
 	Host        host.Options
 	MetricsAddr string
+	// Gateway, if set, takes the place of the TEMPORAL_* variables.
+	Gateway gateway.Endpoint
 }
 
 func (o Options) validate() error {
@@ -37,6 +41,17 @@ func (o Options) validate() error {
 		return errors.New("--host-root and --state-dir must each name a folder")
 	}
 	return nil
+}
+
+func (o Options) temporal(log *zap.Logger) (client.Client, error) {
+	if o.Gateway == (gateway.Endpoint{}) {
+		return process.Temporal(log)
+	}
+	through, err := o.Gateway.ClientOptions()
+	if err != nil {
+		return nil, err
+	}
+	return process.Connect(through, log)
 }
 
 // Run returns nil when ctx ends. It needs neither Kubernetes nor Temporal to be up, and leaves a
@@ -56,7 +71,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	if err := cluster.connect(local); err != nil {
 		return err
 	}
-	temporal, err := process.Temporal(log)
+	temporal, err := options.temporal(log)
 	if err != nil {
 		return err
 	}

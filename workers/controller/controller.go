@@ -20,6 +20,7 @@ import (
 	"github.com/gpuward/gpuward/internal/certindex"
 	"github.com/gpuward/gpuward/internal/dra"
 	"github.com/gpuward/gpuward/internal/events"
+	"github.com/gpuward/gpuward/internal/gateway"
 	"github.com/gpuward/gpuward/internal/metrics"
 	"github.com/gpuward/gpuward/internal/process"
 	"github.com/gpuward/gpuward/internal/settings"
@@ -31,6 +32,8 @@ import (
 // Options are the controller's flags.
 type Options struct {
 	Namespace, MetricsAddr string
+	// GatewayAddr, if set, is where the pods of the ServiceAccount AgentAccount reach Temporal.
+	GatewayAddr, AgentAccount string
 	// LeaderElect lets only one replica run the watchers. All replicas run workflows.
 	LeaderElect bool
 	// Resync is how often each node that needs a workflow is checked to have one.
@@ -44,6 +47,7 @@ type controller struct {
 	temporal client.Client
 	cluster  *cluster.Cluster
 	starter  *starters.Starter
+	gateway  *gateway.Gateway // nil without an address
 	log      *zap.Logger
 	level    zap.AtomicLevel
 	watching atomic.Bool
@@ -67,7 +71,12 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	if err := c.applySettings(ctx, declared); err != nil {
 		return err
 	}
+	serveGateway, err := c.openGateway(options)
+	if err != nil {
+		return err
+	}
 	group, running := errgroup.WithContext(ctx)
+	group.Go(func() error { return serveGateway(running) })
 	group.Go(func() error { return process.Serve(running, options.MetricsAddr, c.cluster.Metrics.Registry, c.ready) })
 	group.Go(func() error { return c.manager.Start(running) })
 	group.Go(func() error {
@@ -112,6 +121,7 @@ func (c *controller) work(ctx context.Context) error {
 	c.log.Info("the controller is watching the cluster")
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.cluster.Certifications.Run(ctx) })
+	group.Go(func() error { return c.keepAdmission(ctx) })
 	group.Go(func() error {
 		select {
 		case <-c.manager.Elected():
@@ -149,6 +159,8 @@ func (c *controller) ready() error {
 		return errors.New("the watches have not seen the cluster yet")
 	case !c.cluster.Certifications.Known():
 		return errors.New("the Certifications have not been read yet")
+	case c.gateway != nil:
+		return c.gateway.Ready()
 	}
 	return nil
 }

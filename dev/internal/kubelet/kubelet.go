@@ -49,7 +49,7 @@ func (f *Fleet) Register(ctx context.Context, r Registration) (*Node, error) {
 	if err != nil {
 		return nil, fmt.Errorf("register the node %s: %w", r.Name, err)
 	}
-	n := &Node{fleet: f, name: r.Name, ready: r.ready()}
+	n := &Node{fleet: f, name: r.Name, ready: r.ready(), gpus: r.GPUs}
 	f.mu.Lock()
 	f.nodes[r.Name] = n
 	f.mu.Unlock()

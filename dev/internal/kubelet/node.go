@@ -21,7 +21,11 @@ import (
 // GPUResource is the resource that GPUs are advertised as.
 const GPUResource corev1.ResourceName = "nvidia.com/gpu"
 
-const loopback = "127.0.0.1"
+const (
+	loopback = "127.0.0.1"
+	// syncPeriod is 10 s in a real kubelet.
+	syncPeriod = 300 * time.Millisecond
+)
 
 // conflictBackoff outlasts a writer that fights over the same node.
 var conflictBackoff = wait.Backoff{Steps: 200, Duration: 5 * time.Millisecond, Jitter: 4}
@@ -31,7 +35,9 @@ type Node struct {
 	fleet *Fleet
 	name  string
 
-	posting sync.Mutex // held from a status write until the taints match it
+	posting   sync.Mutex // held from a status write until the taints match it
+	gpus      int        // as last posted
+	insisting bool
 
 	mu    sync.Mutex
 	ready corev1.ConditionStatus
@@ -54,6 +60,10 @@ func (n *Node) Name() string { return n.name }
 func (n *Node) Post(ctx context.Context, s Status) error {
 	n.posting.Lock()
 	defer n.posting.Unlock()
+	return n.post(ctx, s)
+}
+
+func (n *Node) post(ctx context.Context, s Status) error {
 	patch, err := json.Marshal(map[string]any{"status": s.patch(n.readiness())})
 	if err != nil {
 		return err
@@ -62,11 +72,28 @@ func (n *Node) Post(ctx context.Context, s Status) error {
 	if err != nil {
 		return fmt.Errorf("post the status of %s: %w", n.name, err)
 	}
+	n.insist(ctx, s, node)
 	if s.Ready == "" {
 		return nil
 	}
 	n.change(func() { n.ready = s.Ready })
 	return n.settleTaints(ctx, node)
+}
+
+// insist posts the GPUs again if admission has changed their count, as a kubelet does at its next sync.
+func (n *Node) insist(ctx context.Context, posted Status, stored *corev1.Node) {
+	if posted.GPUs != nil {
+		n.gpus = *posted.GPUs
+	}
+	if allocatable := stored.Status.Allocatable[GPUResource]; allocatable.IsZero() && n.gpus > 0 && !n.insisting {
+		n.insisting = true
+		time.AfterFunc(syncPeriod, func() {
+			n.posting.Lock()
+			defer n.posting.Unlock()
+			n.insisting = false
+			_ = n.post(ctx, Status{GPUs: new(n.gpus)}) // it fails once the node or the cluster is gone
+		})
+	}
 }
 
 // Delete removes the Node, if it is there. Its pods stay, as they do until a cluster collects them.

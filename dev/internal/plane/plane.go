@@ -34,6 +34,8 @@ type Options struct {
 	// collection and service accounts, and those named in Controllers.
 	ControllerManager bool
 	Controllers       []string
+	// Helm adds helm to the Tools.
+	Helm bool
 	// UI serves Temporal's web UI.
 	UI bool
 	// NoTemporal leaves Temporal out until StartTemporal, which saves time where it is not needed.
@@ -97,6 +99,9 @@ func (p *Plane) prepare(ctx context.Context) (err error) {
 	}
 	if p.opts.ControllerManager {
 		names = append(names, tools.ControllerManager)
+	}
+	if p.opts.Helm {
+		names = append(names, tools.Helm)
 	}
 	if p.Tools, err = tools.Find(ctx, p.opts.Progress, names...); err != nil {
 		return err

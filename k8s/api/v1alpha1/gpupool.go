@@ -104,6 +104,9 @@ type GPUPoolSpec struct {
 	// +optional
 	Verification Verification `json:"verification,omitzero"`
 
+	// +optional
+	Admission Admission `json:"admission,omitzero"`
+
 	// +kubebuilder:default={}
 	// +optional
 	Faults Faults `json:"faults,omitzero"`

@@ -464,6 +464,7 @@ func (in *GPUPoolSpec) DeepCopyInto(out *GPUPoolSpec) {
 	}
 	out.Taints = in.Taints
 	out.Verification = in.Verification
+	out.Admission = in.Admission
 	in.Faults.DeepCopyInto(&out.Faults)
 	in.Repair.DeepCopyInto(&out.Repair)
 	in.Budget.DeepCopyInto(&out.Budget)

@@ -95,6 +95,19 @@ spec:
             description: GPUPoolSpec is a pool's configuration. Only nodeSelector
               is required.
             properties:
+              admission:
+                description: Admission is about the moment between a node's joining
+                  or rebooting and its gate, in which the scheduler can use it.
+                properties:
+                  disabled:
+                    description: Disabled leaves out the MutatingAdmissionPolicies
+                      that close that gap.
+                    type: boolean
+                  evictSlipped:
+                    description: EvictSlipped evicts the GPU pods that were scheduled
+                      in the gap. They are reported either way.
+                    type: boolean
+                type: object
               agent:
                 default: Required
                 description: 'Agent None takes no host steps: a node is verified once

@@ -1,0 +1,14 @@
+# The agent loads the host's NVML, so the binary needs cgo and glibc.
+FROM golang:1.26-bookworm AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+RUN go build -trimpath -ldflags='-s -w' -o /gpuward .
+
+# The base has nsenter, through which the agent runs a host's commands.
+FROM debian:bookworm-slim
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /gpuward /usr/local/bin/gpuward
+USER 65532:65532
+ENTRYPOINT ["gpuward"]

@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
+	kubescheme "k8s.io/client-go/kubernetes/scheme"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/gpuward/gpuward/activities/cluster"
+	"github.com/gpuward/gpuward/internal/admission"
+	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+type uninstall struct {
+	options   cluster.TeardownOptions
+	confirmed bool
+	out       io.Writer
+	host      string
+	kube      client.Client
+	objects   dynamic.Interface
+}
+
+func uninstallCommand() *cobra.Command {
+	var u uninstall
+	var timeout time.Duration
+	cmd := &cobra.Command{
+		Use:   "uninstall",
+		Short: "Delete every pool and remove what it made, with neither a controller nor Temporal",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if timeout <= 0 {
+				return fmt.Errorf("--timeout is %s, and must be positive", timeout)
+			}
+			u.out = cmd.OutOrStdout()
+			u.options.Report = func(line string) { fmt.Fprintln(u.out, line) }
+			if err := u.connect(); err != nil {
+				return err
+			}
+			ctx, stop := untilSignal(cmd)
+			defer stop()
+			ctx, cancel := context.WithTimeout(ctx, timeout)
+			defer cancel()
+			return u.run(ctx)
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&u.confirmed, "yes", false, "do it; without this, only name the cluster and the pools")
+	flags.StringVar(&u.options.Namespace, "namespace", "gpuward", "the controller's namespace")
+	flags.BoolVar(&u.options.ReleaseHeld, "release-held", false, "also return held nodes to service, unproven")
+	flags.DurationVar(&timeout, "timeout", 10*time.Minute, "how long to try; the command can be repeated")
+	return cmd
+}
+
+func (u *uninstall) connect() error {
+	ctrllog.SetLogger(logr.Discard())
+	config, err := process.Kubernetes()
+	if err != nil {
+		return err
+	}
+	scheme := runtime.NewScheme()
+	if err := errors.Join(kubescheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+		return err
+	}
+	u.host = config.Host
+	if u.kube, err = client.New(config, client.Options{Scheme: scheme}); err == nil {
+		u.objects, err = dynamic.NewForConfig(config)
+	}
+	return err
+}
+
+func (u *uninstall) run(ctx context.Context) error {
+	pools, _, err := u.survey(ctx)
+	if err != nil {
+		return err
+	}
+	if !u.confirmed {
+		return fmt.Errorf("this would tear down the pools %v of the cluster at %s: pass --yes", pools, u.host)
+	}
+	// All are deleted first, or the next pool would take over the nodes of the one before.
+	for _, name := range pools {
+		pool := &v1alpha1.GPUPool{}
+		pool.Name = name
+		if err := u.kube.Delete(ctx, pool); client.IgnoreNotFound(err) != nil && !meta.IsNoMatchError(err) {
+			return fmt.Errorf("cannot delete pool %s: %w", name, err)
+		}
+	}
+	for _, name := range pools {
+		err = errors.Join(err, cluster.Teardown(ctx, u.kube, name, u.options))
+	}
+	if err = errors.Join(err, admission.RemovePolicies(ctx, u.objects), admission.RemoveGates(ctx, u.kube)); err != nil {
+		return err
+	}
+	_, held, err := u.survey(ctx)
+	if len(held) > 0 {
+		fmt.Fprintf(u.out, "These nodes keep their taints and records: %s\n"+
+			"To return them to service as they are: gpuward uninstall --yes --release-held\n"+
+			"A record that cannot be read is never removed: remove it and its taints with kubectl.\n", strings.Join(held, ", "))
+	} else if err == nil {
+		fmt.Fprintln(u.out, "No pool is left, and no node has a record of gpuward's.")
+	}
+	return err
+}
+
+// survey also finds the pools that only a node's record remembers.
+func (u *uninstall) survey(ctx context.Context) (pools, marked []string, err error) {
+	var objects v1alpha1.GPUPoolList
+	var nodes corev1.NodeList
+	if err := u.kube.List(ctx, &objects); client.IgnoreNotFound(err) != nil && !meta.IsNoMatchError(err) {
+		return nil, nil, fmt.Errorf("cannot list the pools at %s: %w", u.host, err)
+	}
+	if err := u.kube.List(ctx, &nodes); err != nil {
+		return nil, nil, fmt.Errorf("cannot list the nodes at %s: %w", u.host, err)
+	}
+	names := map[string]bool{}
+	for _, pool := range objects.Items {
+		names[pool.Name] = true
+	}
+	for _, node := range nodes.Items {
+		r, unreadable := cluster.RecordOf(&node)
+		if r != nil {
+			names[r.Pool] = true
+		}
+		if r != nil || unreadable != nil {
+			marked = append(marked, node.Name)
+		}
+	}
+	return slices.Sorted(maps.Keys(names)), marked, nil
+}

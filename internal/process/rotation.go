@@ -1,0 +1,31 @@
+package process
+
+import (
+	"crypto/tls"
+	"os"
+
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/contrib/envconfig"
+	"google.golang.org/grpc"
+
+	"github.com/gpuward/gpuward/internal/rotating"
+)
+
+// apiKeyPath is gpuward's one addition to Temporal's variables, whose own API key cannot change in a running process.
+const apiKeyPath = "TEMPORAL_API_KEY_PATH"
+
+// withRotation makes a client follow the files of its API key and its certificates.
+func withRotation(options client.Options) client.Options {
+	if path := os.Getenv(apiKeyPath); path != "" {
+		options.Credentials = rotating.Bearer(path)
+	}
+	connection := &options.ConnectionOptions
+	if connection.TLS == nil {
+		return options
+	}
+	connection.DialOptions = append(connection.DialOptions, grpc.WithAuthority(connection.TLS.ServerName), rotating.TLS(func() (*tls.Config, error) {
+		now, err := envconfig.LoadDefaultClientOptions()
+		return now.ConnectionOptions.TLS, err
+	}))
+	return options
+}
