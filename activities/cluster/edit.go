@@ -71,6 +71,7 @@ func (c *Cluster) editOnce(ctx context.Context, name, uid string, fresh freshnes
 		return edited{}, err
 	}
 	c.announce(f)
+	c.measureEdit(e)
 	return e, nil
 }
 

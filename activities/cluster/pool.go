@@ -62,6 +62,7 @@ func (c *Cluster) SyncPool(ctx context.Context, name string, view View) error {
 		return err
 	}
 	c.measure(pool)
+	c.measureOutage(pool, view)
 	if equality.Semantic.DeepEqual(before, &pool.Status) {
 		return nil
 	}

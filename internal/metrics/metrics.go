@@ -10,6 +10,7 @@ import (
 // Metrics are the controller's.
 type Metrics struct {
 	Registry *prometheus.Registry
+	Service
 
 	Nodes, BudgetInUse, BudgetLimit, BreakerOpen       *prometheus.GaugeVec
 	SchedulableGPUs                                    *prometheus.GaugeVec
@@ -26,8 +27,9 @@ func New() *Metrics {
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return promauto.With(registry).NewCounterVec(prometheus.CounterOpts{Namespace: "gpuward", Name: name, Help: help}, labels)
 	}
-	return &Metrics{
+	m := &Metrics{
 		Registry:    registry,
+		Service:     newService(registry),
 		Nodes:       gauge("nodes", "Nodes that a pool owns, by phase.", "pool", "phase"),
 		BudgetInUse: gauge("budget_in_use", "Slots of the disruption budget that are taken.", "pool"),
 		BudgetLimit: gauge("budget_limit", "Slots that the disruption budget has.", "pool"),
@@ -40,10 +42,12 @@ func New() *Metrics {
 		Errors:              counter("errors_total", "Errors, by cause.", "cause"),
 		CertificationErrors: counter("certification_errors_total", "Results that could not be read or judged, by cause.", "cause"),
 	}
+	return m.startAtZero()
 }
 
 // ForgetPool removes the gauges of a pool that is gone.
 func (m *Metrics) ForgetPool(pool string) {
+	m.Outage.forget(pool)
 	for _, gauge := range []*prometheus.GaugeVec{m.Nodes, m.BudgetInUse, m.BudgetLimit, m.BreakerOpen, m.SchedulableGPUs} {
 		gauge.DeletePartialMatch(prometheus.Labels{"pool": pool})
 	}

@@ -31,11 +31,15 @@ func Kubernetes() (*rest.Config, error) {
 
 // Temporal returns a client from the TEMPORAL_* variables and profiles. It connects on first use,
 // so that an outage never stops a process from starting.
-func Temporal(log *zap.Logger) (client.Client, error) {
+func Temporal(log *zap.Logger) (client.Client, error) { return MeasuredTemporal(log, nil) }
+
+// MeasuredTemporal is Temporal with a handler for the SDK's metrics.
+func MeasuredTemporal(log *zap.Logger, metrics client.MetricsHandler) (client.Client, error) {
 	options, err := envconfig.LoadDefaultClientOptions()
 	if err != nil {
 		return nil, fmt.Errorf("cannot read Temporal's settings (TEMPORAL_* variables or profile): %w", err)
 	}
+	options.MetricsHandler = metrics
 	return Connect(withRotation(options), log)
 }
 

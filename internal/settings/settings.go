@@ -31,6 +31,9 @@ const (
 	NotificationURL   = "notification-url"
 	NotificationToken = "notification-token"
 	DefaultTracking   = "default-tracking"
+
+	NotificationFormat = "notification-format"
+	NotificationDelay  = "notification-delay"
 )
 
 // Setting is one key of the Secret.
@@ -55,6 +58,8 @@ var All = Catalog{
 	{Name: HookToken, Sensitive: true, check: checkLine},
 	{Name: NotificationURL, Sensitive: true, check: checkURL}, // a webhook's address is often its secret
 	{Name: NotificationToken, Sensitive: true, check: checkLine},
+	{Name: NotificationFormat, Default: FormatCloudEvents, check: checkFormat},
+	{Name: NotificationDelay, Default: "30s", check: checkDelay},
 	{Name: DefaultTracking, Default: JobImage + "," + PluginImage},
 }
 

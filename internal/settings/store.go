@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	"go.uber.org/zap/zapcore"
 
@@ -21,6 +22,9 @@ type Values struct {
 	// HookToken is the bearer token for a hook's URL.
 	HookToken                          string
 	NotificationURL, NotificationToken string
+	NotificationFormat                 string
+	// NotificationDelay is how long a new matter waits for others to share its message.
+	NotificationDelay time.Duration
 }
 
 // Paused says who paused every pool, and why, or "". Any value but an empty one or false pauses.
@@ -43,10 +47,13 @@ func (st *Store) Read(data map[string][]byte) Values {
 	defer st.mu.Unlock()
 	v, _ := st.resolve(data)
 	level, _ := zapcore.ParseLevel(v[LogLevel]) // checked
+
+	delay, _ := time.ParseDuration(v[NotificationDelay]) // checked
 	return Values{
 		paused: v[Paused], LogLevel: level, JobImage: v[JobImage], PluginImage: v[PluginImage],
 		RegistryURL: v[RegistryURL], RegistryToken: v[RegistryToken], HookToken: v[HookToken],
 		NotificationURL: v[NotificationURL], NotificationToken: v[NotificationToken],
+		NotificationFormat: v[NotificationFormat], NotificationDelay: delay,
 	}
 }
 

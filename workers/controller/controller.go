@@ -59,7 +59,8 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	if err != nil {
 		return err
 	}
-	temporal, err := process.Temporal(log)
+	sdk := metrics.NewSDK()
+	temporal, err := process.MeasuredTemporal(log, sdk)
 	if err != nil {
 		return err
 	}
@@ -71,6 +72,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	if err := c.applySettings(ctx, declared); err != nil {
 		return err
 	}
+	c.cluster.Metrics.Registry.MustRegister(sdk)
 	serveGateway, err := c.openGateway(options)
 	if err != nil {
 		return err
@@ -122,6 +124,7 @@ func (c *controller) work(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.cluster.Certifications.Run(ctx) })
 	group.Go(func() error { return c.keepAdmission(ctx) })
+	group.Go(func() error { return c.notify(ctx) })
 	group.Go(func() error {
 		select {
 		case <-c.manager.Elected():

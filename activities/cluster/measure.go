@@ -1,0 +1,107 @@
+package cluster
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/gpuward/gpuward/internal/metrics"
+	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// phaseReasons are the entries of history that tell of a phase, so that it needs no second Event.
+var phaseReasons = map[v1alpha1.Phase][]string{
+	v1alpha1.PhaseReady: {"Adopted", "Released"}, v1alpha1.PhaseVerifying: {"Gated"}, v1alpha1.PhaseQuarantined: {"Quarantined"},
+	v1alpha1.PhaseDraining: {"Draining"}, v1alpha1.PhaseNeedsHuman: {"NeedsHuman"},
+}
+
+var attemptOutcomes = map[string]string{"AttemptSucceeded": metrics.Succeeded, "AttemptFailed": metrics.Failed, "AttemptWithdrawn": metrics.Withdrawn}
+
+// measureEdit tells of what a stored edit has changed. e.Node is still the Node from before it.
+func (c *Cluster) measureEdit(e edited) {
+	if e.Pool == nil {
+		return
+	}
+	c.announcePhase(e)
+	if len(e.Notes) == 0 {
+		return
+	}
+	before, _ := RecordOf(e.Node) // the edit has just read it
+	before = cmp.Or(before, &record.Record{})
+	for _, h := range e.Record.Holds {
+		if cause, since := evidenceOf(h, e.Node); before.Hold(h.ID) == nil && !since.IsZero() {
+			c.Metrics.TimeToHold.WithLabelValues(e.Pool.Name, cause).Observe(max(time.Since(since), 0).Seconds())
+		}
+	}
+	for _, note := range e.Notes {
+		if a, outcome := before.AttemptIn(record.Started), attemptOutcomes[note.Reason]; a != nil && outcome != "" {
+			c.Metrics.Attempts.WithLabelValues(e.Pool.Name, string(a.Action), outcome).Inc()
+		}
+	}
+	if len(before.Holds) > 0 && len(e.Record.Holds) == 0 {
+		cause, since := outageOf(before)
+		c.Metrics.TimeToReturn.WithLabelValues(e.Pool.Name, cause).Observe(max(e.Now.Sub(since), 0).Seconds())
+	}
+}
+
+func (c *Cluster) announcePhase(e edited) {
+	was, is := v1alpha1.Phase(e.Node.Labels[v1alpha1.LabelPhase]), e.step.Phase
+	if was == is || slices.ContainsFunc(e.Notes, func(note record.Entry) bool { return slices.Contains(phaseReasons[is], note.Reason) }) {
+		return
+	}
+	message := fmt.Sprintf("from %s to %s", cmp.Or(was, "none"), is)
+	if e.step.Doing != "" {
+		message += ": " + e.step.Doing
+	}
+	c.Events.Record(nodeEvent(e.Node, "PhaseChanged", message, false))
+}
+
+// evidenceOf returns a hold's cause, and when the evidence for it arose. Nothing says when a new boot was posted.
+func evidenceOf(h record.Hold, node *corev1.Node) (cause string, since time.Time) {
+	ready := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
+	switch {
+	case h.Kind == record.Fault:
+		return metrics.CauseFault, h.Finding
+	case h.Kind == record.Certification && len(h.Sources) > 0 && !h.Sources[0].Open:
+		return metrics.CauseCertification, h.Sources[0].At
+	case h.Kind == record.NotReady && ready >= 0:
+		return metrics.CauseNotReady, node.Status.Conditions[ready].LastTransitionTime.Time
+	}
+	return "", time.Time{}
+}
+
+// outageOf returns why a held node is out, and since when. An incident may have outlived the hold that opened it.
+func outageOf(r *record.Record) (cause string, since time.Time) {
+	since = slices.MinFunc(r.Holds, func(a, b record.Hold) int { return a.Since.Compare(b.Since) }).Since
+	incident := r.OpenIncident()
+	if incident != nil && incident.Opened.Before(since) {
+		since = incident.Opened
+	}
+	switch {
+	case len(r.HoldsOf(record.Certification)) > 0:
+		return metrics.CauseCertification, since
+	case incident != nil || r.Quarantined():
+		return metrics.CauseFault, since
+	case len(r.HoldsOf(record.NotReady)) == len(r.Holds):
+		return metrics.CauseNotReady, since
+	}
+	return metrics.CauseVerification, since
+}
+
+// measureOutage goes by the inventory where there is one, since a broken node may offer no GPUs.
+func (c *Cluster) measureOutage(pool *v1alpha1.GPUPool, view View) {
+	gpus := 0
+	for _, s := range view.Nodes {
+		if s.Pool == pool.Name && s.Held {
+			allocatable := s.allocatable[corev1.ResourceName(ptr.Deref(pool.Spec.ResourceName, ""))]
+			gpus += cmp.Or(s.inventory, int(allocatable.Value()))
+		}
+	}
+	c.Metrics.KnowPool(pool.Name)
+	c.Metrics.Outage.Set(pool.Name, gpus)
+}

@@ -1,0 +1,112 @@
+// Package notify tells a webhook what waits for a person. It works from the Nodes and the pools as
+// they stand, and from a ledger of what has been told, so it needs no Temporal and a crash loses nothing.
+package notify
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpuward/gpuward/internal/brakes"
+	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// The reasons of a matter, which are those of the matching Events.
+const (
+	BreakerOpened  = "BreakerOpened"
+	NeedsHuman     = "NeedsHuman"
+	ApprovalNeeded = "ApprovalNeeded"
+)
+
+// reasons has the gravest first.
+var reasons = []string{BreakerOpened, NeedsHuman, ApprovalNeeded}
+
+// Matter is one thing that waits for a person.
+type Matter struct {
+	Reason  string    `json:"reason"`
+	Pool    string    `json:"pool"`
+	Node    string    `json:"node,omitempty"`
+	Since   time.Time `json:"since"`
+	Message string    `json:"message"`
+	// key stays the same for as long as the matter does.
+	key string
+}
+
+// Matters returns all that waits for a person, the gravest first.
+func Matters(pools []v1alpha1.GPUPool, nodes []corev1.Node) []Matter {
+	var matters []Matter
+	for i := range pools {
+		if pool := &pools[i]; brakes.Tripped(pool) && pool.Status.Breaker.OpenedAt != nil {
+			matters = append(matters, breakerMatter(pool))
+		}
+	}
+	for i := range nodes {
+		if m, waits := nodeMatter(&nodes[i]); waits {
+			matters = append(matters, m)
+		}
+	}
+	slices.SortFunc(matters, func(a, b Matter) int {
+		return cmp.Or(slices.Index(reasons, a.Reason)-slices.Index(reasons, b.Reason), cmp.Compare(a.Pool, b.Pool), cmp.Compare(a.Node, b.Node))
+	})
+	return matters
+}
+
+func breakerMatter(pool *v1alpha1.GPUPool) Matter {
+	breaker := pool.Status.Breaker
+	return Matter{
+		Reason: BreakerOpened, Pool: pool.Name, Since: breaker.OpenedAt.UTC(),
+		Message: fmt.Sprintf("%d nodes faulted within %s, so no disruptive step starts until the breaker is reset", len(breaker.Faults), pool.Spec.Breaker.Window),
+		key:     text.Digest(string(pool.UID), fmt.Sprint(breaker.OpenedAt.Unix()), breaker.Reset),
+	}
+}
+
+// mayWait spares the decoding of most records.
+func mayWait(node *corev1.Node) bool {
+	phase := v1alpha1.Phase(node.Labels[v1alpha1.LabelPhase])
+	return phase == v1alpha1.PhaseNeedsHuman || phase == v1alpha1.PhaseQuarantined
+}
+
+func nodeMatter(node *corev1.Node) (Matter, bool) {
+	if !mayWait(node) {
+		return Matter{}, false
+	}
+	r, err := record.Decode(node.Annotations[v1alpha1.AnnotationRecord])
+	if err != nil || r.UID != string(node.UID) || len(r.Holds) == 0 {
+		return Matter{}, false
+	}
+	oldest := slices.MinFunc(r.Holds, func(a, b record.Hold) int { return a.Since.Compare(b.Since) })
+	m, held := Matter{Pool: r.Pool, Node: node.Name, Since: oldest.Since}, "held for "+oldest.ID+": "+oldest.Message
+	if node.Labels[v1alpha1.LabelPhase] == string(v1alpha1.PhaseNeedsHuman) {
+		m.Reason, m.key = NeedsHuman, text.Digest(r.UID, oldest.Since.UTC().String())
+		m.Message = describe(latest(r, NeedsHuman).Message, held)
+		return m, true
+	}
+	a, asked := r.AttemptIn(record.Intended), latest(r, ApprovalNeeded, "AttemptStarted", "Released")
+	if a == nil || !a.Recalled || a.Approved || asked.Reason != ApprovalNeeded {
+		return Matter{}, false
+	}
+	m.Reason, m.key, m.Message = ApprovalNeeded, text.Digest(r.UID, a.ID), describe(asked.Message, held)
+	return m, true
+}
+
+func describe(what, held string) string {
+	if what == "" { // the history has moved on
+		return text.Line(held, 300)
+	}
+	return text.Line(what, 512) + " (" + text.Line(held, 300) + ")"
+}
+
+// latest returns the newest entry of the history that has one of these reasons, or an empty one.
+func latest(r *record.Record, wanted ...string) record.Entry {
+	for _, entry := range slices.Backward(r.History) {
+		if slices.Contains(wanted, entry.Reason) {
+			return entry
+		}
+	}
+	return record.Entry{}
+}
