@@ -87,6 +87,8 @@ func (c *Cluster) commit(ctx context.Context, turn task.Turn) (task.Assessment, 
 			f.Release()
 		case task.PlanTrial:
 			f.PlanTrial(c.Namespace)
+		case task.EndMaintenance:
+			f.EndMaintenance()
 		case task.LetGo:
 			f.LetGo()
 		default:

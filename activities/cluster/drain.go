@@ -53,6 +53,9 @@ func (c *Cluster) drainNode(ctx context.Context, turn task.Turn) (task.Assessmen
 		if err != nil {
 			return nil, err
 		}
+		if turn.Key == plan.KeyMaintenanceDrain {
+			return c.drainForMaintenance(ctx, e, pods), nil
+		}
 		var seen plan.Pods
 		evicting := e.Choice().Drain
 		if evicting {

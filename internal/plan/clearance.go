@@ -88,6 +88,8 @@ func (f *Facts) brake(disruptive bool) string {
 		return "the node is leaving its pool"
 	case f.Pause != "":
 		return fmt.Sprintf("the node is paused (%s)", f.Pause)
+	case f.inMaintenance():
+		return "the node is in maintenance"
 	case f.halted() != "":
 		return f.halted()
 	case f.upgrading():

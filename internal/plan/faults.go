@@ -24,7 +24,7 @@ func (f *Facts) open(finding Finding) bool {
 
 func (f *Facts) holdFaults() {
 	f.followAllocatable()
-	if f.upgrading() {
+	if f.upgrading() || f.inMaintenance() {
 		return
 	}
 	for _, finding := range f.Findings() {

@@ -29,6 +29,7 @@ func (f *Facts) Hold() {
 	f.holdFaults()
 	f.holdCertifications()
 	f.holdFoundTaints()
+	f.holdMaintenance()
 	f.learn()
 	f.followIncident()
 }

@@ -165,6 +165,9 @@ func (f *Facts) labelsToSwitchOff() []string {
 }
 
 func (f *Facts) guards(step task.Step) []string {
+	if f.hold(record.Maintenance) != nil {
+		return scaleDownGuards
+	}
 	if f.letGo || step.Phase == v1alpha1.PhaseNeedsHuman {
 		return nil
 	}

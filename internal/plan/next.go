@@ -53,6 +53,8 @@ func (f *Facts) next() task.Step {
 		return waiting("", "paused (%s); send resume to go on", f.Pause)
 	case trial != nil:
 		return f.trying(trial)
+	case f.hold(record.Maintenance) != nil:
+		return f.maintaining(f.hold(record.Maintenance))
 	case len(f.releasable()) > 0:
 		return task.Step{Procedure: contract.WorkflowCertification, Do: task.Release, Key: KeyRelease, Doing: "dropping the holds that no result supports any more"}
 	case f.upgrading() && len(f.Record.Holds) > 0:

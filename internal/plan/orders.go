@@ -119,7 +119,7 @@ func (f *Facts) clear(id string, seen task.Seen) (string, error) {
 func (f *Facts) toClear(id string) ([]record.Hold, error) {
 	targets := slices.DeleteFunc(slices.Clone(f.Record.Holds), func(h record.Hold) bool {
 		switch {
-		case h.Kind == record.NotReady:
+		case h.Kind == record.NotReady || h.Kind == record.Maintenance:
 			return true
 		case id == contract.HoldUnverified:
 			return !h.Gate

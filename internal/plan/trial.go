@@ -42,6 +42,8 @@ func (f *Facts) interrupted(t *record.Trial) string {
 	switch {
 	case f.Leaving:
 		return "the node is leaving its pool"
+	case f.inMaintenance():
+		return "the node is in maintenance"
 	case t.Boot != f.boot() || f.gate() != nil:
 		return "the node must be verified first"
 	case len(f.Record.HoldsOf(record.Fault)) > 0:

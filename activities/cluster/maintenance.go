@@ -1,0 +1,23 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpuward/gpuward/internal/drain"
+	"github.com/gpuward/gpuward/internal/plan"
+)
+
+// drainForMaintenance is one round of evictions. It never forces: someone is at hand who can decide that.
+func (c *Cluster) drainForMaintenance(ctx context.Context, e edited, pods []corev1.Pod) func(*plan.Facts) {
+	seen := plan.Pods{Job: runningJob(e, pods)}
+	for i := range pods {
+		if pod := &pods[i]; seen.Job == "" && drain.Workload(pod) {
+			refused := c.evict(ctx, pod, false)
+			seen.Blocker = cmp.Or(seen.Blocker, podName(pod)+refused)
+		}
+	}
+	return func(f *plan.Facts) { f.MaintenanceDrainSeen(seen) }
+}

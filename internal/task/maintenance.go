@@ -1,0 +1,4 @@
+package task
+
+// EndMaintenance exchanges the maintenance hold for an enrollment.
+const EndMaintenance Verb = "end-maintenance"
