@@ -23,6 +23,7 @@ func Main() int {
 	root.AddCommand(demoCommand(), controllerCommand(), agentCommand(), scanCommand(), settingsCommand())
 	root.AddCommand(applyCRDsCommand(), uninstallCommand())
 	root.AddCommand(hiddenCommands()...)
+	addOperatorCommands(root)
 	err := root.Execute()
 	if err == nil {
 		return 0

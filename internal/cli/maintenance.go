@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpuward/gpuward/internal/fleet"
+	"github.com/gpuward/gpuward/internal/lane"
+	"github.com/gpuward/gpuward/internal/plan"
+	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+func maintenanceCommand() *cobra.Command {
+	begin, end := &operator{}, &operator{}
+	return group("maintenance", "Take nodes out for planned work, and bring them back",
+		begin.waiting(begin.signed(begin.action("begin", "Hold and drain a node, and leave it alone", begin.beginMaintenance)), "the node is drained"),
+		end.waiting(end.action("end", "Enroll a node again, with its pool's proof", end.endMaintenance), "the node is in service"))
+}
+
+func wantedForMaintenance(n fleet.Node) bool {
+	_, wanted := n.Object.Annotations[v1alpha1.AnnotationMaintenance]
+	return wanted
+}
+
+func (o *operator) beginMaintenance(ctx context.Context, names []string) error {
+	nodes, err := o.targets(ctx, names, managed)
+	if err != nil {
+		return err
+	}
+	signature := o.signature(ctx)
+	results := each(nodes, func(_ int, n fleet.Node) (string, error) {
+		if err := inReach(n); err != nil {
+			return "", err
+		}
+		return "maintenance is asked for; the node is not drained yet", fleet.Annotate(ctx, o.kube, n.Object, v1alpha1.AnnotationMaintenance, signature)
+	})
+	return o.finish(o.await(ctx, results, func(n fleet.Node) (string, error) {
+		switch hold := n.Record.Hold(string(record.Maintenance)); {
+		case !wantedForMaintenance(n):
+			return "", errors.New("someone has ended the maintenance")
+		case hold != nil && hold.Evicted:
+			return "drained; gpuward leaves it alone until gpuward maintenance end " + n.Name, nil
+		case n.WaitsFor == plan.AwaitsPerson:
+			return "", fmt.Errorf("not drained yet: %s", n.Next)
+		}
+		return "", nil
+	})...)
+}
+
+func (o *operator) endMaintenance(ctx context.Context, names []string) error {
+	nodes, err := o.targets(ctx, names, wantedForMaintenance)
+	if err != nil {
+		return err
+	}
+	results := each(nodes, func(_ int, n fleet.Node) (string, error) {
+		if !wantedForMaintenance(n) {
+			return "", errors.New("it is not in maintenance")
+		}
+		return "the maintenance is ended; the node is not in service yet", fleet.Annotate(ctx, o.kube, n.Object, v1alpha1.AnnotationMaintenance, "")
+	})
+	return o.finish(o.await(ctx, results, func(n fleet.Node) (string, error) {
+		switch {
+		case !n.Out:
+			return "in service", nil
+		case n.WaitsFor != "" && !n.Pending:
+			return "", fmt.Errorf("still held by %s: %s", holdIDs(n), n.Next)
+		}
+		return "", nil
+	})...)
+}
+
+// await follows the nodes whose result is OK so far, until settled has a message or an error for each.
+// It prints every new step, which names the pod that blocks a drain.
+func (o *operator) await(ctx context.Context, results []result, settled func(fleet.Node) (string, error)) []result {
+	open, shown := map[string]*result{}, map[string]string{}
+	for i := range results {
+		if results[i].OK && o.wait {
+			open[results[i].Name] = &results[i]
+		}
+	}
+	ctx, cancel := o.patience(ctx)
+	defer cancel()
+	var err error
+	for pause := 250 * time.Millisecond; len(open) > 0 && err == nil; pause = min(pause*5/4, 5*time.Second) {
+		var s *fleet.Snapshot
+		if !lane.Pause(ctx, pause) {
+			err = ctx.Err()
+		} else if s, err = fleet.Load(ctx, o.kube, fleet.Scope{Names: slices.Collect(maps.Keys(open))}); err == nil {
+			s.Paused, _ = fleet.Pause(ctx, o.kube, o.namespace) // only the words depend on it
+			o.noteProgress(s.Assess(), open, shown, settled)
+		}
+	}
+	for name, r := range open {
+		*r = resultOf("node", name, "", fmt.Errorf("stopped waiting (%w); %s, and gpuward goes on", err, r.Message))
+	}
+	return results
+}
+
+func (o *operator) noteProgress(nodes []fleet.Node, open map[string]*result, shown map[string]string, settled func(fleet.Node) (string, error)) {
+	for _, n := range nodes {
+		message, err := settled(n)
+		if message == "" && err == nil {
+			err = inReach(n)
+		}
+		if message != "" || err != nil {
+			*open[n.Name] = resultOf("node", n.Name, message, err)
+			delete(open, n.Name)
+		} else if n.Next != shown[n.Name] {
+			shown[n.Name] = n.Next
+			o.cmd.PrintErrln(plain("node/" + n.Name + ": " + n.Next))
+		}
+	}
+}

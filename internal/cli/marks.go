@@ -1,0 +1,154 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuward/gpuward/internal/brakes"
+	"github.com/gpuward/gpuward/internal/fleet"
+	"github.com/gpuward/gpuward/internal/plan"
+	"github.com/gpuward/gpuward/internal/settings"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// The commands of this file need only Kubernetes, and so work while Temporal is down.
+
+type pauseOptions struct {
+	operator
+	pool string
+	all  bool
+}
+
+func (o *pauseOptions) scoped(cmd *cobra.Command) *cobra.Command {
+	cmd.Use = cmd.Name() + " (NODE... | -l SELECTOR | --pool POOL | --all)"
+	cmd.Flags().StringVar(&o.pool, "pool", "", "a whole pool")
+	cmd.Flags().BoolVar(&o.all, "all", false, "all pools")
+	cmd.MarkFlagsMutuallyExclusive("pool", "all", "selector")
+	_ = cmd.RegisterFlagCompletionFunc("pool", o.completing(fleet.PoolNames)) // the flag exists
+	return cmd
+}
+
+func pauseCommand() *cobra.Command {
+	o := &pauseOptions{}
+	return o.scoped(o.signed(o.action("pause", "Start nothing new on a node, in a pool, or anywhere", func(ctx context.Context, names []string) error {
+		return o.set(ctx, names, o.signature(ctx), "paused")
+	})))
+}
+
+func resumeCommand() *cobra.Command {
+	o := &pauseOptions{}
+	return o.scoped(o.action("resume", "End a pause", func(ctx context.Context, names []string) error {
+		return o.set(ctx, names, "", "resumed")
+	}))
+}
+
+// set resumes if pause is empty.
+func (o *pauseOptions) set(ctx context.Context, names []string, pause, done string) error {
+	mark := func(object client.Object) (string, error) {
+		if pause == "" && plan.PauseOf(object.GetAnnotations()) == "" {
+			return "it has no pause of its own", nil
+		}
+		return done, fleet.Annotate(ctx, o.kube, object, v1alpha1.AnnotationPaused, pause)
+	}
+	switch {
+	case (o.all || o.pool != "") && len(names) > 0:
+		return errors.New("give nodes, --pool or --all, and only one of them")
+	case o.all:
+		return o.finish(resultOf("pools", "all", done, o.setAll(ctx, pause)))
+	case o.pool != "":
+		pool, err := fleet.FindPool(ctx, o.kube, o.pool)
+		if err != nil {
+			return err
+		}
+		message, err := mark(pool)
+		return o.finish(resultOf("pool", pool.Name, message, err))
+	}
+	nodes, err := o.targets(ctx, names, func(n fleet.Node) bool { return n.Paused != "" || (pause != "" && n.Managed) })
+	if err != nil {
+		return err
+	}
+	return o.finish(each(nodes, func(_ int, n fleet.Node) (string, error) { return mark(n.Object) })...)
+}
+
+func (o *pauseOptions) setAll(ctx context.Context, pause string) error {
+	// In the wrong namespace, a new Secret would look like success and pause nothing.
+	if secret, err := settings.Load(ctx, o.kube, o.namespace); err != nil {
+		return err
+	} else if secret.ResourceVersion == "" {
+		return fmt.Errorf("namespace %s has no Secret %s; pass the controller's --namespace", o.namespace, settings.Secret)
+	}
+	warnings, err := settings.All.Set(ctx, o.kube, o.namespace, settings.Paused, cmp.Or(pause, "false"))
+	for _, warning := range warnings {
+		o.cmd.PrintErrln("warning:", warning)
+	}
+	return err
+}
+
+func reportCommand() *cobra.Command {
+	o := &operator{}
+	return o.signed(o.action("report", "Quarantine a node for a fault that you have seen", func(ctx context.Context, names []string) error {
+		if strings.TrimSpace(o.reason) == "" {
+			return errors.New("a report needs --reason, which says what is wrong")
+		}
+		nodes, err := o.targets(ctx, names, managed)
+		if err != nil {
+			return err
+		}
+		report := o.signature(ctx)
+		return o.finish(each(nodes, func(_ int, n fleet.Node) (string, error) {
+			if err := inReach(n); err != nil {
+				return "", err
+			}
+			return "reported", fleet.Annotate(ctx, o.kube, n.Object, v1alpha1.AnnotationReport, report)
+		})...)
+	}))
+}
+
+func breakerCommand() *cobra.Command {
+	o := &operator{}
+	reset := &cobra.Command{
+		Use: "reset POOL", Short: "Acknowledge the present faults, and let repairs go on",
+		Args: cobra.ExactArgs(1), ValidArgsFunction: o.completing(fleet.PoolNames),
+	}
+	return group("breaker", "Deal with a pool's breaker", o.signed(o.command(reset, func(ctx context.Context, names []string) error {
+		pool, err := fleet.FindPool(ctx, o.kube, names[0])
+		if err != nil {
+			return err
+		}
+		if !brakes.Tripped(pool) { // a reset would also forget the faults that it is counting
+			return o.finish(resultOf("pool", pool.Name, "the breaker is closed, and was left alone", nil))
+		}
+		value := fmt.Sprintf("%s (%s)", o.signature(ctx), time.Now().UTC().Format(time.RFC3339Nano))
+		err = fleet.Annotate(ctx, o.kube, pool, v1alpha1.AnnotationBreakerReset, value)
+		return o.finish(resultOf("pool", pool.Name, "the faults are acknowledged, and the controller closes the breaker", err))
+	})))
+}
+
+func recordCommand() *cobra.Command {
+	o := &operator{}
+	return group("record", "Deal with the record on a Node", o.action("reset", "Discard a node's record; one that is out stays out", o.resetRecords))
+}
+
+func (o *operator) resetRecords(ctx context.Context, names []string) error {
+	nodes, err := o.targets(ctx, names, func(n fleet.Node) bool { return n.WaitsFor == fleet.AwaitsRecordReset })
+	if err == nil && len(nodes) == 1 && len(names) > 0 {
+		err = o.confirm(ctx, nodes) // there is no way back, so one node is asked about too
+	}
+	if err != nil {
+		return err
+	}
+	return o.finish(each(nodes, func(_ int, n fleet.Node) (string, error) {
+		out, err := fleet.ResetRecord(ctx, o.kube, n.Name)
+		if out {
+			return "the record is discarded, and the node stays out; gpuward explain " + n.Name + " shows what releases it", err
+		}
+		return "the record is discarded", err
+	})...)
+}

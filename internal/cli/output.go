@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"sigs.k8s.io/yaml"
+
+	"github.com/gpuward/gpuward/internal/text"
+)
+
+// format is the value of -o. Empty is text for people.
+type format string
+
+const formatJSON, formatYAML, formatWide format = "json", "yaml", "wide"
+
+var formats = []string{string(formatJSON), string(formatYAML), string(formatWide)}
+
+func (f *format) String() string { return string(*f) }
+func (f *format) Type() string   { return "format" }
+
+func (f *format) Set(value string) error {
+	if !slices.Contains(formats, value) {
+		return errors.New("it must be json, yaml or wide")
+	}
+	*f = format(value)
+	return nil
+}
+
+func (f *format) flag(cmd *cobra.Command) {
+	cmd.Flags().VarP(f, "output", "o", "json, yaml or wide")
+	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
+}
+
+// print writes the value for programs, or has it written for people.
+func (f *format) print(out io.Writer, value any, forPeople func(*page)) error {
+	if *f != formatJSON && *f != formatYAML {
+		p := &page{table: tabwriter.NewWriter(out, 0, 0, 2, ' ', 0), wide: *f == formatWide}
+		forPeople(p)
+		return p.table.Flush()
+	}
+	data, err := json.MarshalIndent(value, "", "  ")
+	if data = []byte(escaped(string(data)) + "\n"); err == nil && *f == formatYAML {
+		data, err = yaml.JSONToYAML(data)
+	}
+	if err == nil {
+		_, err = out.Write(data)
+	}
+	return err
+}
+
+// escaped spells out the control characters that encoding/json lets through, since JSON lands on terminals too.
+func escaped(data string) string {
+	var b strings.Builder
+	for _, r := range data {
+		if r > '~' && (unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r)) {
+			fmt.Fprintf(&b, `\u%04x`, r)
+		} else {
+			b.WriteRune(r)
+		}
+	}
+	return b.String()
+}
+
+// plain keeps words from nodes and people from steering the terminal.
+func plain(s string) string { return text.Line(s, 8<<10) }
+
+// page is text for people. All that is written to it is made plain.
+type page struct {
+	table *tabwriter.Writer
+	wide  bool
+}
+
+func (p *page) line(format string, args ...any) {
+	fmt.Fprintln(p.table, plain(fmt.Sprintf(format, args...)))
+}
+
+// row has a dash for an empty cell, so that columns can be counted.
+func (p *page) row(cells ...string) {
+	for i, cell := range cells {
+		cells[i] = cmp.Or(plain(cell), "-")
+	}
+	fmt.Fprintln(p.table, strings.Join(cells, "\t"))
+}
+
+// field leaves out what is empty.
+func (p *page) field(name, value string) {
+	if value != "" {
+		p.row(name+":", value)
+	}
+}
+
+// section begins a table after an empty line.
+func (p *page) section(headings ...string) {
+	p.line("")
+	p.row(headings...)
+}
+
+func age(now, since time.Time) string {
+	if since.IsZero() {
+		return ""
+	}
+	return duration.HumanDuration(max(now.Sub(since), 0))
+}
+
+func instant(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.UTC().Format(time.RFC3339)
+}

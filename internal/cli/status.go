@@ -1,0 +1,185 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+
+	"github.com/gpuward/gpuward/internal/fleet"
+	"github.com/gpuward/gpuward/internal/lane"
+	"github.com/gpuward/gpuward/internal/text"
+)
+
+type statusOptions struct {
+	operator
+	all, watch bool
+}
+
+func statusCommand() *cobra.Command {
+	o := &statusOptions{}
+	cmd := &cobra.Command{Use: "status [NODE...]", Short: "Show what is out, why, since when, and what waits for you"}
+	cmd.Flags().BoolVarP(&o.all, "all", "A", false, "list the nodes that are in service too")
+	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "print the status again whenever it changes")
+	return o.onNodes(cmd, o.run)
+}
+
+func (o *statusOptions) run(ctx context.Context, names []string) error {
+	scope, err := o.scope(names)
+	if err != nil {
+		return err
+	}
+	o.all = o.all || len(names) > 0
+	s, err := o.load(ctx, scope)
+	if err != nil {
+		return err
+	}
+	status := s.Status(o.all)
+	if err := o.print(status); err != nil || !o.watch {
+		return err
+	}
+	if err := o.follow(ctx, scope, status); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// follow reads from watches, so that looking every second lists nothing.
+func (o *statusOptions) follow(ctx context.Context, scope fleet.Scope, last fleet.Status) error {
+	config := rest.CopyConfig(o.config)
+	config.Timeout = 0 // it would end every watch
+	watches, err := cache.New(config, cache.Options{Scheme: o.kube.Scheme(), DefaultTransform: cache.TransformStripManagedFields()})
+	if err != nil {
+		return err
+	}
+	go func() { _ = watches.Start(ctx) }() // it fails only if it is started twice
+	for silent := false; watches.WaitForCacheSync(ctx) && lane.Pause(ctx, time.Second); {
+		s, err := fleet.Load(ctx, watches, scope)
+		if err != nil {
+			return err
+		}
+		// A watch hides an outage. This one live read shows it.
+		if s.Paused, err = fleet.Pause(ctx, o.kube, o.namespace); err != nil {
+			s.Paused = last.Paused
+		}
+		wasSilent := silent
+		if silent = err != nil && !apierrors.IsForbidden(err); silent && !wasSilent && ctx.Err() == nil {
+			o.cmd.PrintErrln("warning: what is shown may be out of date:", plain(err.Error()))
+		}
+		if status := s.Status(o.all); !reflect.DeepEqual(gist(status), gist(last)) {
+			if last = status; o.output != formatJSON {
+				fmt.Fprintln(o.cmd.OutOrStdout(), "---")
+			}
+			if err := o.print(status); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// gist leaves out the times, some of which move at every look.
+func gist(status fleet.Status) []any {
+	var nodes []string
+	for _, n := range status.Nodes {
+		nodes = append(nodes, fmt.Sprintln(n.Name, n.Pool, n.Phase, n.Out, holdIDs(n), n.Paused, n.Next, n.WaitsFor, n.Pending))
+	}
+	return []any{status.Paused, status.Pools, nodes}
+}
+
+func (o *statusOptions) print(status fleet.Status) error {
+	return o.output.print(o.cmd.OutOrStdout(), status, func(p *page) {
+		printPools(p, status)
+		printNodes(p, status)
+		printTasks(p, status)
+	})
+}
+
+func printPools(p *page, status fleet.Status) {
+	if len(status.Pools) == 0 {
+		p.line("There is no GPUPool.")
+		return
+	}
+	p.row("POOL", "MODE", "NODES", "OUT", "DISRUPTED", "BREAKER", "PAUSED")
+	for _, pool := range status.Pools {
+		breaker := "closed"
+		if pool.BreakerOpen {
+			breaker = "OPEN"
+		}
+		p.row(pool.Name, string(pool.Mode), strconv.Itoa(pool.Nodes), strconv.Itoa(pool.Out),
+			fmt.Sprintf("%d/%d", pool.Disrupted, pool.Budget), breaker, cmp.Or(pool.Paused, status.Paused))
+	}
+}
+
+func printNodes(p *page, status fleet.Status) {
+	if len(status.Nodes) == 0 {
+		p.section("No node is out.")
+		return
+	}
+	headings := []string{"NODE", "POOL", "PHASE", "OUT FOR", "HOLDS", "WHY", "NEXT", "INCIDENT"}
+	columns, width := len(headings)-1, 50
+	if p.wide {
+		columns, width = len(headings), 1000
+	}
+	p.section(headings[:columns]...)
+	for _, n := range status.Nodes {
+		p.row([]string{
+			n.Name, n.Pool, string(n.Phase), age(status.Time, n.Since), text.Line(holdIDs(n), width), text.Line(why(n), width), text.Line(n.Next, width), n.Incident,
+		}[:columns]...)
+	}
+	if slices.ContainsFunc(status.Nodes, func(n fleet.Node) bool { return n.Pending }) {
+		p.section("The controller has yet to store some of these holds. If that lasts, run gpuward doctor.")
+	}
+}
+
+// why prefers a quarantine, which is the cause of a gate more often than the other way round.
+func why(n fleet.Node) (message string) {
+	for _, h := range n.Holds {
+		if !h.Gate {
+			return h.Message
+		}
+		message = cmp.Or(message, h.Message)
+	}
+	return message
+}
+
+// printTasks has one line for each command, so that a breaker which stops fifty nodes is one task.
+func printTasks(p *page, status fleet.Status) {
+	var tasks [][]string
+	seen := map[string]bool{}
+	add := func(command, why string) {
+		if !seen[command] {
+			seen[command], tasks = true, append(tasks, []string{command, why})
+		}
+	}
+	if status.Paused != "" {
+		add("gpuward resume --all", "all pools are paused ("+status.Paused+")")
+	}
+	for _, pool := range status.Pools {
+		if pool.BreakerOpen {
+			add("gpuward breaker reset "+pool.Name, "the breaker is open: no disruptive step starts, and soft faults hold no node")
+		}
+		if pool.Halted != "" {
+			add("kubectl describe gpupool "+pool.Name, "disruption is halted: "+pool.Halted)
+		}
+	}
+	for _, n := range status.Nodes {
+		if n.WaitsFor != "" {
+			add(cmp.Or(n.Command, "gpuward explain "+n.Name), n.Next)
+		}
+	}
+	if len(tasks) > 0 {
+		p.section("WAITING FOR YOU", "BECAUSE")
+	}
+	for _, task := range tasks {
+		p.row(task...)
+	}
+}

@@ -1,0 +1,53 @@
+package plan
+
+import (
+	"strings"
+
+	"github.com/gpuward/gpuward/internal/brakes"
+	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// Awaited is what a person must do before a node can go on. The commands print these values, so they are fixed.
+type Awaited string
+
+// What a node can wait for.
+const (
+	AwaitsApproval       Awaited = "approval"
+	AwaitsNodeResume     Awaited = "node-resume"
+	AwaitsPoolResume     Awaited = "pool-resume"
+	AwaitsFleetResume    Awaited = "fleet-resume"
+	AwaitsBreakerReset   Awaited = "breaker-reset"
+	AwaitsMaintenanceEnd Awaited = "maintenance-end"
+	// AwaitsPerson is for trouble that no one command ends.
+	AwaitsPerson Awaited = "person"
+)
+
+// Awaits says what the step needs from a person, or "".
+func (f *Facts) Awaits(step task.Step) Awaited {
+	intended := f.Record.AttemptIn(record.Intended)
+	switch halted := f.halted(); {
+	case step.Phase == v1alpha1.PhaseNeedsHuman:
+		return AwaitsPerson
+	case step.Do != task.Wait || step.Procedure != "":
+		return ""
+	case f.Pause != "":
+		return AwaitsNodeResume
+	case halted != "" && strings.HasSuffix(step.Doing, halted) && PauseOf(f.Pool.Annotations) != "":
+		return AwaitsPoolResume
+	case halted != "" && strings.HasSuffix(step.Doing, halted):
+		return AwaitsFleetResume
+	case f.inMaintenance() && step.Final:
+		return AwaitsMaintenanceEnd
+	case f.inMaintenance() || f.upgrading():
+		return ""
+	case intended != nil && !intended.Approved && f.Choice().Approval:
+		return AwaitsApproval
+	case intended != nil && brakes.Tripped(f.Pool):
+		return AwaitsBreakerReset
+	case step.Final:
+		return AwaitsPerson
+	}
+	return ""
+}
