@@ -8,6 +8,7 @@ import (
 // Budget bounds how many of a pool's nodes are disrupted at once. Each limit is a count, or a
 // percentage that is rounded down, and is at least 1.
 type Budget struct {
+	// Max is the limit for the whole pool.
 	// +kubebuilder:default="10%"
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:Pattern=`^(100|[1-9][0-9]?)%$`
@@ -35,6 +36,7 @@ type DomainBudget struct {
 	// +kubebuilder:validation:MaxLength=317
 	Label string `json:"label"`
 
+	// Max is the limit for each value of the label.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:Pattern=`^(100|[1-9][0-9]?)%$`
 	// +kubebuilder:validation:XValidation:rule="type(self) != int || (self >= 1 && self <= 1000)",message="give a count from 1 to 1000, or a percentage"
@@ -45,6 +47,7 @@ type DomainBudget struct {
 // rollout than bad nodes.
 // +kubebuilder:validation:XValidation:rule="!has(self.min) || !has(self.max) || self.min <= self.max",message="min must not exceed max"
 type Breaker struct {
+	// Disabled turns the breaker off, and closes it.
 	// +optional
 	Disabled bool `json:"disabled,omitempty"`
 
@@ -54,15 +57,18 @@ type Breaker struct {
 	// +kubebuilder:validation:Maximum=100
 	// +optional
 	Percent int32 `json:"percent,omitempty"`
+	// Min is the fewest faulting nodes that open it.
 	// +kubebuilder:default=3
 	// +kubebuilder:validation:Minimum=1
 	// +optional
 	Min int32 `json:"min,omitempty"`
+	// Max faulting nodes open it, however large the pool.
 	// +kubebuilder:default=100
 	// +kubebuilder:validation:Maximum=1000
 	// +optional
 	Max int32 `json:"max,omitempty"`
 
+	// Window is how long a fault counts.
 	// +kubebuilder:default="10m"
 	// +optional
 	Window Duration `json:"window,omitempty"`

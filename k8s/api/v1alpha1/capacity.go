@@ -61,6 +61,7 @@ type Oversubscription struct {
 
 // Publish names the DRA driver under which ResourceSlices and DeviceClasses are published.
 type Publish struct {
+	// Driver is the DRA driver's name in the ResourceSlices.
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
 	Driver string `json:"driver"`

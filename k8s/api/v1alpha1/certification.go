@@ -23,9 +23,11 @@ type Certification struct {
 
 // Policy is a CEL expression over failedNode.{name,reason,message} and category.{domain,variant}.
 type Policy struct {
+	// Name stands for the entry in messages.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
 	Name string `json:"name"`
+	// Match is a CEL expression that gives true or false.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=4096
 	Match string `json:"match"`

@@ -28,6 +28,7 @@ type Faults struct {
 	// +kubebuilder:validation:Maximum=20
 	// +optional
 	RepeatLimit int32 `json:"repeatLimit,omitempty"`
+	// RepeatWindow is how long an incident counts towards RepeatLimit.
 	// +kubebuilder:default="168h"
 	// +optional
 	RepeatWindow Duration `json:"repeatWindow,omitempty"`
@@ -55,6 +56,7 @@ type FaultRule struct {
 
 // ConditionFault turns a Node condition into a finding.
 type ConditionFault struct {
+	// Type is the Node condition's.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=100
 	// +kubebuilder:validation:XValidation:rule="self != 'Ready' && self != 'NVCRECertFailed'",message="gpuward deals with this condition itself"

@@ -181,6 +181,7 @@ type Verification struct {
 	// +kubebuilder:validation:Maximum=20
 	// +optional
 	FlapLimit int32 `json:"flapLimit,omitempty"`
+	// FlapWindow is how long a loss of readiness counts towards FlapLimit.
 	// +kubebuilder:default="10m"
 	// +optional
 	FlapWindow Duration `json:"flapWindow,omitempty"`

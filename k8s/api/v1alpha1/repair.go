@@ -20,6 +20,7 @@ type Repair struct {
 	// +kubebuilder:default="10s"
 	// +optional
 	Backoff Duration `json:"backoff,omitempty"`
+	// MaxBackoff is the longest pause between attempts.
 	// +kubebuilder:default="5m"
 	// +optional
 	MaxBackoff Duration `json:"maxBackoff,omitempty"`
@@ -136,7 +137,8 @@ type Window struct {
 	Days []Weekday `json:"days,omitempty"`
 	// Start is a time of day, such as "22:00".
 	// +kubebuilder:validation:Pattern=`^([01][0-9]|2[0-3]):[0-5][0-9]$`
-	Start    string   `json:"start"`
+	Start string `json:"start"`
+	// Duration is how long the window stays open.
 	Duration Duration `json:"duration"`
 	// TimeZone is an IANA name, such as Europe/Berlin.
 	// +kubebuilder:default=UTC
@@ -190,6 +192,7 @@ const (
 // DrainRule gives a mode to the pods that match both its namespaces and its selector.
 // +kubebuilder:validation:XValidation:rule="(self.mode == 'FinishUntil') == has(self.deadline)",message="FinishUntil needs a deadline, and no other mode takes one"
 type DrainRule struct {
+	// Namespaces limits the rule to the pods in them.
 	// +kubebuilder:validation:MaxItems=64
 	// +kubebuilder:validation:items:MaxLength=63
 	// +optional

@@ -123,14 +123,17 @@ spec:
                   rollout than bad nodes.
                 properties:
                   disabled:
+                    description: Disabled turns the breaker off, and closes it.
                     type: boolean
                   max:
                     default: 100
+                    description: Max faulting nodes open it, however large the pool.
                     format: int32
                     maximum: 1000
                     type: integer
                   min:
                     default: 3
+                    description: Min is the fewest faulting nodes that open it.
                     format: int32
                     minimum: 1
                     type: integer
@@ -144,9 +147,7 @@ spec:
                     type: integer
                   window:
                     default: 10m
-                    description: |-
-                      Duration is a span such as 90s, 15m or 1h30m. The pattern keeps out what Go could not parse,
-                      since one such pool would break the watch on all of them.
+                    description: Window is how long a fault counts.
                     maxLength: 28
                     pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
@@ -165,6 +166,7 @@ spec:
                     - type: integer
                     - type: string
                     default: 10%
+                    description: Max is the limit for the whole pool.
                     pattern: ^(100|[1-9][0-9]?)%$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
@@ -195,6 +197,7 @@ spec:
                         anyOf:
                         - type: integer
                         - type: string
+                        description: Max is the limit for each value of the label.
                         pattern: ^(100|[1-9][0-9]?)%$
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
@@ -245,6 +248,7 @@ spec:
                       DRA. It is for GPUs that are served over the network.
                     properties:
                       driver:
+                        description: Driver is the DRA driver's name in the ResourceSlices.
                         maxLength: 63
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
@@ -296,10 +300,13 @@ spec:
                         and category.{domain,variant}.
                       properties:
                         match:
+                          description: Match is a CEL expression that gives true or
+                            false.
                           maxLength: 4096
                           minLength: 1
                           type: string
                         name:
+                          description: Name stands for the entry in messages.
                           maxLength: 63
                           minLength: 1
                           type: string
@@ -389,6 +396,7 @@ spec:
                           - "False"
                           type: string
                         type:
+                          description: Type is the Node condition's.
                           maxLength: 100
                           minLength: 1
                           type: string
@@ -423,9 +431,8 @@ spec:
                     type: integer
                   repeatWindow:
                     default: 168h
-                    description: |-
-                      Duration is a span such as 90s, 15m or 1h30m. The pattern keeps out what Go could not parse,
-                      since one such pool would break the watch on all of them.
+                    description: RepeatWindow is how long an incident counts towards
+                      RepeatLimit.
                     maxLength: 28
                     pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
@@ -447,10 +454,13 @@ spec:
                           - human
                           type: string
                         match:
+                          description: Match is a CEL expression that gives true or
+                            false.
                           maxLength: 4096
                           minLength: 1
                           type: string
                         name:
+                          description: Name stands for the entry in messages.
                           maxLength: 63
                           minLength: 1
                           type: string
@@ -666,6 +676,8 @@ spec:
                               - FinishUntil
                               type: string
                             namespaces:
+                              description: Namespaces limits the rule to the pods
+                                in them.
                               items:
                                 maxLength: 63
                                 type: string
@@ -857,9 +869,7 @@ spec:
                     x-kubernetes-list-type: map
                   maxBackoff:
                     default: 5m
-                    description: |-
-                      Duration is a span such as 90s, 15m or 1h30m. The pattern keeps out what Go could not parse,
-                      since one such pool would break the watch on all of them.
+                    description: MaxBackoff is the longest pause between attempts.
                     maxLength: 28
                     pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
@@ -907,9 +917,7 @@ spec:
                           maxItems: 7
                           type: array
                         duration:
-                          description: |-
-                            Duration is a span such as 90s, 15m or 1h30m. The pattern keeps out what Go could not parse,
-                            since one such pool would break the watch on all of them.
+                          description: Duration is how long the window stays open.
                           maxLength: 28
                           pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                           type: string
@@ -1004,9 +1012,8 @@ spec:
                     type: integer
                   flapWindow:
                     default: 10m
-                    description: |-
-                      Duration is a span such as 90s, 15m or 1h30m. The pattern keeps out what Go could not parse,
-                      since one such pool would break the watch on all of them.
+                    description: FlapWindow is how long a loss of readiness counts
+                      towards FlapLimit.
                     maxLength: 28
                     pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
@@ -1268,10 +1275,12 @@ spec:
                       - human
                       type: string
                     match:
+                      description: Match is a CEL expression that gives true or false.
                       maxLength: 4096
                       minLength: 1
                       type: string
                     name:
+                      description: Name stands for the entry in messages.
                       maxLength: 63
                       minLength: 1
                       type: string
@@ -1348,10 +1357,12 @@ spec:
                     and category.{domain,variant}.
                   properties:
                     match:
+                      description: Match is a CEL expression that gives true or false.
                       maxLength: 4096
                       minLength: 1
                       type: string
                     name:
+                      description: Name stands for the entry in messages.
                       maxLength: 63
                       minLength: 1
                       type: string
