@@ -12,6 +12,8 @@ const (
 	Temporal          = "temporal"
 	Helm              = "helm"
 	GolangciLint      = "golangci-lint"
+	Prometheus        = "prometheus"
+	Promtool          = "promtool"
 )
 
 const (
@@ -20,6 +22,7 @@ const (
 	temporalVersion   = "1.7.0"
 	helmVersion       = "4.2.0"
 	lintVersion       = "2.12.2"
+	prometheusVersion = "2.34.0"
 )
 
 // tool says where a program comes from when it is not on PATH.
@@ -46,6 +49,8 @@ func catalog() []tool {
 		kubernetes(Scheduler, "kubernetes-server"),
 		kubernetes(ControllerManager, "kubernetes-server"),
 		kubernetes(Kubectl, "kubernetes-client"),
+		prometheus(Prometheus, "prometheus"),
+		prometheus(Promtool, ""), // conda-forge's package lacks it
 		{
 			name: Temporal, version: temporalVersion, condaPackage: "temporalio-cli",
 			base:  "github.com/temporalio/cli/releases/download/v" + temporalVersion,
@@ -61,6 +66,15 @@ func catalog() []tool {
 			base:  "github.com/golangci/golangci-lint/releases/download/v" + lintVersion,
 			asset: lint + "-linux-" + arch + ".tar.gz", sums: lint + "-checksums.txt", member: lint + "-linux-" + arch + "/golangci-lint",
 		},
+	}
+}
+
+func prometheus(name, condaPackage string) tool {
+	folder := "prometheus-" + prometheusVersion + ".linux-" + runtime.GOARCH
+	return tool{
+		name: name, version: prometheusVersion, condaPackage: condaPackage,
+		base:  "github.com/prometheus/prometheus/releases/download/v" + prometheusVersion,
+		asset: folder + ".tar.gz", sums: "sha256sums.txt", member: folder + "/" + name,
 	}
 }
 

@@ -42,8 +42,11 @@ func Find(ctx context.Context, progress io.Writer, names ...string) (Paths, erro
 		t := known[i]
 		path, err := t.find(ctx, progress)
 		if err != nil {
-			return nil, fmt.Errorf("%s is not on PATH and could not be installed: %w\n"+
-				"Put it on PATH, from conda-forge (%s) or from %s", name, err, t.condaSpec(), t.url(t.asset))
+			sources := t.url(t.asset)
+			if t.condaPackage != "" {
+				sources = fmt.Sprintf("conda-forge (%s) or from %s", t.condaSpec(), sources)
+			}
+			return nil, fmt.Errorf("%s is not on PATH and could not be installed: %w\nPut it on PATH, from %s", name, err, sources)
 		}
 		paths[name] = path
 	}
@@ -69,7 +72,7 @@ func (t tool) find(ctx context.Context, progress io.Writer) (string, error) {
 	if path, ok := t.cached(cache); ok { // the lock's last holder installed it
 		return path, nil
 	}
-	if manager, ok := condaManager(); ok {
+	if manager, ok := condaManager(); ok && t.condaPackage != "" {
 		return t.condaPath(cache), t.installFromConda(ctx, manager, cache, progress)
 	}
 	return t.releasePath(cache), t.installFromRelease(ctx, cache, progress)

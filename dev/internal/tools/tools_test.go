@@ -45,6 +45,8 @@ func freshMachine(t *testing.T) (bin string, m *mirror) {
 	m.release("/github.com/temporalio/cli/releases/download/v1.7.0/temporal_cli_1.7.0_linux_"+arch+".tar.gz", "checksums.txt", "temporal")
 	m.release("/github.com/golangci/golangci-lint/releases/download/v2.12.2/"+lint+".tar.gz", "golangci-lint-2.12.2-checksums.txt", lint+"/golangci-lint")
 	m.release(helmPath, filepath.Base(helmPath)+".sha256sum", "linux-"+arch+"/helm")
+	prom := "prometheus-2.34.0.linux-" + arch
+	m.release("/github.com/prometheus/prometheus/releases/download/v2.34.0/"+prom+".tar.gz", "sha256sums.txt", prom+"/prometheus", prom+"/promtool")
 
 	server := httptest.NewServer(m)
 	t.Cleanup(server.Close)
@@ -87,11 +89,11 @@ func (m *mirror) promise(path string, content []byte, length int) {
 	})
 }
 
-func (m *mirror) release(path, sums, member string) {
+func (m *mirror) release(path, sums string, members ...string) {
 	var archive bytes.Buffer
 	zipped := gzip.NewWriter(&archive)
 	entries := tar.NewWriter(zipped)
-	for _, name := range []string{"LICENSE", member} {
+	for _, name := range append([]string{"LICENSE"}, members...) {
 		content := script(filepath.Base(name))
 		_ = entries.WriteHeader(&tar.Header{Name: name, Size: int64(len(content))})
 		_, _ = entries.Write(content)
