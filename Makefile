@@ -8,25 +8,28 @@ WORKFLOWCHECK  := .tools/workflowcheck-$(WORKFLOWCHECK_VERSION)/workflowcheck
 # Prints the paths of the named programs, and installs those that are missing.
 GET      := go run ./dev/internal/tools/get
 GENERATE := $(CONTROLLER_GEN) object crd paths=./k8s/api/...
+REFERENCE := go run ./dev/internal/reference k8s/chart/crds/gpuward.io_gpupools.yaml
 
 VERSION ?= $(shell sed -n 's/^appVersion: //p' k8s/chart/Chart.yaml)
 
 # No target passes compiler flags, so all of them share one compilation of the dependencies.
-.PHONY: build tools generate check-generated lint test bench demo dist
+.PHONY: build tools generate check-generated lint test test-ui test-alerts bench demo dist
 
 build:
 	go build -o gpuward .
 
 tools:
-	@$(GET) etcd kube-apiserver kube-scheduler kube-controller-manager kubectl temporal helm
+	@$(GET) etcd kube-apiserver kube-scheduler kube-controller-manager kubectl temporal helm prometheus
 
 generate: $(CONTROLLER_GEN)
 	$(GENERATE) output:crd:dir=k8s/chart/crds
+	$(REFERENCE) > docs/pool-reference.md
 
 check-generated: $(CONTROLLER_GEN)
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \
 	$(GENERATE) output:crd:dir="$$fresh/crds" output:object:dir="$$fresh" && \
-	if ! { diff -ru k8s/chart/crds "$$fresh/crds" && diff -u k8s/api/v1alpha1/zz_generated.deepcopy.go "$$fresh"; }; then \
+	if ! { diff -ru k8s/chart/crds "$$fresh/crds" && diff -u k8s/api/v1alpha1/zz_generated.deepcopy.go "$$fresh" && \
+		$(REFERENCE) | diff -u docs/pool-reference.md -; }; then \
 		echo "generated files are out of date: run make generate" >&2; exit 1; \
 	fi
 
@@ -37,6 +40,14 @@ lint: check-generated $(WORKFLOWCHECK)
 
 test: tools
 	go test -timeout 20m ./...
+
+# Needs Chromium. With ARGS="-screenshot $PWD/docs/repair.png" it renews the manual's picture.
+test-ui: tools
+	go test -tags ui -count 1 ./tests/ui $(ARGS)
+
+test-alerts:
+	promtool=$$($(GET) promtool) && cd k8s/monitoring && \
+	"$$promtool" check rules alerts.yaml && "$$promtool" test rules alerts_test.yaml
 
 bench: tools
 	go test -run '^$$' -bench . -benchtime 1x ./tests/...
