@@ -18,6 +18,9 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
+// maxRivals stays within the 64 conditions of a policy. Beyond it, tidy removes a gate that the owner does not want.
+const maxRivals = 50
+
 // active reports whether the pool takes in new nodes.
 func active(pool *v1alpha1.GPUPool) bool {
 	_, err := metav1.LabelSelectorAsSelector(&pool.Spec.NodeSelector)
@@ -46,12 +49,6 @@ func policiesOf(pool *v1alpha1.GPUPool, all []v1alpha1.GPUPool) map[string]api.M
 // join gates a node in the write that creates it, or that makes the pool select it.
 func join(pool *v1alpha1.GPUPool, all []v1alpha1.GPUPool) api.MutatingAdmissionPolicySpec {
 	key := string(pool.Spec.Taints.Unverified)
-	ours := []string{selects(pool, "object")}
-	for i := range all {
-		if other := &all[i]; active(other) && older(other, pool) {
-			ours = append(ours, "!("+selects(other, "object")+")")
-		}
-	}
 	newer := fmt.Sprintf("timestamp(object.metadata.creationTimestamp) >= timestamp(%q)", pool.Status.EnforcingSince.UTC().Format(time.RFC3339))
 	if earlier := pool.Status.EnforcingAfter; len(earlier) > 0 {
 		newer += " && !(object.metadata.name in " + list(earlier) + ")"
@@ -61,14 +58,37 @@ func join(pool *v1alpha1.GPUPool, all []v1alpha1.GPUPool) api.MutatingAdmissionP
 (has(object.metadata.annotations) ? [] : [JSONPatch{op: "add", path: "/metadata/annotations", value: {}}]) + [
 JSONPatch{op: "add", path: "/spec/taints/-", value: {"key": %[1]q, "effect": "NoSchedule"}},
 JSONPatch{op: "add", path: "/metadata/annotations/" + jsonpatch.escapeKey(%[2]q), value: %[1]q}]`, key, v1alpha1.AnnotationGatedOnAdmission)
-	return policy("nodes", []admissionv1.OperationType{admissionv1.Create, admissionv1.Update}, patch, []api.MatchCondition{
-		{Name: "in-the-pool", Expression: strings.Join(ours, " && ")},
+	return policy("nodes", []admissionv1.OperationType{admissionv1.Create, admissionv1.Update}, patch, append([]api.MatchCondition{
+		{Name: "in-the-pool", Expression: selects(pool, "object")},
+		{Name: "not-opted-out", Expression: managed("object")},
 		{Name: "not-gated", Expression: ungated(key)},
 		// NodeRestriction would take the new taint for the kubelet's own doing, and refuse its write.
 		{Name: "no-update-by-a-kubelet", Expression: `request.operation == "CREATE" || !request.userInfo.?username.orValue("").startsWith("system:node:")`},
-		{Name: "new-and-not-to-be-adopted", Expression: fmt.Sprintf(`request.operation == "CREATE" || (!(%s) && %s == "" && %s)`,
-			selects(pool, "oldObject"), annotation(v1alpha1.AnnotationRecord), newer)},
-	})
+		{Name: "new-and-not-to-be-adopted", Expression: fmt.Sprintf(`request.operation == "CREATE" || (%s == "" && %s && !(%s && %s))`,
+			annotation(v1alpha1.AnnotationRecord), newer, selects(pool, "oldObject"), managed("oldObject"))},
+	}, yieldTo(pool, all)...))
+}
+
+// yieldTo leaves a node to an older pool that selects it too. Each gets a condition of its own, since
+// the API server's time to compile an expression grows much faster than its length.
+func yieldTo(pool *v1alpha1.GPUPool, all []v1alpha1.GPUPool) (conditions []api.MatchCondition) {
+	for i := range all {
+		if other := &all[i]; active(other) && older(other, pool) && !disjoint(other, pool) {
+			conditions = append(conditions, api.MatchCondition{Name: "not-in.gpuward.io/" + other.Name, Expression: "!(" + selects(other, "object") + ")"})
+		}
+	}
+	slices.SortFunc(conditions, func(a, b api.MatchCondition) int { return strings.Compare(a.Name, b.Name) })
+	return conditions[:min(len(conditions), maxRivals)]
+}
+
+// disjoint is true only where it is plain that no node is in both pools.
+func disjoint(a, b *v1alpha1.GPUPool) bool {
+	for key, value := range a.Spec.NodeSelector.MatchLabels {
+		if other, ok := b.Spec.NodeSelector.MatchLabels[key]; ok && other != value {
+			return true
+		}
+	}
+	return false
 }
 
 // reboot hides the GPUs of a boot that is not verified, since a write of the status cannot add a
@@ -105,9 +125,9 @@ func older(a, b *v1alpha1.GPUPool) bool {
 	return a.CreationTimestamp.Before(&b.CreationTimestamp) || (a.CreationTimestamp.Equal(&b.CreationTimestamp) && a.Name < b.Name)
 }
 
-// selects is the pool's selector in CEL, less the nodes that have opted out.
+// selects is the pool's selector in CEL.
 func selects(pool *v1alpha1.GPUPool, node string) string {
-	selector, terms := pool.Spec.NodeSelector, []string{managed(node)}
+	selector, terms := pool.Spec.NodeSelector, []string{}
 	for _, key := range slices.Sorted(maps.Keys(selector.MatchLabels)) {
 		terms = append(terms, labelIn(node, key, selector.MatchLabels[key]))
 	}
