@@ -3,6 +3,8 @@ package tests
 import (
 	"encoding/json"
 	"fmt"
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -10,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/internal/doctor"
@@ -83,4 +86,35 @@ func TestDoctorNamesWhatIsWrongUntilItIsMended(t *testing.T) {
 	w.patch(w.node(stray.Name), `{spec: {taints: null}}`)
 	w.changePool(`{agent: None}`)
 	equal(t, "what is left", w.diagnosis(), map[string]string{})
+}
+
+func TestSomeoneWhoMayOnlyReadGetsTheStatusAndLearnsFromDoctorWhatIsMissing(t *testing.T) {
+	w := common(t)
+	w.must(w.Create(w.ctx, `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: `+w.id+`-reader},
+		rules: [{apiGroups: ["", gpuward.io], resources: [nodes, gpupools, nodehealths], verbs: [get, list, watch]}]}`))
+	w.must(w.Create(w.ctx, `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: `+w.id+`-reader},
+		roleRef: {kind: ClusterRole, name: `+w.id+`-reader}, subjects: [{kind: User, name: `+w.id+`}]}`))
+	config, err := clientcmd.LoadFromFile(w.Kubeconfig)
+	w.must(err)
+	admin := config.Contexts[config.CurrentContext]
+	config.AuthInfos["reader"], config.Contexts["reader"] = config.AuthInfos[admin.AuthInfo].DeepCopy(), admin.DeepCopy()
+	config.AuthInfos["reader"].Impersonate, config.Contexts["reader"].AuthInfo = w.id, "reader"
+	path := filepath.Join(t.TempDir(), "kubeconfig")
+	w.must(clientcmd.WriteToFile(*config, path))
+	_, warning, err := w.typed("", "status", "--kubeconfig", path, "--context", "reader")
+	w.must(err)
+	contains(t, "the warning", warning, "cannot tell whether all pools are paused")
+
+	_, err = w.cli("operator", "namespace", "create", "-n", w.id)
+	w.must(err)
+	var printed string
+	w.await("Temporal serves the namespace that no controller uses", func() bool {
+		cmd := exec.CommandContext(w.ctx, binary, "doctor", "--kubeconfig", path, "--context", "reader", "-o", "wide")
+		cmd.Env = append(w.Env(), "TEMPORAL_NAMESPACE="+w.id)
+		output, _ := cmd.Output() // it fails, as it should
+		printed = strings.Join(strings.Fields(string(output)), " ")
+		return strings.Contains(printed, "temporal ok") && !strings.Contains(printed, "controller unknown") && !strings.Contains(printed, "attributes unknown")
+	})
+	contains(t, "the report", printed, "you may not patch nodes", "controller failed no controller polls",
+		"search-attributes warning runs cannot be filtered by GpuwardNode", "daemonsets unknown cannot tell")
 }
