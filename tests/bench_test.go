@@ -73,7 +73,7 @@ func benchFleet(b *testing.B, count int) (*world, []string) {
 	w := alone(b, dev.Servers{})
 	w.must(w.installNVCRE())
 	w.fleet(count)
-	w.startController("--resync=20s", "--log-level=error")
+	w.startController("--resync=20s", "GPUWARD_LOG_LEVEL=error")
 	w.createPool(`{agent: None}`)
 	w.awaitAll(count, "are adopted", serving)
 	var names []string
@@ -119,7 +119,7 @@ func BenchmarkCertificationToTaint1000Nodes(b *testing.B) {
 // The breaker is on, as by default, but high enough to stay closed.
 func BenchmarkFatalLineToTaint(b *testing.B) {
 	w := alone(b, dev.Servers{})
-	w.startController("--resync=20s", "--log-level=error")
+	w.startController("--resync=20s", "GPUWARD_LOG_LEVEL=error")
 	w.createPool(`{breaker: {disabled: false, min: 100}}`)
 	var ours, bare []time.Duration
 	for i := range 15 {

@@ -2,6 +2,7 @@ package tests
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -101,7 +102,7 @@ func TestTheBudgetHoldsWhile200NodesFailAndTheControllerIsKilled(t *testing.T) {
 		if !healing.Load() {
 			return nil
 		}
-		return w.setCondition(call.Node, "Broken", corev1.ConditionFalse)
+		return errors.Join(w.setCondition(call.Node, "Broken", corev1.ConditionFalse), w.Kubelets.Node(call.Node).Post(w.ctx, dev.Status{BootID: "boot-2"}))
 	}
 	hook := w.serveHook(heal)
 	awaitCalls := func(calls int) {

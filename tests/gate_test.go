@@ -251,7 +251,7 @@ func churn(w *world, r dev.Registration) error {
 			if round > 0 && (len(node.Spec.Taints) != len(others)+1 || !plan.HasTaint(node.Spec.Taints, fmt.Sprint("example.com/other-", round-1))) {
 				wrong = fmt.Errorf("%s has the taints %v in round %d", r.Name, node.Spec.Taints, round)
 			}
-			node.Spec.Taints = append(others, noSchedule(fmt.Sprint("example.com/other-", round)))
+			node.Spec.Taints = append(slices.Clone(others), noSchedule(fmt.Sprint("example.com/other-", round)))
 		}))
 		err = errors.Join(err, wrong)
 	}

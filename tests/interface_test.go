@@ -96,7 +96,7 @@ func TestAMalformedOrMisspeltSignalChangesNothingAndIsShown(t *testing.T) {
 		input  []string
 		shown  string
 	}{
-		{"claer", nil, "claer refused: there is no such signal"},
+		{"claar", nil, "claar refused: there is no such signal"},
 		{"clear", []string{`{"hodl":"x"}`}, `unknown field "hodl"`},
 		{"clear", []string{`"everything"`}, "not a JSON object"},
 		{"clear", []string{`{"by":7}`}, "cannot unmarshal number"},

@@ -9,10 +9,12 @@ import (
 	"strings"
 	"time"
 
+	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
 	historypb "go.temporal.io/api/history/v1"
 	sdkpb "go.temporal.io/api/sdk/v1"
 	"go.temporal.io/api/serviceerror"
+	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 
 	"github.com/gpuward/gpuward/workflows/contract"
@@ -107,7 +109,9 @@ func (w *world) details(id string) string {
 // state is unspecified for an id that has never been used.
 func (w *world) state(id string) enumspb.WorkflowExecutionStatus {
 	w.t.Helper()
-	description, err := w.Temporal.DescribeWorkflowExecution(w.ctx, id, "")
+	description, err := w.Temporal.WorkflowService().DescribeWorkflowExecution(w.ctx, &workflowservice.DescribeWorkflowExecutionRequest{
+		Namespace: "default", Execution: &commonpb.WorkflowExecution{WorkflowId: id},
+	})
 	if _, unknown := errors.AsType[*serviceerror.NotFound](err); !unknown {
 		w.must(err)
 	}

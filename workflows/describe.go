@@ -15,40 +15,41 @@ import (
 // describe sets what the web UI shows. It is Markdown, so all that came from outside stands in code spans.
 func (r *run) describe(ctx workflow.Context) {
 	status := r.now.Status
-	var b strings.Builder
-	fmt.Fprintf(&b, "**Node** %s", text.Code(status.Node))
+	details := ""
+	add := func(format string, args ...any) { details += fmt.Sprintf(format, args...) }
+	add("**Node** %s", text.Code(status.Node))
 	if status.Phase != "" {
-		fmt.Fprintf(&b, " of pool %s is **%s**", text.Code(status.Pool), status.Phase)
+		add(" of pool %s is **%s**", text.Code(status.Pool), status.Phase)
 	}
 	if status.Incident != "" {
-		fmt.Fprintf(&b, ", incident %s", text.Code(status.Incident))
+		add(", incident %s", text.Code(status.Incident))
 	}
 	if status.Doing != "" {
-		fmt.Fprintf(&b, "\n\n**Now:** %s", text.Code(status.Doing))
+		add("\n\n**Now:** %s", text.Code(status.Doing))
 	}
 	if status.Procedure != "" {
-		fmt.Fprintf(&b, " (%s, as %s)", status.Procedure, text.Code(contract.WorkID(status.Node)))
+		add(" (%s, as %s)", status.Procedure, text.Code(contract.WorkID(status.Node)))
 	}
 	if !status.Until.IsZero() {
-		fmt.Fprintf(&b, "\n\n**Looks again** on any change, and at %s", status.Until.Format(time.RFC3339))
+		add("\n\n**Looks again** on any change, and at %s", status.Until.Format(time.RFC3339))
 	}
 	if len(status.Holds) > 0 {
-		b.WriteString("\n\n**Why it is held:**\n")
+		add("\n\n**Why it is held:**\n")
 	}
 	for _, h := range status.Holds {
-		fmt.Fprintf(&b, "\n- %s since %s", text.Code(strings.TrimSuffix(h.ID+": "+h.Message, ": ")), h.Since.Format(time.RFC3339))
+		add("\n- %s since %s", text.Code(strings.TrimSuffix(h.ID+": "+h.Message, ": ")), h.Since.Format(time.RFC3339))
 	}
 	if len(r.messages) > 0 {
-		b.WriteString("\n\n**Commands:**\n")
+		add("\n\n**Commands:**\n")
 	}
 	for _, line := range r.messages {
-		fmt.Fprintf(&b, "\n- %s", text.Code(line))
+		add("\n- %s", text.Code(line))
 	}
 	if r.now.Advice != "" {
 		// Indented, so that nothing in it can end the block.
-		fmt.Fprintf(&b, "\n\n**To find the nodes at fault,** apply:\n\n    %s", strings.ReplaceAll(strings.TrimSpace(r.now.Advice), "\n", "\n    "))
+		add("\n\n**To find the nodes at fault,** apply:\n\n    %s", strings.ReplaceAll(strings.TrimSpace(r.now.Advice), "\n", "\n    "))
 	}
-	workflow.SetCurrentDetails(ctx, b.String())
+	workflow.SetCurrentDetails(ctx, details)
 }
 
 func summaryOf(doing string) string {

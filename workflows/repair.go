@@ -19,7 +19,7 @@ func repair(ctx workflow.Context, input converter.RawValue) (contract.Outcome, e
 		switch step.Do {
 		case task.Alert:
 			return p.inCluster(ctx, task.AlertPods, task.Turn{})
-		case task.Recall:
+		case task.Recall, task.Start:
 			return p.call(ctx, task.CountRepair, step.Doing, p.keyed(task.Turn{}))
 		case task.AwaitJobs:
 			return p.inCluster(ctx, task.AwaitPods, task.Turn{})
@@ -27,8 +27,6 @@ func repair(ctx workflow.Context, input converter.RawValue) (contract.Outcome, e
 			return p.inCluster(ctx, task.DrainNode, task.Turn{})
 		case task.Preserve:
 			return p.preserve(ctx, step)
-		case task.Start:
-			return p.commit(ctx, task.Turn{})
 		case task.Run:
 			return p.attempt(ctx, step)
 		default:

@@ -79,8 +79,6 @@ func (c *Cluster) commit(ctx context.Context, turn task.Turn) (task.Assessment, 
 			f.Judge(turn.Reading)
 		case task.Register:
 			f.Registered(*turn.Registration)
-		case task.Start:
-			f.Start()
 		case task.Run:
 			f.Ended(*turn.Ran)
 		case task.Release:

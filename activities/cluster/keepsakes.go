@@ -28,7 +28,8 @@ const (
 	keyHistory, keyEvidence = "history.json", "evidence.json"
 )
 
-// recall adds the intended repair to the histories of the GPUs, and stops it if they have needed it too often.
+// recall takes two steps. Recall stops a repair that the GPUs have needed too often, and Start adds
+// it to their histories as it begins to count.
 func (c *Cluster) recall(ctx context.Context, turn task.Turn) (task.Assessment, error) {
 	e, err := c.act(ctx, turn.Target, live, nil)
 	if err != nil || e.step.Key != turn.Key {
@@ -44,7 +45,13 @@ func (c *Cluster) recall(ctx context.Context, turn task.Turn) (task.Assessment, 
 		}
 		earlier = max(earlier, count)
 	}
-	e, err = c.act(ctx, turn.Target, live, whileDue(turn, func(f *plan.Facts, _ task.Step) { f.Recalled(earlier) }))
+	e, err = c.act(ctx, turn.Target, live, whileDue(turn, func(f *plan.Facts, step task.Step) {
+		if step.Do == task.Start {
+			f.Start()
+		} else {
+			f.Recalled(earlier)
+		}
+	}))
 	return c.assessment(turn.Target, e, err)
 }
 
@@ -60,7 +67,7 @@ func (c *Cluster) addToHistory(ctx context.Context, e edited, gpus []v1alpha1.GP
 		return 0, apierrors.NewBadRequest(fmt.Sprintf("ConfigMap %s/%s cannot be read by this release", stored.Namespace, stored.Name))
 	}
 	repair, since := e.Repair()
-	if earlier = history.Earlier(repair, since); !history.Add(repair) {
+	if earlier = history.Earlier(repair, since); e.step.Do != task.Start || !history.Add(repair) {
 		return earlier, nil
 	}
 	history.GPUs = gpus

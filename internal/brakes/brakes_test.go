@@ -76,7 +76,7 @@ func TestTheBreakerCountsNodesInItsWindowAndStaysOpenUntilAReset(t *testing.T) {
 	pool.Annotations = map[string]string{v1alpha1.AnnotationBreakerReset: "once"}
 	Reset(pool, later)
 	Reset(pool, later.Add(time.Hour))
-	if Tripped(pool) || !Admits(pool, "c", now, later) || Admits(pool, "d", later.Add(time.Second), later) {
+	if Tripped(pool) || !Admits(pool, "c", now, later) || Admits(pool, "d", later.Add(time.Second), later) || Admits(pool, "d", now, later.Add(time.Hour)) {
 		t.Fatalf("after a reset: %+v", pool.Status.Breaker)
 	}
 }

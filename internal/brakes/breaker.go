@@ -18,7 +18,9 @@ func Tripped(pool *v1alpha1.GPUPool) bool {
 // counted the node without opening, or a reset has acknowledged the fault.
 func Admits(pool *v1alpha1.GPUPool, node string, since, now time.Time) bool {
 	status := pool.Status.Breaker
-	if pool.Spec.Breaker.Disabled || (status.ResetAt != nil && !since.After(status.ResetAt.Time)) {
+	// The acknowledgement lapses, or a later change of the rules could make faults of old findings unbraked.
+	acknowledged := status.ResetAt != nil && !since.After(status.ResetAt.Time) && now.Sub(status.ResetAt.Time) <= pool.Spec.Breaker.Window.Value()
+	if pool.Spec.Breaker.Disabled || acknowledged {
 		return true
 	}
 	return !Tripped(pool) && slices.ContainsFunc(recent(pool, now), func(f v1alpha1.CountedFault) bool { return f.Node == node })

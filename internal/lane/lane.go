@@ -3,11 +3,13 @@ package lane
 
 import (
 	"context"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
 )
 
 // maxYield keeps an urgent queue that never empties from starving the others.
@@ -32,7 +34,7 @@ func (l *Lane) Run(ctx context.Context, workers int, handle func(ctx context.Con
 	for range workers {
 		group.Go(func() {
 			for name, over := l.Get(); !over && ctx.Err() == nil; name, over = l.Get() {
-				if err := handle(ctx, name); err != nil {
+				if !succeeds(ctx, name, handle) {
 					l.AddRateLimited(name)
 				} else {
 					l.Forget(name)
@@ -42,6 +44,16 @@ func (l *Lane) Run(ctx context.Context, workers int, handle func(ctx context.Con
 		})
 	}
 	group.Wait()
+}
+
+// succeeds turns a panic into a failure, so that one bad object does not stop the rest.
+func succeeds(ctx context.Context, name string, handle func(ctx context.Context, name string) error) bool {
+	defer func() {
+		if cause := recover(); cause != nil {
+			klog.ErrorS(nil, "this is a bug in gpuward; trying again", "name", name, "panic", cause, "stack", string(debug.Stack()))
+		}
+	}()
+	return handle(ctx, name) == nil
 }
 
 // Yield waits while this lane has a backlog.

@@ -191,7 +191,7 @@ func (f *Facts) judgeAttempt(fresh bool, stateOf func(record.Hold) state) {
 		result = max(result, stateOf(h))
 	}
 	switch {
-	case !fresh || !a.Ran || result == unknown || (result == faulty && f.tooEarly(a)):
+	case !fresh || !a.Ran || result == unknown || f.tooEarly(a, result):
 		return
 	case result == cured:
 		f.note("AttemptSucceeded", "the node is healthy after the %s (attempt %s)", a.Action, a.ID)
@@ -201,11 +201,11 @@ func (f *Facts) judgeAttempt(fresh bool, stateOf func(record.Hold) state) {
 	f.judged(a, result)
 }
 
-// tooEarly gives an attempt its whole timeout where its effect shows late: a power cycle comes some
-// time after the hook has answered, and others take their time to update the Node.
-func (f *Facts) tooEarly(a *record.Attempt) bool {
+// tooEarly gives an attempt its whole timeout where its effect shows late. A power cycle comes some
+// time after the hook has answered, even if the node has recovered, and others take their time to update the Node.
+func (f *Facts) tooEarly(a *record.Attempt, result state) bool {
 	slow := !slices.ContainsFunc(f.faultsIn(faulty), func(h record.Hold) bool { return h.Code != codeCondition && h.Code != codeUnallocatable })
-	return f.Now.Before(a.Deadline) && (slow || (a.Action == v1alpha1.ActionHook && a.Boot == f.boot()))
+	return f.Now.Before(a.Deadline) && ((slow && result == faulty) || (a.Action == v1alpha1.ActionHook && a.Boot == f.boot()))
 }
 
 func (f *Facts) judged(a *record.Attempt, result state) {

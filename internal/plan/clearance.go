@@ -114,8 +114,9 @@ func (f *Facts) followIntended(a *record.Attempt) {
 		return
 	}
 	_, blocked := f.obstacle(a, choice)
+	lookFirst := f.ready() && ((f.gate() != nil && !f.gate().Inspected) || len(f.faultsIn(cured)) > 0)
 	switch {
-	case inDoubt || blocked || !choice.Disruptive || (!f.ready() && a.Action != v1alpha1.ActionHook):
+	case inDoubt || blocked || lookFirst || !choice.Disruptive || (!f.ready() && a.Action != v1alpha1.ActionHook):
 		dequeue(a)
 	case a.Ticket == "":
 		a.Ticket, a.Queued = f.unique(), f.Now

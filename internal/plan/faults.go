@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,11 +33,14 @@ func (f *Facts) holdFaults() {
 			ID: finding.ID, Kind: record.Fault, Since: f.Now, Message: finding.Message, Boot: f.boot(), Remedy: finding.Remedy,
 			Code: finding.Code, Device: finding.Device, Logged: finding.Logged, Finding: finding.Since.UTC(),
 		}
+		if finding.Symptom == v1alpha1.SymptomGPU {
+			hold.GPUs = knownGPUs(f.report())
+		}
 		switch held := f.Record.Hold(finding.ID); {
 		case held != nil && held.Finding.Equal(hold.Finding) && held.Code == hold.Code:
 			held.Remedy = hold.Remedy // the pool's rules may have changed
 		case held != nil:
-			hold.Since, hold.Marked, hold.Evicted = held.Since, held.Marked, held.Evicted
+			hold.Since, hold.Marked, hold.Evicted, hold.GPUs = held.Since, held.Marked, held.Evicted, max(hold.GPUs, held.GPUs)
 			f.Record.Put(hold)
 		case !f.open(finding) || len(f.Record.HoldsOf(record.Fault)) >= maxFaults:
 		case finding.Symptom == v1alpha1.SymptomService && f.gate() != nil && !f.gate().Inspected:
@@ -46,6 +50,21 @@ func (f *Facts) holdFaults() {
 			f.warn("Quarantined", "%s: %s", finding.ID, finding.Message)
 		}
 	}
+}
+
+// knownGPUs counts those that NVML lists and those that a finding names. A node that has no
+// inventory yet must still not pass without the GPU that failed.
+func knownGPUs(report *v1alpha1.NodeHealthStatus) int {
+	addresses := map[string]bool{}
+	for _, gpu := range report.GPUs {
+		addresses[gpu.Address] = true
+	}
+	for _, finding := range report.Findings {
+		if finding.Device != "" && !strings.HasPrefix(finding.Code, "sxid-") { // that names a switch
+			addresses[finding.Device] = true
+		}
+	}
+	return len(addresses)
 }
 
 // admits puts a node's first fault to the breaker. Soft evidence quarantines only once it has been counted.

@@ -11,6 +11,7 @@ import (
 	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/internal/task"
 	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -37,7 +38,7 @@ func (f *Facts) Obey(order task.Order) contract.Answer {
 	}
 	answer := f.obey(order)
 	if answer.Applied {
-		f.Record.Obeyed = append(obeyed[max(0, len(obeyed)-maxObeyed+1):], record.Obeyed{ID: order.ID, Answer: text.Line(answer.Message, 200)})
+		f.Record.Obeyed = append(f.Record.Obeyed[max(0, len(obeyed)-maxObeyed+1):], record.Obeyed{ID: order.ID, Answer: text.Line(answer.Message, 200)})
 	}
 	return answer
 }
@@ -108,7 +109,9 @@ func (f *Facts) clear(id string, seen task.Seen) (string, error) {
 	if len(cleared) == 0 {
 		return "", fmt.Errorf("%s got new evidence as the command arrived; look again, and send it again", strings.Join(newer, ", "))
 	}
-	if slices.ContainsFunc(targets, func(h record.Hold) bool { return h.Kind == record.Fault || h.Kind == record.Unverified }) {
+	// A smaller inventory must not pass for the cure of a GPU's fault that was not cleared.
+	if slices.ContainsFunc(targets, func(h record.Hold) bool { return h.Kind == record.Fault || h.Kind == record.Unverified }) &&
+		f.gate() == nil && !slices.ContainsFunc(f.Record.Holds, func(h record.Hold) bool { return h.Symptom == v1alpha1.SymptomGPU }) {
 		f.acceptInventory()
 	}
 	f.endIncidentByHand(slices.Contains(cleared, string(record.RepairRunning)))

@@ -219,8 +219,8 @@ func TestNoSequenceOfEventsReleasesABrokenNodeRepairsAHealthyOneOrSpins(t *testi
 			},
 			"fault": func(t *rapid.T) {
 				code := rapid.SampledFrom([]string{"service-unhealthy", "gpu-reset-required", "gpu-lost", "xid-119"}).Draw(t, "code")
-				others := slices.DeleteFunc(slices.Clone(m.findings), func(f v1alpha1.Finding) bool { return f.Code == code })
-				m.findings = append(others, v1alpha1.Finding{Code: code, Logged: code == "xid-119", Since: metav1.NewMicroTime(m.now)})
+				m.findings = slices.DeleteFunc(slices.Clone(m.findings), func(f v1alpha1.Finding) bool { return f.Code == code })
+				m.findings = append(m.findings, v1alpha1.Finding{Code: code, Logged: code == "xid-119", Since: metav1.NewMicroTime(m.now)})
 			},
 			"heal":   func(*rapid.T) { m.findings = nil },
 			"reboot": func(*rapid.T) { m.node.Status.NodeInfo.BootID, m.findings = fmt.Sprint(m.now), nil },

@@ -35,7 +35,21 @@ func (f *Facts) followIncident() {
 	}
 	if a := r.AttemptIn(record.Started); a != nil {
 		f.followStarted(a)
+	} else if open := r.OpenIncident(); open != nil {
+		f.followEvidence(open)
 	}
+}
+
+// followEvidence starts the deadline over when the evidence changes, so that a long wait for an
+// approval or a window does not make the next look overdue. More doubt does not call a person off.
+func (f *Facts) followEvidence(incident *record.Incident) {
+	cures := len(f.faultsIn(cured))
+	evidence := fmt.Sprint(len(f.faultsIn(faulty)), len(f.faultsIn(unknown)), cures, len(f.recoverable()))
+	told := f.Node.Labels[v1alpha1.LabelPhase] == string(v1alpha1.PhaseNeedsHuman)
+	if evidence != incident.Evidence && (!told || cures > 0) {
+		incident.Progress = f.Now
+	}
+	incident.Evidence = evidence
 }
 
 func (f *Facts) openIncident() {
@@ -56,7 +70,10 @@ func (f *Facts) unique() string {
 func (f *Facts) needs() []ladder.Need {
 	var needs []ladder.Need
 	for _, h := range f.faultsIn(faulty) {
-		needs = append(needs, ladder.Need{Symptom: h.Symptom, First: h.First})
+		// Until the agent has said what the host offers, every gentler rung would be skipped.
+		if !f.hasAgent() || f.report() != nil || ladder.Severity(h.First) >= ladder.Severity(v1alpha1.ActionHook) {
+			needs = append(needs, ladder.Need{Symptom: h.Symptom, First: h.First})
+		}
 	}
 	if len(f.Record.HoldsOf(record.Fault)) == 0 && f.recoveryWantsRepair() {
 		needs = append(needs, ladder.Need{Symptom: v1alpha1.SymptomCertification, First: v1alpha1.ActionRestart})
@@ -91,7 +108,11 @@ func (f *Facts) repairing() task.Step {
 		step = f.looking(contract.WorkflowRepair, fmt.Sprintf("looking again before the %s", choice.Action))
 	}
 	step.Phase = v1alpha1.PhaseRepairing
-	return f.overdue(step, f.Record.Incident.Progress)
+	since := f.Record.Incident.Progress
+	if lost := f.hold(record.NotReady); lost != nil {
+		since = latest(since, lost.Since)
+	}
+	return f.overdue(step, since)
 }
 
 func (f *Facts) beyondRepair(choice ladder.Choice) task.Step {
@@ -166,8 +187,8 @@ func (f *Facts) AlertDue() (mark, evict bool) {
 	if f.Pause != "" || f.Leaving {
 		return false, false
 	}
-	for _, h := range f.Record.Holds {
-		if h.Urgent && h.First != "" {
+	for _, h := range f.faultsIn(faulty) {
+		if h.Urgent {
 			mark = mark || !h.Marked
 			evict = evict || (!h.Evicted && f.Pool.Spec.Repair.Drain.EvictOnUrgentFault && f.brake(true) == "")
 		}

@@ -108,7 +108,9 @@ func (f *Facts) checking(request *record.Request) task.Step {
 	if f.ready() {
 		step = f.looking(contract.WorkflowRepair, "checking the node, as was asked")
 	}
-	step.Until = earliest(step.Until, f.requestDue(request))
+	if due := f.requestDue(request); due.After(f.Now) {
+		step.Until = earliest(step.Until, due)
+	}
 	return step
 }
 

@@ -45,7 +45,8 @@ func (f *Facts) Fingerprint(step task.Step) string {
 		return string(step.Do)
 	}
 	report, _ := json.Marshal(f.report()) // plain data
-	parts := append(f.Seen().Holds, string(report), string(step.Phase), step.Procedure, f.brake(true), fmt.Sprint(
+	parts := f.Seen().Holds
+	parts = append(parts, string(report), string(step.Phase), step.Procedure, f.brake(true), fmt.Sprint(
 		f.Node.UID, f.ready(), f.allocatable(), f.Pool.Generation, f.CertificationsKnown, f.TrialVerdict, len(f.releasable())))
 	for _, request := range f.Record.Requests {
 		parts = append(parts, fmt.Sprint(request.Run, request.Outcome == nil))

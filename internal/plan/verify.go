@@ -92,6 +92,9 @@ func serviceProblem(report *v1alpha1.NodeHealthStatus) string {
 // expectedGPUs is at least the enrolled count, except in an enrollment, which takes the inventory anew.
 func (f *Facts) expectedGPUs() int {
 	expected := max(int(f.Pool.Spec.Verification.GPUs), 1)
+	for _, h := range f.Record.Holds {
+		expected = max(expected, h.GPUs)
+	}
 	if gate := f.gate(); gate != nil && gate.Procedure == contract.WorkflowEnrollment {
 		return expected
 	}

@@ -34,10 +34,16 @@ func Decode(data string) (*Record, error) {
 		return nil, fmt.Errorf("it is not a valid record: %w", err)
 	case r.Version < 1 || r.UID == "" || r.Pool == "":
 		return nil, errors.New("it lacks its version, uid or pool")
-	case slices.ContainsFunc(r.Holds, func(h Hold) bool { return h.ID == "" || h.Kind == "" }):
-		return nil, errors.New("it has a hold without an id or a kind")
+	case slices.ContainsFunc(r.Holds, malformed):
+		return nil, errors.New("it has a hold without an id or a kind, or whose id and taint do not suit its kind")
 	}
 	return &r, nil
+}
+
+func malformed(h Hold) bool {
+	single := []Kind{Unverified, NotReady, Unproven, Found, RepairRunning}
+	misnamed := (slices.Contains(single, h.Kind) || slices.Contains(single, Kind(h.ID))) && h.ID != string(h.Kind)
+	return h.ID == "" || h.Kind == "" || misnamed || (h.Gate && (h.Kind == Fault || h.Kind == Certification))
 }
 
 // Encode writes a record within MaxSize. To fit, it gives up the oldest history first, then detail,

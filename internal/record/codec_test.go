@@ -43,7 +43,8 @@ func TestARecordThatIsTooLargeLosesItsOldestHistoryButNoHold(t *testing.T) {
 
 func TestWhatCannotBeReadSaysWhy(t *testing.T) {
 	for data, cause := range map[string]string{
-		``:                              "not a valid record",
+		``: "not a valid record",
+		`{"version":1,"uid":"u","pool":"p","holds":[{"id":"x","kind":"fault","gate":true}]}`: "do not suit its kind",
 		`[]`:                            "not a valid record",
 		`{}`:                            "lacks its version",
 		`{"version":2,"holds":"other"}`: "version 2",

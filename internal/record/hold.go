@@ -51,6 +51,8 @@ type Hold struct {
 
 	// Of a Fault. Boot is the one in which it was found.
 	Remedy
+	// GPUs is how many the node had when a GPU's fault was found, the lost ones included.
+	GPUs int `json:"gpus,omitempty"`
 	// Logged is true for a fault that shows in no state, and so ends only by repair or by a person.
 	// Attempt is the GPU reset that started after it, and Repaired says that this succeeded.
 	Logged   bool      `json:"logged,omitempty"`

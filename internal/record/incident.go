@@ -13,6 +13,8 @@ type Incident struct {
 	Closed time.Time `json:"closed,omitzero"`
 	// Progress is the time of the last step. Deadlines count from it.
 	Progress time.Time `json:"progress"`
+	// Evidence sums up the faults' states when they last changed.
+	Evidence string `json:"evidence,omitempty"`
 
 	// Spent counts the started attempts of each rung in this round.
 	Spent map[v1alpha1.Action]int `json:"spent,omitempty"`
@@ -56,7 +58,7 @@ type Attempt struct {
 
 	NotBefore time.Time `json:"notBefore,omitzero"`
 	Approved  bool      `json:"approved,omitempty"`
-	// Recalled is true once the attempt is in the GPUs' histories, and Preserved once the evidence is saved.
+	// Recalled is true once the GPUs' histories have been read, and Preserved once the evidence is saved.
 	Recalled  bool `json:"recalled,omitempty"`
 	Preserved bool `json:"preserved,omitempty"`
 	// JobsDone is true once the pods that may finish have done so.

@@ -27,7 +27,7 @@ const (
 
 	// Alert marks or evicts the pods that an urgent fault affects.
 	Alert Verb = "alert"
-	// Recall counts the attempt against the GPUs, and stops it if they have needed it too often.
+	// Recall stops the attempt if the GPUs have needed the same too often.
 	Recall Verb = "recall"
 	// AwaitJobs waits for the pods that may finish.
 	AwaitJobs Verb = "await-jobs"

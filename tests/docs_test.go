@@ -1,0 +1,55 @@
+package tests
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+var (
+	poolExample = regexp.MustCompile("(?s)```yaml\nspec:(.*?)```")
+	pageLink    = regexp.MustCompile(`\]\(([^):#]+)[#)]`)
+)
+
+// pages has the text of the README and the manual, by path.
+func pages(t *testing.T) map[string]string {
+	paths, _ := filepath.Glob("../docs/*.md")
+	texts := map[string]string{}
+	for _, path := range append(paths, "../README.md") {
+		data, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		texts[path] = string(data)
+	}
+	return texts
+}
+
+func TestEveryPoolInTheManualIsAccepted(t *testing.T) {
+	site, found := common(t).site, 0
+	for path, text := range pages(t) {
+		for _, example := range poolExample.FindAllStringSubmatch(text, -1) {
+			found++
+			w := newWorld(t, site)
+			w.createPool(example[1])
+			if valid := w.pool().Status.Conditions[0]; valid.Status != metav1.ConditionTrue {
+				t.Errorf("%s: %s\n%s", path, valid.Message, example[0])
+			}
+		}
+	}
+	equal(t, fmt.Sprint(found, " examples are enough"), found > 10, true)
+}
+
+func TestEveryLinkInTheManualLeadsSomewhere(t *testing.T) {
+	for path, text := range pages(t) {
+		for _, link := range pageLink.FindAllStringSubmatch(text, -1) {
+			if _, err := os.Stat(filepath.Join(filepath.Dir(path), link[1])); err != nil {
+				t.Errorf("%s: %v", path, err)
+			}
+		}
+	}
+}
