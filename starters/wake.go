@@ -32,9 +32,10 @@ type waker struct {
 }
 
 type wake struct {
-	wanted    cluster.Standing
-	delivered string
-	at        time.Time
+	wanted cluster.Standing
+	// changes counts the fingerprints. One that returns is news too: the run may have seen the one between.
+	changes, delivered int
+	at                 time.Time
 }
 
 func (w *waker) want(node string, standing cluster.Standing) {
@@ -48,10 +49,13 @@ func (w *waker) want(node string, standing cluster.Standing) {
 		state = &wake{}
 		w.nodes[node] = state
 	}
+	if standing.Fingerprint != state.wanted.Fingerprint {
+		state.changes++
+	}
 	switch state.wanted = standing; {
 	case standing.Step.Do == task.Done:
 		w.lane.AddAfter(node, time.Second) // a signal to a run that is closing makes it do its last task again
-	case standing.Fingerprint != state.delivered:
+	case state.changes != state.delivered:
 		w.lane.Add(node)
 	}
 }
@@ -64,7 +68,7 @@ func (w *waker) deliver(ctx context.Context, node string) error {
 		seen = *state
 	}
 	w.mu.Unlock()
-	settled, changed := seen.wanted.Step.Do == task.Done, seen.wanted.Fingerprint != seen.delivered
+	settled, changed := seen.wanted.Step.Do == task.Done, seen.changes != seen.delivered
 	if due := time.Until(seen.at.Add(w.resync)); !known || (!settled && !changed && due > 0) {
 		if known {
 			w.lane.AddAfter(node, due)
@@ -80,7 +84,7 @@ func (w *waker) deliver(ctx context.Context, node string) error {
 	case settled && state.wanted.Step.Do == task.Done:
 		delete(w.nodes, node)
 	default:
-		state.delivered, state.at = seen.wanted.Fingerprint, time.Now()
+		state.delivered, state.at = seen.changes, time.Now()
 		w.lane.AddAfter(node, w.resync)
 	}
 	return err
