@@ -78,19 +78,31 @@ func evidenceOf(h record.Hold, node *corev1.Node) (cause string, since time.Time
 // outageOf returns why a held node is out, and since when. An incident may have outlived the hold that opened it.
 func outageOf(r *record.Record) (cause string, since time.Time) {
 	since = slices.MinFunc(r.Holds, func(a, b record.Hold) int { return a.Since.Compare(b.Since) }).Since
-	incident := r.OpenIncident()
-	if incident != nil && incident.Opened.Before(since) {
-		since = incident.Opened
+	// A repair's reboot may still be gated when its incident closes.
+	repaired := r.Incident != nil && (r.Incident.Closed.IsZero() || !r.Incident.Closed.Before(since))
+	if repaired && latestOpening(r).Before(since) {
+		since = latestOpening(r)
 	}
 	switch {
 	case len(r.HoldsOf(record.Certification)) > 0:
 		return metrics.CauseCertification, since
-	case incident != nil || r.Quarantined():
+	case repaired || r.Quarantined():
 		return metrics.CauseFault, since
 	case len(r.HoldsOf(record.NotReady)) == len(r.Holds):
 		return metrics.CauseNotReady, since
 	}
 	return metrics.CauseVerification, since
+}
+
+// latestOpening leaves out the time in service before a relapse.
+func latestOpening(r *record.Record) time.Time {
+	opened := r.Incident.Opened
+	for _, entry := range r.History {
+		if entry.Reason == "Relapsed" && entry.At.After(opened) {
+			opened = entry.At
+		}
+	}
+	return opened
 }
 
 // measureOutage goes by the inventory where there is one, since a broken node may offer no GPUs.
