@@ -150,6 +150,7 @@ func TestNodesAreGatedWhileTemporalIsDownAndFinishWhenItReturns(t *testing.T) {
 	w.awaitServing(rebooted.Name())
 	w.awaitRecovery(installing, restart, reinstall)
 	contains(t, "doing", w.settle(paused.Name()).Doing, "paused (on-call: Temporal is down)")
+	w.awaitEvent(paused.Name(), "Paused", "on-call: Temporal is down")
 	equal(t, "commands on the paused host", len(paused.Operations()), 0)
 
 	w.awaitMetric(`gpuward_nodes{phase="Ready",pool="` + w.id + `"} 3`)

@@ -21,7 +21,7 @@ var (
 	commonSite = sync.OnceValues(func() (*site, error) {
 		s, err := startSite(filepath.Join(scratch, "common"), dev.Servers{Scheduler: true, ControllerManager: true})
 		if err == nil {
-			stopCommon = s.Stop
+			stopCommon = s.stop
 			err = s.installNVCRE()
 		}
 		if err == nil {

@@ -90,7 +90,7 @@ func alone(t testing.TB, servers dev.Servers) *world {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(s.Stop)
+	t.Cleanup(s.stop)
 	return newWorld(t, s)
 }
 

@@ -52,11 +52,17 @@ func (r *run) describe(ctx workflow.Context) {
 	workflow.SetCurrentDetails(ctx, details)
 }
 
+// summaryOf is the first clause, without markup. The UI shows a summary as Markdown in some places and as text in others.
 func summaryOf(doing string) string {
-	if doing == "" {
-		return ""
+	if end := strings.IndexAny(doing, ":;"); end >= 0 {
+		doing = doing[:end]
 	}
-	return text.Code(text.Line(doing, 180))
+	return text.Line(strings.Map(func(r rune) rune {
+		if strings.ContainsRune("\\`*_[]<>!#~|&@", r) {
+			return ' '
+		}
+		return r
+	}, doing), 180)
 }
 
 // index lets runs be filtered by node, pool and phase.

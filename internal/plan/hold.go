@@ -23,6 +23,7 @@ func (f *Facts) Hold() {
 		return
 	}
 	f.claim()
+	f.followPause()
 	f.holdNewBoot()
 	f.holdLostReadiness()
 	f.followDriver()
@@ -46,6 +47,23 @@ func (f *Facts) claim() {
 		return
 	}
 	f.closeGate(contract.WorkflowEnrollment, "the node has joined pool "+f.Pool.Name)
+}
+
+// followPause tells of a pause that was set or lifted by its annotation. The time paused counts towards no deadline.
+func (f *Facts) followPause() {
+	switch told := len(f.Notes) > 0 && (f.Notes[len(f.Notes)-1].Reason == "Paused" || f.Notes[len(f.Notes)-1].Reason == "Resumed"); {
+	case f.Pause == f.Record.Paused:
+		return
+	case told:
+	case f.Pause != "":
+		f.note("Paused", "%s", f.Pause)
+	default:
+		f.note("Resumed", "the pause (%s) is lifted", f.Record.Paused)
+	}
+	if incident := f.Record.OpenIncident(); incident != nil && f.Pause == "" {
+		incident.Progress = f.Now
+	}
+	f.Record.Paused = f.Pause
 }
 
 // closeGate starts a verification of this boot, or starts the open one over.

@@ -99,7 +99,7 @@ func (f *Facts) dropCured(stateOf func(record.Hold) state) {
 	for _, h := range f.Record.HoldsOf(record.Fault) {
 		if stateOf(h) == cured {
 			f.dismiss(h)
-			f.note("Cured", "%s is gone", h.ID)
+			f.note("Cured", "the fault (%s) is cured", h.ID)
 		}
 	}
 }

@@ -66,9 +66,6 @@ func (f *Facts) obey(order task.Order) contract.Answer {
 		err = errors.New("the node is not paused")
 	default:
 		f.Pause, audit, done = "", "Resumed", "resumed"
-		if incident != nil {
-			incident.Progress = f.Now
-		}
 	}
 	if err != nil {
 		return contract.Answer{Message: err.Error()}

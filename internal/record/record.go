@@ -47,6 +47,8 @@ type Record struct {
 
 	// ReadyLost has the latest losses of readiness, to tell flapping.
 	ReadyLost []time.Time `json:"readyLost,omitempty"`
+	// Paused is the pause that the history last told of.
+	Paused string `json:"paused,omitempty"`
 	// Short is since when fewer GPUs have been allocatable than are there.
 	Short time.Time `json:"short,omitzero"`
 	// Forgiven is when a person last vouched for the node. Earlier repairs no longer count as repeats.
