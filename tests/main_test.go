@@ -45,6 +45,10 @@ func TestMain(m *testing.M) {
 	}
 	status := m.Run()
 	stopCommon()
+	for _, refusal := range refusals() {
+		fmt.Println("FAIL: the chart lacks a permission:", refusal)
+		status = 1
+	}
 	if status == 0 {
 		_ = os.RemoveAll(scratch)
 	} else {

@@ -31,14 +31,24 @@ type site struct {
 	controller *dev.Controller
 	// judges has, by node, how the stand-in for NVCRE lets a variant go.
 	judges sync.Map
+	// release is what the chart gives the site's controllers and agents.
+	release *release
 }
 
 func startSite(dir string, servers dev.Servers) (*site, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute) // tools may have to be installed
 	defer cancel()
-	servers.Dir = dir
+	servers.Dir, servers.Helm = dir, true
 	lab, err := dev.StartLab(ctx, binary, servers)
-	return &site{Lab: lab}, err
+	if err != nil {
+		return nil, err
+	}
+	s := &site{Lab: lab, release: &release{dir: filepath.Join(dir, "release")}}
+	if err := s.render(ctx); err != nil {
+		s.Stop()
+		return nil, err
+	}
+	return s, nil
 }
 
 func (s *site) installNVCRE() error {
@@ -73,7 +83,14 @@ func common(t *testing.T) *world {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return newWorld(t, s)
+	w := newWorld(t, s)
+	t.Cleanup(func() {
+		// A node that is left held would keep the shared controller busy.
+		if err := s.Kube.DeleteAllOf(context.Background(), &corev1.Node{}, client.MatchingLabels{"pool": w.id}); err != nil {
+			t.Error(err)
+		}
+	})
+	return w
 }
 
 // own starts a site for this test alone, with a controller.
@@ -99,7 +116,8 @@ func (w *world) startController(words ...string) {
 	ctx, cancel := context.WithTimeout(w.ctx, patience)
 	defer cancel()
 	var err error
-	w.controller, err = w.StartController(ctx, append([]string{quickResync}, words...)...)
+	// A controller that is killed keeps its lease for 15 s. The common site's is elected as the chart says.
+	w.controller, err = w.StartController(ctx, append([]string{quickResync, "--leader-elect=false"}, words...)...)
 	w.must(err)
 }
 
@@ -133,7 +151,7 @@ func (w *world) await(what string, condition func() bool, nodes ...string) {
 	}
 }
 
-// manifest is the world's pool with a spec merged into it. Pauses are short, and the brakes are off unless a test sets them.
+// manifest is the world's pool with a spec merged into it. Pauses are short, and the brakes and the admission policies are off unless a test sets them.
 func (w *world) manifest(name, spec string) string {
 	w.t.Helper()
 	base, err := yaml.YAMLToJSON(fmt.Appendf(nil, `
@@ -143,6 +161,7 @@ metadata: {name: %s}
 spec:
   nodeSelector: {matchLabels: {pool: %s}}
   mode: Enforce
+  admission: {disabled: true}
   repair: {backoff: 200ms, maxBackoff: 2s}
   breaker: {disabled: true}
   budget: {max: 100%%, maxNeedsHuman: 100%%}`, name, w.id))
