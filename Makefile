@@ -50,7 +50,8 @@ test-alerts:
 	"$$promtool" check rules alerts.yaml && "$$promtool" test rules alerts_test.yaml
 
 bench: tools
-	go test -run '^$$' -bench . -benchtime 1x ./tests/...
+	go test -run '^$$' -bench . -benchtime 1x -p 1 ./tests ./dev/internal/simhost
+	go test -run '^$$' -bench . ./internal/kernlog
 
 demo: build
 	./gpuward demo $(ARGS)

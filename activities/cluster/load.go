@@ -81,9 +81,11 @@ func (c *Cluster) load(ctx context.Context, name string, fresh freshness) (*plan
 	}
 	f := &plan.Facts{Now: time.Now().UTC().Truncate(time.Millisecond), Node: node, Record: r, Pause: plan.PauseOf(node.Annotations)}
 	brakes := fresh == exact || (fresh == live && r != nil && r.OpenIncident() != nil)
-	err = c.loadPool(ctx, f, brakes)
-	if fresh == live && !brakes && (errors.Is(err, errUnmanaged) || f.Leaving) {
+	err = c.loadPool(ctx, f, false)
+	if fresh >= live && (errors.Is(err, errUnmanaged) || f.Leaving) {
 		err = c.loadPool(ctx, f, true) // this replica's watch may be behind the one that woke it
+	} else if brakes && err == nil && f.Pool != nil {
+		err = c.refreshPool(ctx, f)
 	}
 	if err != nil || f.Pool == nil {
 		return f, err
@@ -100,6 +102,19 @@ func (c *Cluster) pools(ctx context.Context, useLive bool) ([]v1alpha1.GPUPool, 
 	var pools v1alpha1.GPUPoolList
 	err := c.reader(useLive).List(ctx, &pools, client.UnsafeDisableDeepCopy)
 	return pools.Items, err
+}
+
+// refreshPool reads the one pool afresh, and all of them only if it has changed in a way that may cost it the node.
+func (c *Cluster) refreshPool(ctx context.Context, f *plan.Facts) error {
+	pool := &v1alpha1.GPUPool{}
+	if err := c.Live.Get(ctx, client.ObjectKeyFromObject(f.Pool), pool); client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	if pool.UID != f.Pool.UID || pool.Generation != f.Pool.Generation || !ownership.Enforces(pool) {
+		return c.loadPool(ctx, f, true)
+	}
+	f.Pool = pool
+	return nil
 }
 
 func (c *Cluster) loadPool(ctx context.Context, f *plan.Facts, useLive bool) error {
