@@ -184,7 +184,11 @@ func (w *world) awaitNote(name, reason, text string) {
 // awaitRecovery waits until the node has been quarantined and serves again, and checks the host's own truth.
 func (w *world) awaitRecovery(m *dev.Machine, operations ...v1alpha1.Action) {
 	w.t.Helper()
-	w.awaitEvent(m.Name(), "Quarantined", "")
+	// A killed controller may lose the Event, and a long history may have dropped the entry.
+	w.await(m.Name()+" has been quarantined", func() bool {
+		r := w.record(m.Name())
+		return r.Incident != nil || len(notes(r, "Quarantined"))+len(notes(r, "Cured")) > 0
+	}, m.Name())
 	w.awaitServing(m.Name())
 	equal(w.t, "the host is healthy", m.Healthy(), true)
 	equal(w.t, "the commands that ran on the host", m.Operations(), operations)

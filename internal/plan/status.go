@@ -48,6 +48,9 @@ func (f *Facts) Fingerprint(step task.Step) string {
 	parts := f.Seen().Holds
 	parts = append(parts, string(report), string(step.Phase), step.Procedure, f.brake(true), fmt.Sprint(
 		f.Node.UID, f.ready(), f.allocatable(), f.Pool.Generation, f.CertificationsKnown, f.TrialVerdict, len(f.releasable())))
+	for _, h := range f.Record.Holds {
+		parts = append(parts, h.Message)
+	}
 	for _, request := range f.Record.Requests {
 		parts = append(parts, fmt.Sprint(request.Run, request.Outcome == nil))
 	}
