@@ -16,6 +16,7 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/workflows/contract"
 )
 
 var recordInto = flag.String("record", "", "folder that gets each history with a step that no earlier one had, for tests/replay")
@@ -46,7 +47,7 @@ func (s *site) record(ctx context.Context) error {
 				event, err = all.Next()
 				history.Events = append(history.Events, event)
 			}
-			if err == nil && len(history.Events) < 300 && hasNewStep(run.Type.Name, history) {
+			if err == nil && run.TaskQueue == contract.TaskQueue && len(history.Events) < 300 && hasNewStep(run.Type.Name, history) {
 				err = writeHistory(run.Type.Name+"-"+text.Digest(run.Execution.RunId), history)
 			}
 		}
