@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"go.temporal.io/api/serviceerror"
 	temporal "go.temporal.io/sdk/client"
 
 	"github.com/gpuward/gpuward/internal/fleet"
@@ -125,8 +126,11 @@ func (o *operator) repair(ctx context.Context, names []string) error {
 
 func repairOutcome(ctx context.Context, run temporal.WorkflowRun) (string, error) {
 	var outcome contract.Outcome
-	switch err := run.Get(ctx, &outcome); {
-	case err != nil && ctx.Err() != nil:
+	err := run.Get(ctx, &outcome)
+	// The server can notice the deadline a moment before the context does.
+	_, late := errors.AsType[*serviceerror.DeadlineExceeded](err)
+	switch {
+	case late || (err != nil && ctx.Err() != nil):
 		return "", fmt.Errorf("stopped waiting; workflow %s goes on", run.GetID())
 	case err != nil:
 		return "", err
