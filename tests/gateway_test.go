@@ -223,7 +223,7 @@ func TestOneNodeCannotUseUpThePollsOrTheCalls(t *testing.T) {
 	neighbour, err := process.Connect(options, zap.NewNop())
 	w.must(err)
 	defer neighbour.Close()
-	about, err := neighbour.WorkflowService().DescribeNamespace(greedy.ctx, &service.DescribeNamespaceRequest{Namespace: "temporal-system"})
+	about, err := neighbour.WorkflowService().DescribeNamespace(w.ctx, &service.DescribeNamespaceRequest{Namespace: "temporal-system"})
 	w.must(err)
 	equal(t, "what an agent learns of a namespace", fmt.Sprint(about.GetNamespaceInfo().GetId(), about.GetConfig()), "<nil>")
 }
