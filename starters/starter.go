@@ -34,10 +34,10 @@ type Starter struct {
 }
 
 // New returns a Starter. Resync is the longest time for which a terminated workflow goes unnoticed.
-func New(c *cluster.Cluster, temporal client.Client, publisher *dra.Publisher, resync time.Duration, log *zap.Logger) *Starter {
+func New(c *cluster.Cluster, temporal client.Client, publisher *dra.Publisher, resync time.Duration, maxVerifying int, log *zap.Logger) *Starter {
 	return &Starter{
 		cluster: c, log: log, publisher: publisher, roster: roster{nodes: map[string]cluster.Sighting{}},
-		waker: &waker{temporal: temporal, resync: resync, metrics: c.Metrics, log: log, lane: lane.New(3 * time.Second), nodes: map[string]*wake{}},
+		waker: newWaker(temporal, resync, maxVerifying, c.Metrics, log),
 		holds: lane.New(10 * time.Second), conditions: lane.New(time.Minute), pools: lane.New(5 * time.Second), duties: lane.New(10 * time.Second),
 	}
 }
@@ -86,9 +86,12 @@ func (s *Starter) Run(ctx context.Context) error {
 func (s *Starter) hold(ctx context.Context, node string) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	standing, err := s.cluster.Hold(ctx, node)
+	standing, err := s.cluster.Hold(ctx, node, s.waker.turns.take)
 	if err != nil {
 		return s.logged(ctx, "cannot hold the node", node, err)
+	}
+	if standing.Changed {
+		s.holds.Worked()
 	}
 	s.waker.want(node, standing)
 	if s.roster.observe(node, standing.Observation) {

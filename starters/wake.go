@@ -18,6 +18,9 @@ import (
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
+// turnLease is long for a host that is well, and short against the deadline of those that queue behind it.
+const turnLease = 30 * time.Second
+
 // waker tells workflows to look again. It knows only the nodes that need one, so a settled node costs no call.
 type waker struct {
 	temporal client.Client
@@ -25,6 +28,7 @@ type waker struct {
 	metrics  *metrics.Metrics
 	log      *zap.Logger
 	lane     *lane.Lane
+	turns    *turns
 
 	mu     sync.Mutex
 	nodes  map[string]*wake
@@ -38,7 +42,49 @@ type wake struct {
 	at                 time.Time
 }
 
+func newWaker(temporal client.Client, resync time.Duration, maxVerifying int, m *metrics.Metrics, log *zap.Logger) *waker {
+	w := &waker{temporal: temporal, resync: resync, metrics: m, log: log, lane: lane.New(3 * time.Second), nodes: map[string]*wake{}}
+	w.turns = newTurns(maxVerifying, turnLease, w.turnCame)
+	m.CountQueue(w.turns.waiting)
+	return w
+}
+
+// turnCame is news even if nothing else is, since the node's agent has not been called yet.
+func (w *waker) turnCame(node string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if state := w.nodes[node]; state != nil {
+		state.changes++
+		w.lane.Add(node)
+	}
+}
+
+// needsTurn is false for a verification that only waits, once its run has been told.
+func (s *wake) needsTurn() bool {
+	return s.wanted.Routine && (s.wanted.Step.Do != task.Wait || s.changes != s.delivered)
+}
+
 func (w *waker) want(node string, standing cluster.Standing) {
+	w.note(node, standing)
+	w.passTurnOn(node)
+}
+
+func (w *waker) passTurnOn(node string) {
+	if state, _ := w.state(node); !state.needsTurn() {
+		w.turns.end(node)
+	}
+}
+
+func (w *waker) state(node string) (copied wake, known bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if state := w.nodes[node]; state != nil {
+		return *state, true
+	}
+	return wake{}, false
+}
+
+func (w *waker) note(node string, standing cluster.Standing) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	state := w.nodes[node]
@@ -61,13 +107,7 @@ func (w *waker) want(node string, standing cluster.Standing) {
 }
 
 func (w *waker) deliver(ctx context.Context, node string) error {
-	w.mu.Lock()
-	state, known := w.nodes[node]
-	var seen wake
-	if known {
-		seen = *state
-	}
-	w.mu.Unlock()
+	seen, known := w.state(node)
 	settled, changed := seen.wanted.Step.Do == task.Done, seen.changes != seen.delivered
 	if due := time.Until(seen.at.Add(w.resync)); !known || (!settled && !changed && due > 0) {
 		if known {
@@ -75,10 +115,14 @@ func (w *waker) deliver(ctx context.Context, node string) error {
 		}
 		return nil
 	}
+	if changed && seen.wanted.Routine && !w.turns.take(node) {
+		return nil
+	}
 	err := w.call(ctx, node, settled, changed || seen.wanted.Step.Do != task.Wait)
+	defer w.passTurnOn(node)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	switch {
+	switch state := w.nodes[node]; {
 	case err != nil:
 		w.complain(node, err)
 	case settled && state.wanted.Step.Do == task.Done:

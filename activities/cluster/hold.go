@@ -20,15 +20,23 @@ type Standing struct {
 	Step task.Step
 	// Fingerprint changes when the workflow should look again.
 	Fingerprint string
+	// Routine is true for a plain verification, which takes its turn behind others.
+	Routine bool
+	// Changed is true if this look has added to the node's history.
+	Changed bool
 	// Condition is true if SyncCondition has something to write.
 	Condition bool
 	// Observation is set for a node of a pool in Observe mode, once all the evidence has been read.
 	Observation *v1alpha1.ObservedAction
 }
 
-// Hold is the first step of every workflow, for the starter to run ahead of it.
-func (c *Cluster) Hold(ctx context.Context, name string) (Standing, error) {
-	e, err := c.editCounted(ctx, name, "", cached, nil)
+// Hold is the first step of every workflow, for the starter to run ahead of it. It calls the agent
+// for a plain verification only if takeTurn says that it is the node's turn.
+func (c *Cluster) Hold(ctx context.Context, name string, takeTurn func(node string) bool) (Standing, error) {
+	e, err := c.editCounted(ctx, name, "", cached, func(f *plan.Facts) error {
+		f.Queued = f.Routine() && f.Node.Annotations[v1alpha1.AnnotationAgentWanted] == "" && f.Next().Agent && !takeTurn(name)
+		return nil
+	})
 	idle := Standing{Step: task.Step{Do: task.Done}}
 	if unreadable, ok := errors.AsType[*unreadableError](err); ok {
 		return idle, c.guard(ctx, unreadable)
@@ -44,7 +52,10 @@ func (c *Cluster) Hold(ctx context.Context, name string) (Standing, error) {
 		c.Metrics.Errors.WithLabelValues("hold").Inc()
 		return idle, err
 	}
-	return Standing{Step: e.step, Fingerprint: e.Fingerprint(e.step), Condition: conditionChange(e.Node, e.Record) != nil}, nil
+	return Standing{
+		Step: e.step, Fingerprint: e.Fingerprint(e.step), Routine: e.Routine(), Changed: len(e.Notes) > 0,
+		Condition: conditionChange(e.Node, e.Record) != nil,
+	}, nil
 }
 
 // guard looks after a node whose record cannot be read. It removes nothing, and still gates a reboot.

@@ -21,6 +21,9 @@ func controllerCommand() *cobra.Command {
 			if options.Resync < 100*time.Millisecond {
 				return fmt.Errorf("--resync is %s, and must be at least 100ms", options.Resync)
 			}
+			if options.MaxVerifying < 1 {
+				return fmt.Errorf("--max-verifying is %d, and must be at least 1", options.MaxVerifying)
+			}
 			options.Level = zap.NewAtomicLevel()
 			log, err := process.NewLoggerAt(options.Level)
 			if err != nil {
@@ -38,5 +41,7 @@ func controllerCommand() *cobra.Command {
 	flags.StringVar(&options.AgentAccount, "agent-account", "gpuward-agent", "the ServiceAccount in --namespace whose pods the gateway admits")
 	flags.BoolVar(&options.LeaderElect, "leader-elect", false, "let only one replica run the watchers")
 	flags.DurationVar(&options.Resync, "resync", 20*time.Second, "how soon a workflow that was terminated is started again")
+	flags.IntVar(&options.MaxVerifying, "max-verifying", controller.DefaultMaxVerifying, "how many nodes are verified at once; the rest wait behind their gates, and faults never wait")
+	flags.StringVar(&options.ProfileAddr, "pprof-addr", "", "address for Go's profiles under /debug/pprof, such as 127.0.0.1:6060; empty serves none")
 	return cmd
 }

@@ -12,13 +12,17 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// maxYield keeps an urgent queue that never empties from starving the others.
-const maxYield = 15 * time.Second
+const (
+	// maxYield keeps an urgent queue that never empties from starving the others.
+	maxYield = 15 * time.Second
+	// lull is the pause in a lane's work after which a burst counts as over.
+	lull = 50 * time.Millisecond
+)
 
 // Lane is a queue of names. A name is handled by one worker at a time, and again if it was added meanwhile.
 type Lane struct {
 	workqueue.TypedRateLimitingInterface[string]
-	busySince atomic.Int64
+	busySince, worked atomic.Int64
 }
 
 // New returns a lane that retries a failure after a pause that doubles up to maxPause.
@@ -56,9 +60,12 @@ func succeeds(ctx context.Context, name string, handle func(ctx context.Context,
 	return handle(ctx, name) == nil
 }
 
-// Yield waits while this lane has a backlog.
+// Worked notes that a name has needed real work. A lane that keeps up with a burst has no backlog to show it.
+func (l *Lane) Worked() { l.worked.Store(time.Now().UnixNano()) }
+
+// Yield waits while this lane has a backlog, or is in a burst.
 func (l *Lane) Yield(ctx context.Context) {
-	for l.Len() > 0 {
+	for l.Len() > 0 || time.Since(time.Unix(0, l.worked.Load())) < lull {
 		l.busySince.CompareAndSwap(0, time.Now().UnixNano())
 		if since := l.busySince.Load(); since != 0 && time.Since(time.Unix(0, since)) > maxYield {
 			return

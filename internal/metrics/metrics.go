@@ -45,6 +45,13 @@ func New() *Metrics {
 	return m.startAtZero()
 }
 
+// CountQueue serves the number of nodes that wait for their turn to be verified.
+func (m *Metrics) CountQueue(waiting func() int) {
+	promauto.With(m.Registry).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "gpuward_verifications_queued", Help: "Gated nodes that wait for their turn to be verified.",
+	}, func() float64 { return float64(waiting()) })
+}
+
 // ForgetPool removes the gauges of a pool that is gone.
 func (m *Metrics) ForgetPool(pool string) {
 	m.Outage.forget(pool)

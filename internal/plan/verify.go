@@ -34,8 +34,14 @@ func (f *Facts) verifying(gate *record.Hold) task.Step {
 	default:
 		step = f.looking(gate.Procedure, "verifying")
 	}
-	step.Agent = true
+	step.Agent = f.ready()
 	return f.overdue(step, gate.Since)
+}
+
+// Routine reports whether the node needs nothing but a verification, and no person is waiting for it.
+func (f *Facts) Routine() bool {
+	r := f.Record
+	return f.Pool != nil && !f.Leaving && f.Pause == "" && f.gate() != nil && r.OpenIncident() == nil && r.OpenTrial() == nil && !f.requested("")
 }
 
 // unfit says what keeps the gate closed, or "".

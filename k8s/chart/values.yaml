@@ -28,6 +28,8 @@ pool:
 controller:
   # All run workflows and the gateway. One, the leader, runs the watchers.
   replicas: 2
+  # How many nodes are verified at once. The rest wait behind their gates, and faults never wait.
+  maxVerifying: 50
   # More variables, with value or valueFrom. GPUWARD_<NAME> declares a setting.
   extraEnv: []
   # Memory grows with the number of nodes, so no limit is set.

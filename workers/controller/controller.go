@@ -2,6 +2,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,9 +39,16 @@ type Options struct {
 	LeaderElect bool
 	// Resync is how often each node that needs a workflow is checked to have one.
 	Resync time.Duration
+	// MaxVerifying bounds the nodes that are being verified at once. Zero means DefaultMaxVerifying.
+	MaxVerifying int
+	// ProfileAddr, if set, serves Go's profiles.
+	ProfileAddr string
 	// Level is the logger's, and follows the setting log-level.
 	Level zap.AtomicLevel
 }
+
+// DefaultMaxVerifying keeps a small Temporal server busy, and still quick to serve a fault.
+const DefaultMaxVerifying = 50
 
 type controller struct {
 	manager  manager.Manager
@@ -106,7 +114,7 @@ func build(options Options, temporal client.Client, log *zap.Logger) (*controlle
 	if err != nil {
 		return nil, err
 	}
-	starter := starters.New(c, temporal, dra.NewPublisher(live, kube), options.Resync, log)
+	starter := starters.New(c, temporal, dra.NewPublisher(live, kube), options.Resync, cmp.Or(options.MaxVerifying, DefaultMaxVerifying), log)
 	c.Certifications.Listen(starter)
 	return &controller{manager: m, temporal: temporal, cluster: c, starter: starter, log: log, level: options.Level}, nil
 }

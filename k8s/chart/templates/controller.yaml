@@ -30,6 +30,7 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --metrics-addr=:9090
             - --leader-elect
+            - --max-verifying={{ int .Values.controller.maxVerifying }}
             {{- if .Values.agent.enabled }}
             - --gateway-addr=:7234
             - --agent-account=gpuward-agent
