@@ -27,6 +27,7 @@ func agentCommand() *cobra.Command {
 			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
+			go process.KeepSmall(ctx)
 			return agent.Run(ctx, options, log)
 		},
 	}

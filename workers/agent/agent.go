@@ -82,7 +82,6 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 	parts.Go(func() { cluster.run(ctx) })
 	parts.Go(func() { local.Monitor(ctx) })
 	parts.Go(func() { newPoller(cluster, local, temporal, log, metrics).run(ctx) })
-	parts.Go(func() { keepSmall(ctx) })
 	log.Info("agent started")
 	err = process.Serve(ctx, options.MetricsAddr, metrics, cluster.ready)
 	cancel()

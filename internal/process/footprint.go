@@ -1,4 +1,4 @@
-package agent
+package process
 
 import (
 	"context"
@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// keepSmall unmaps the binary's pages soon after the start, and again as they creep back. The binary
+// KeepSmall unmaps the binary's pages soon after the start, and again as they creep back. The binary
 // holds the controller too, and its start touches 60 MiB that an idle agent never needs again.
-func keepSmall(ctx context.Context) {
+func KeepSmall(ctx context.Context) {
 	for wait := 2 * time.Second; ; wait = 10 * time.Second {
 		select {
 		case <-ctx.Done():
