@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [ui]
+  build-tags: [ui, soak]
   allow-serial-runners: true
 
 linters:

@@ -13,7 +13,7 @@ REFERENCE := go run ./dev/internal/reference k8s/chart/crds/gpuward.io_gpupools.
 VERSION ?= $(shell sed -n 's/^appVersion: //p' k8s/chart/Chart.yaml)
 
 # No target passes compiler flags, so all of them share one compilation of the dependencies.
-.PHONY: build tools generate check-generated lint test test-ui test-alerts bench demo dist
+.PHONY: build tools generate check-generated lint test test-ui test-alerts bench soak guards replay demo dist
 
 build:
 	go build -o gpuward .
@@ -50,8 +50,20 @@ test-alerts:
 	"$$promtool" check rules alerts.yaml && "$$promtool" test rules alerts_test.yaml
 
 bench: tools
-	go test -run '^$$' -bench . -benchtime 1x -p 1 ./tests ./dev/internal/simhost
+	go test -run '^$$' -bench . -benchtime 1x -p 1 -timeout 1h ./tests ./dev/internal/simhost
 	go test -run '^$$' -bench . ./internal/kernlog
+
+LONG := go test ./tests -tags soak -count 1 -v -timeout 0
+
+soak: tools
+	$(LONG) -run InASoak -seed $(or $(SEED),1) -faults $(or $(FAULTS),1000) -hosts 12
+
+guards: tools
+	$(LONG) -run WhenAGuardIsRemoved
+
+# Needs TRACE=path. With ARGS="-plot $PWD/docs/trace.svg" it renews the manual's plot.
+replay: tools
+	$(LONG) -run ReplayOfATrace -trace "$(abspath $(TRACE))" $(ARGS)
 
 demo: build
 	./gpuward demo $(ARGS)

@@ -8,7 +8,9 @@ import (
 	"context"
 	"io"
 
+	"github.com/gpuward/gpuward/dev/internal/checker"
 	"github.com/gpuward/gpuward/dev/internal/demo"
+	"github.com/gpuward/gpuward/dev/internal/fakenvml"
 	"github.com/gpuward/gpuward/dev/internal/fakeregistry"
 	"github.com/gpuward/gpuward/dev/internal/kubelet"
 	"github.com/gpuward/gpuward/dev/internal/lab"
@@ -16,6 +18,8 @@ import (
 	"github.com/gpuward/gpuward/dev/internal/plane"
 	"github.com/gpuward/gpuward/dev/internal/proc"
 	"github.com/gpuward/gpuward/dev/internal/simhost"
+	"github.com/gpuward/gpuward/dev/internal/tap"
+	"github.com/gpuward/gpuward/dev/internal/trace"
 )
 
 // Demo plays the stories with this gpuward binary. Unless exit is set, it then stays up until ctx ends.
@@ -35,6 +39,20 @@ type (
 	Process = proc.Spec
 	// Machine is a simulated host and its kubelet.
 	Machine = lab.Machine
+	// Host is a simulated host without a kubelet.
+	Host = simhost.Host
+	// Tap counts the calls to a server, and loses replies.
+	Tap = tap.Tap
+	// Checker judges a pool by its hosts' own truth.
+	Checker = checker.Checker
+	// Bounds are what it holds the pool to.
+	Bounds = checker.Bounds
+	// Fault is what it is told of a fault.
+	Fault = checker.Fault
+	// Violation is a rule that was broken.
+	Violation = checker.Violation
+	// Outage is one stretch of a fault trace in which a server was out.
+	Outage = trace.Outage
 	// Hardware describes a simulated host.
 	Hardware = simhost.Options
 	// Kubelet reports on one Node.
@@ -72,6 +90,8 @@ const (
 	Enroll    = simhost.Enroll
 	SaveToken = simhost.SaveToken
 
+	MarksAnnotation = checker.MarksAnnotation
+
 	JobSucceeds = kubelet.Succeed
 	JobFails    = kubelet.Fail
 	JobRuns     = kubelet.KeepRunning
@@ -94,6 +114,16 @@ var (
 	InstallCRD    = plane.InstallCRD
 	FreePorts     = proc.FreePorts
 	StartProcess  = proc.Start
+	NewHost       = simhost.New
+	TapKubernetes = tap.Kubernetes
+	TapTemporal   = tap.Temporal
+	Persist       = lab.Persist
+	NewChecker    = checker.New
+	ForeignMarks  = checker.ForeignMarks
+	ReadTrace     = trace.Read
+	PlotTrace     = trace.Plot
+	CountOutages  = trace.Count
+	MakeGPUs      = fakenvml.GPUs
 )
 
 // StartLab starts the servers in a folder. Controllers and agents will run this gpuward binary.

@@ -1,13 +1,14 @@
 package tests
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -15,120 +16,199 @@ import (
 
 	"github.com/gpuward/gpuward/dev"
 	"github.com/gpuward/gpuward/internal/plan"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-const bareTaint = "example.com/bare"
+const (
+	bareTaint = "example.com/bare"
+	samples   = 31
+)
 
-// timeToTaint is the time from just before act until a watch has shown the taint on this many nodes.
-func (w *world) timeToTaint(key string, count int, act func()) time.Duration {
-	ctx, cancel := context.WithTimeout(w.ctx, patience)
+// timing runs from just before a cause, until a watch has shown the first write and the last effect.
+type timing struct{ first, last time.Duration }
+
+// timeTo waits until this many Nodes of a pool have met the condition.
+func (w *world) timeTo(pool string, count int, met func(*corev1.Node) bool, cause func()) (t timing) {
+	ctx, cancel := context.WithTimeout(w.ctx, 5*patience)
 	defer cancel()
-	events, tainted, end := w.watchNodes(ctx), map[string]bool{}, make(chan time.Time, 1)
+	events, seen, done := w.watchPool(ctx, pool), map[string]bool{}, make(chan struct{})
+	start := time.Now()
 	go func() {
-		defer close(end)
+		defer close(done)
 		for event := range events {
-			if node, ok := event.Object.(*corev1.Node); ok && plan.HasTaint(node.Spec.Taints, key) {
-				if tainted[node.Name] = true; len(tainted) == count {
-					end <- time.Now()
+			t.last = time.Since(start)
+			t.first = cmp.Or(t.first, t.last)
+			if node, ok := event.Object.(*corev1.Node); ok && met(node) {
+				if seen[node.Name] = true; len(seen) == count {
 					return
 				}
 			}
 		}
 	}()
-	start := time.Now()
-	act()
-	at, ok := <-end
-	if !ok {
-		w.t.Fatalf("%d of %d nodes got the taint %s", len(tainted), count, key)
+	cause()
+	if <-done; len(seen) < count {
+		w.t.Fatalf("only %d of %d nodes got there", len(seen), count)
 	}
-	return at.Sub(start)
+	return t
 }
 
-// barePatches sets the taints of the nodes with as many writers as the controller has.
-func (w *world) barePatches(taints string, names ...string) {
-	var group errgroup.Group
-	group.SetLimit(16)
-	for _, name := range names {
-		group.Go(func() error {
-			patch := client.RawPatch(types.MergePatchType, []byte(`{"spec":{"taints":`+taints+`}}`))
-			return w.Kube.Patch(w.ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, patch)
+func hasTaint(key string) func(*corev1.Node) bool {
+	return func(node *corev1.Node) bool { return plan.HasTaint(node.Spec.Taints, key) }
+}
+
+func (w *world) barePatch(name, patch string) error {
+	return w.Kube.Patch(w.ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, client.RawPatch(types.MergePatchType, []byte(patch)))
+}
+
+// timeBareTaints only sets a taint on each node, and takes it off again afterwards.
+func (w *world) timeBareTaints(names ...string) time.Duration {
+	set := func(taints string) {
+		w.loop(len(names), func(i int) error { return w.barePatch(names[i], `{"spec":{"taints":`+taints+`}}`) })
+	}
+	defer set("null")
+	return w.timeTo(w.id, len(names), hasTaint(bareTaint), func() { set(`[{"key":"` + bareTaint + `","effect":"NoSchedule"}]`) }).last
+}
+
+func medianMillis(all []time.Duration) float64 {
+	return slices.Sorted(slices.Values(all))[len(all)/2].Seconds() * 1000
+}
+
+func report(b *testing.B, ours, bare []time.Duration) {
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(medianMillis(ours), "ms")
+	b.ReportMetric(medianMillis(bare), "bare-ms")
+	b.ReportMetric(medianMillis(ours)/medianMillis(bare), "x-bare")
+}
+
+// gateCause is a kubelet's write that calls for the gate. A reboot needs a node that is there.
+type gateCause struct {
+	name  string
+	joins bool
+}
+
+var gateCauses = []gateCause{{"join", true}, {"reboot", false}}
+
+func (c *crowd) cause(cause gateCause, name, pool string) error {
+	if cause.joins {
+		return c.join("new-"+name, pool, newBoot())
+	}
+	return c.postBoot(name, newBoot())
+}
+
+func (cause gateCause) node(name string) string {
+	if cause.joins {
+		return "new-" + name
+	}
+	return name
+}
+
+func BenchmarkGateOneNode(b *testing.B) {
+	for _, cause := range gateCauses {
+		b.Run(cause.name, func(b *testing.B) {
+			c := newCrowd(b, samples, 0)
+			c.start()
+			var ours, whole, bare []time.Duration
+			for _, name := range c.names {
+				bare = append(bare, c.timeBareTaints(name))
+				t := c.timeTo(c.id, 1, hasTaint(gate), func() { c.must(c.cause(cause, name, c.id)) })
+				ours, whole = append(ours, t.last-t.first), append(whole, t.last)
+				c.awaitStatus(cause.node(name), "waiting for the agent")
+			}
+			report(b, ours, bare)
+			b.ReportMetric(medianMillis(whole), "ms-with-cause")
 		})
 	}
-	w.must(group.Wait())
 }
 
-func (w *world) timeBarePatches(names ...string) time.Duration {
-	took := w.timeToTaint(bareTaint, len(names), func() { w.barePatches(`[{"key":"`+bareTaint+`","effect":"NoSchedule"}]`, names...) })
-	w.barePatches("null", names...)
-	return took
+// The bare loop makes each kubelet's write and then a copy of gpuward's patch, while no controller runs.
+func BenchmarkGate1000Nodes(b *testing.B) {
+	const size = 1000
+	for _, cause := range gateCauses {
+		b.Run(cause.name, func(b *testing.B) {
+			c := newCrowd(b, size+1, 0)
+			c.start()
+			c.must(c.cause(cause, c.names[size], c.id))
+			sample := cause.node(c.names[size])
+			c.awaitTaint(sample, gate)
+			c.controller.Kill()
+			gated := c.node(sample)
+			patch, err := json.Marshal(map[string]any{"spec": map[string]any{"taints": gated.Spec.Taints}, "metadata": metav1.ObjectMeta{
+				Labels:      map[string]string{v1alpha1.LabelPhase: gated.Labels[v1alpha1.LabelPhase]},
+				Annotations: map[string]string{v1alpha1.AnnotationRecord: gated.Annotations[v1alpha1.AnnotationRecord]},
+			}})
+			c.must(err)
+			others := numbered("bare", size)
+			c.loop(size, func(i int) error { return c.addSettled(others[i], "bare", newBoot()) })
+			bare := c.timeTo("bare", size, hasTaint(gate), func() {
+				c.loop(size, func(i int) error {
+					return cmp.Or(c.cause(cause, others[i], "bare"), c.barePatch(cause.node(others[i]), string(patch)))
+				})
+			})
+			c.must(c.Kube.DeleteAllOf(c.ctx, &corev1.Node{}, client.MatchingLabels{"pool": "bare"}))
+			c.must(c.Kube.Delete(c.ctx, gated))
+			c.names = c.names[:size]
+			c.start()
+			ours := c.timeTo(c.id, size, hasTaint(gate), func() {
+				c.loop(size, func(i int) error { return c.cause(cause, c.names[i], c.id) })
+			})
+			report(b, []time.Duration{ours.last}, []time.Duration{bare.last})
+		})
+	}
 }
 
 func (w *world) timeCertification(run string, names ...string) time.Duration {
 	result := w.failed(run, 10, names...)
 	w.must(w.Results.WriteLists(w.ctx, result))
-	return w.timeToTaint(quarantine, len(names), func() { w.must(w.Results.WriteStatus(w.ctx, result)) })
+	return w.timeTo(w.id, len(names), hasTaint(quarantine), func() { w.must(w.Results.WriteStatus(w.ctx, result)) }).last
 }
 
-func benchFleet(b *testing.B, count int) (*world, []string) {
-	w := alone(b, dev.Servers{})
-	w.must(w.installNVCRE())
-	w.fleet(count)
-	w.startController("--resync=20s", "GPUWARD_LOG_LEVEL=error")
-	w.createPool(`{agent: None}`)
-	w.awaitAll(count, "are adopted", serving)
-	var names []string
-	for _, node := range w.nodes() {
-		names = append(names, node.Name)
-	}
-	w.await("the Events are written", func() bool {
-		var events corev1.EventList
-		w.must(w.Kube.List(w.ctx, &events, client.MatchingFields{"reason": "Adopted"}))
-		return len(events.Items) >= count
-	})
-	return w, names
-}
-
-func report(b *testing.B, ours, bare []time.Duration) {
-	median := func(all []time.Duration) float64 {
-		return slices.Sorted(slices.Values(all))[len(all)/2].Seconds() * 1000
-	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(median(ours), "ms")
-	b.ReportMetric(median(bare), "bare-ms")
-	b.ReportMetric(median(ours)/median(bare), "x-bare")
+func certifiedCrowd(b *testing.B, size int) *crowd {
+	c := newCrowd(b, size, 0)
+	c.must(c.installNVCRE())
+	c.start()
+	return c
 }
 
 func BenchmarkCertificationToTaintOneNode(b *testing.B) {
-	w, names := benchFleet(b, 31)
+	c := certifiedCrowd(b, samples)
 	var ours, bare []time.Duration
-	for i, name := range names {
-		bare = append(bare, w.timeBarePatches(name))
-		ours = append(ours, w.timeCertification(fmt.Sprint("run-", i), name))
-		w.awaitCondition(name, corev1.ConditionTrue)
-		w.awaitStatus(name, loopback)
+	for i, name := range c.names {
+		bare = append(bare, c.timeBareTaints(name))
+		ours = append(ours, c.timeCertification(fmt.Sprint("run-", i), name))
+		c.awaitCondition(name, corev1.ConditionTrue)
+		c.awaitStatus(name, loopback)
 	}
 	report(b, ours, bare)
 }
 
 func BenchmarkCertificationToTaint1000Nodes(b *testing.B) {
-	w, names := benchFleet(b, 1000)
-	bare := []time.Duration{w.timeBarePatches(names...), w.timeBarePatches(names...), w.timeBarePatches(names...)}
-	report(b, []time.Duration{w.timeCertification("run", names...)}, bare)
+	c := certifiedCrowd(b, 1000)
+	bare := []time.Duration{c.timeBareTaints(c.names...)}
+	report(b, []time.Duration{c.timeCertification("run", c.names...)}, bare)
 }
 
 // The breaker is on, as by default, but high enough to stay closed.
 func BenchmarkFatalLineToTaint(b *testing.B) {
 	w := alone(b, dev.Servers{})
-	w.startController("--resync=20s", "GPUWARD_LOG_LEVEL=error")
+	w.startController("--resync=20s")
 	w.createPool(`{breaker: {disabled: false, min: 100}}`)
 	var ours, bare []time.Duration
 	for i := range 15 {
-		m := w.machine(fmt.Sprint(i))
-		w.awaitClosed(m.Name())
-		bare = append(bare, w.timeBarePatches(m.Name()))
-		ours = append(ours, w.timeToTaint(quarantine, 1, func() { w.must(m.Xid(0, 119)) }))
+		m := w.realMachine(fmt.Sprint(i))
+		bare = append(bare, w.timeBareTaints(m.Name()))
+		ours = append(ours, w.timeTo(w.id, 1, hasTaint(quarantine), func() { w.must(m.Xid(0, 119)) }).last)
 		w.awaitStatus(m.Name(), "waits for approve")
 		m.KillAgent()
 	}
 	report(b, ours, bare)
+}
+
+// realMachine has a Node of real size, and returns once that has settled.
+func (w *world) realMachine(suffix string) *dev.Machine {
+	r := w.registration(suffix)
+	r.RealSize = true
+	m := w.boot(r, dev.Hardware{})
+	w.awaitServing(m.Name())
+	w.awaitClosed(m.Name())
+	return m
 }

@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -36,12 +35,8 @@ func hookedPool(hook *hookServer, rung, more string) string {
 
 func (w *world) each(count int, do func(name string) error) {
 	w.t.Helper()
-	var group errgroup.Group
-	group.SetLimit(20)
-	for i := range count {
-		group.Go(func() error { return do(fmt.Sprintf("%s-%d", w.id, i)) })
-	}
-	w.must(group.Wait())
+	names := numbered(w.id, count)
+	w.loop(count, func(i int) error { return do(names[i]) })
 }
 
 // fleet registers nodes in two zones. Before the pool exists, they will be adopted.

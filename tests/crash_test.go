@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -50,15 +51,22 @@ func resetBoth(w *world, m *dev.Machine) {
 
 // reset goes back to the last workflow task whose event id is wanted.
 func (w *world) reset(id, run string, wanted func(eventID int64) bool) error {
+	return w.resetRun(w.ctx, &commonpb.WorkflowExecution{WorkflowId: id, RunId: run}, wanted)
+}
+
+func (w *world) resetRun(ctx context.Context, run *commonpb.WorkflowExecution, wanted func(eventID int64) bool) error {
 	var point int64
-	for _, event := range w.history(id, run) {
+	events, err := w.readHistory(ctx, run.WorkflowId, run.RunId)
+	if err != nil {
+		return err
+	}
+	for _, event := range events {
 		if event.EventType == enumspb.EVENT_TYPE_WORKFLOW_TASK_COMPLETED && wanted(event.EventId) {
 			point = event.EventId
 		}
 	}
-	_, err := w.Temporal.ResetWorkflowExecution(w.ctx, &workflowservice.ResetWorkflowExecutionRequest{
-		Namespace: "default", WorkflowExecution: &commonpb.WorkflowExecution{WorkflowId: id, RunId: run},
-		Reason: "a test", WorkflowTaskFinishEventId: point,
+	_, err = w.Temporal.ResetWorkflowExecution(ctx, &workflowservice.ResetWorkflowExecutionRequest{
+		Namespace: "default", WorkflowExecution: run, Reason: "a test", WorkflowTaskFinishEventId: point,
 	})
 	return err
 }

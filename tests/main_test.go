@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/gpuward/gpuward/dev"
+	"github.com/gpuward/gpuward/internal/gpu"
 )
 
 var (
@@ -19,7 +20,7 @@ var (
 	binary  string
 	// commonSite is started by the first test that needs it.
 	commonSite = sync.OnceValues(func() (*site, error) {
-		s, err := startSite(filepath.Join(scratch, "common"), dev.Servers{Scheduler: true, ControllerManager: true})
+		s, err := startSite(filepath.Join(scratch, "common"), binary, dev.Servers{Scheduler: true, ControllerManager: true})
 		if err == nil {
 			stopCommon = s.stop
 			err = s.installNVCRE()
@@ -35,6 +36,12 @@ var (
 const quickResync = "--resync=2s"
 
 func TestMain(m *testing.M) {
+	if len(os.Args) == 3 && os.Args[1] == gpu.ProbeCommand { // the child of an agent that runs in this process
+		if gpu.Serve(os.Args[2], os.Stdout) != nil {
+			os.Exit(1)
+		}
+		return
+	}
 	// These tests mostly wait, so more of them can run at once than there are cores.
 	if err := flag.Set("test.parallel", "5"); err != nil {
 		panic(err)

@@ -216,13 +216,15 @@ func (w *world) health(name string) v1alpha1.NodeHealthStatus {
 }
 
 // watchNodes has every write to the world's Nodes from now on, until ctx ends.
-func (w *world) watchNodes(ctx context.Context) <-chan watch.Event {
+func (w *world) watchNodes(ctx context.Context) <-chan watch.Event { return w.watchPool(ctx, w.id) }
+
+func (w *world) watchPool(ctx context.Context, pool string) <-chan watch.Event {
 	w.t.Helper()
 	var now corev1.NodeList
 	w.must(w.Kube.List(ctx, &now, client.Limit(1)))
 	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, now.ResourceVersion, &cache.ListWatch{
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return w.Kube.Watch(ctx, &corev1.NodeList{}, &client.ListOptions{Raw: &options}, client.MatchingLabels{"pool": w.id})
+			return w.Kube.Watch(ctx, &corev1.NodeList{}, &client.ListOptions{Raw: &options}, client.MatchingLabels{"pool": pool})
 		},
 	})
 	w.must(err)

@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -92,7 +93,7 @@ func (s *site) writeKubeconfig(ctx context.Context, pod *corev1.Pod, path string
 		return err
 	}
 	return clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"pod": {Server: s.Config.Host, CertificateAuthorityData: s.Config.CAData}},
+		Clusters:       map[string]*clientcmdapi.Cluster{"pod": {Server: cmp.Or(s.release.apiServer, s.Config.Host), CertificateAuthorityData: s.Config.CAData}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"pod": {Token: token}},
 		Contexts:       map[string]*clientcmdapi.Context{"pod": {Cluster: "pod", AuthInfo: "pod"}},
 		CurrentContext: "pod",

@@ -42,10 +42,8 @@ func (s *site) record(ctx context.Context) error {
 		runs, err := s.Temporal.ListWorkflow(ctx, request)
 		for _, run := range runs.GetExecutions() {
 			history := &historypb.History{}
-			for all := s.Temporal.GetWorkflowHistory(ctx, run.Execution.WorkflowId, run.Execution.RunId, false, 0); err == nil && all.HasNext(); {
-				var event *historypb.HistoryEvent
-				event, err = all.Next()
-				history.Events = append(history.Events, event)
+			if err == nil {
+				history.Events, err = s.readHistory(ctx, run.Execution.WorkflowId, run.Execution.RunId)
 			}
 			if err == nil && run.TaskQueue == contract.TaskQueue && len(history.Events) < 300 && hasNewStep(run.Type.Name, history) {
 				err = writeHistory(run.Type.Name+"-"+text.Digest(run.Execution.RunId), history)

@@ -7,8 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"go.temporal.io/api/workflowservice/v1"
-	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuward/gpuward/dev"
@@ -90,19 +88,8 @@ func TestEveryHostIsRegisteredExactlyOnceAndNoSecretLeaks(t *testing.T) {
 // everythingStored is all histories, logs, Events and Nodes.
 func (w *world) everythingStored(machines []*dev.Machine) string {
 	var all strings.Builder
-	for request := (&workflowservice.ListWorkflowExecutionsRequest{}); ; {
-		runs, err := w.Temporal.ListWorkflow(w.ctx, request)
-		w.must(err)
-		for _, run := range runs.Executions {
-			for _, event := range w.history(run.Execution.WorkflowId, run.Execution.RunId) {
-				data, err := proto.Marshal(event)
-				w.must(err)
-				all.Write(data)
-			}
-		}
-		if request.NextPageToken = runs.NextPageToken; len(runs.NextPageToken) == 0 {
-			break
-		}
+	for _, run := range w.runs() {
+		all.Write(w.storedHistory(run.Execution.WorkflowId, run.Execution.RunId))
 	}
 	logs := []string{w.ControllerLog()}
 	for _, m := range machines {

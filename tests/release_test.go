@@ -42,6 +42,8 @@ type release struct {
 	controller, agent corev1.PodSpec
 	// service stands in for the gateway's Service.
 	service net.Listener
+	// apiServer, if set, is where the pods reach Kubernetes.
+	apiServer string
 
 	mu       sync.Mutex
 	replicas []replica
@@ -137,18 +139,20 @@ func (r *release) open(controller, agent corev1.PodSpec) (err error) {
 	return nil
 }
 
+func ended(c *dev.Controller) bool {
+	select {
+	case <-c.Done():
+		return true
+	default:
+		return false
+	}
+}
+
 // forward picks the newest replica that runs.
 func (r *release) forward(conn net.Conn) {
 	defer conn.Close()
 	r.mu.Lock()
-	r.replicas = slices.DeleteFunc(r.replicas, func(one replica) bool {
-		select {
-		case <-one.Done():
-			return true
-		default:
-			return false
-		}
-	})
+	r.replicas = slices.DeleteFunc(r.replicas, func(one replica) bool { return ended(one.Controller) })
 	replicas := slices.Clone(r.replicas)
 	r.mu.Unlock()
 	if len(replicas) == 0 {
@@ -163,6 +167,18 @@ func (r *release) forward(conn net.Conn) {
 		backend.Close()
 	}()
 	_, _ = io.Copy(conn, backend)
+}
+
+// tap puts the pods that start from now on behind proxies. A controller needs the variable too.
+func (w *world) tap() (kube, temporal *dev.Tap, variable string) {
+	kube, err := dev.TapKubernetes(w.Config)
+	w.must(err)
+	w.t.Cleanup(kube.Close)
+	temporal, err = dev.TapTemporal(w.TemporalAddress)
+	w.must(err)
+	w.t.Cleanup(temporal.Close)
+	w.release.apiServer = kube.Address
+	return kube, temporal, "TEMPORAL_ADDRESS=" + temporal.Address
 }
 
 // Stop ends the site.
@@ -267,6 +283,9 @@ func refusals() []string {
 	denied := regexp.MustCompile(`system:serviceaccount:\S+ cannot \w+ resource \S+`)
 	var found []string
 	for _, path := range slices.Concat(controllers, agents) {
+		if strings.Contains(path, "Soak") { // an API server that is starting denies everything
+			continue
+		}
 		log, _ := os.ReadFile(path)
 		found = append(found, denied.FindAllString(string(log), -1)...)
 	}

@@ -14,6 +14,7 @@ import (
 	historypb "go.temporal.io/api/history/v1"
 	sdkpb "go.temporal.io/api/sdk/v1"
 	"go.temporal.io/api/serviceerror"
+	workflowpb "go.temporal.io/api/workflow/v1"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 
@@ -151,14 +152,34 @@ func (w *world) request(procedure, node string) contract.Outcome {
 	return w.outcome(w.start("", procedure, node))
 }
 
-func (w *world) history(id, run string) (events []*historypb.HistoryEvent) {
+func (w *world) history(id, run string) []*historypb.HistoryEvent {
 	w.t.Helper()
-	for all := w.Temporal.GetWorkflowHistory(w.ctx, id, run, false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); all.HasNext(); {
+	events, err := w.readHistory(w.ctx, id, run)
+	w.must(err)
+	return events
+}
+
+func (s *site) readHistory(ctx context.Context, id, run string) (events []*historypb.HistoryEvent, err error) {
+	for all := s.Temporal.GetWorkflowHistory(ctx, id, run, false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); all.HasNext(); {
 		event, err := all.Next()
-		w.must(err)
+		if err != nil {
+			return nil, err
+		}
 		events = append(events, event)
 	}
-	return events
+	return events, nil
+}
+
+// runs lists every run that the server has had.
+func (w *world) runs() (all []*workflowpb.WorkflowExecutionInfo) {
+	w.t.Helper()
+	for request := (&workflowservice.ListWorkflowExecutionsRequest{}); ; {
+		page, err := w.Temporal.ListWorkflow(w.ctx, request)
+		w.must(err)
+		if all, request.NextPageToken = append(all, page.Executions...), page.NextPageToken; len(page.NextPageToken) == 0 {
+			return all
+		}
+	}
 }
 
 // settle returns once the node's workflow has looked at the node afresh, and has no step to take at once.

@@ -35,7 +35,7 @@ type site struct {
 	release *release
 }
 
-func startSite(dir string, servers dev.Servers) (*site, error) {
+func startSite(dir, binary string, servers dev.Servers) (*site, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute) // tools may have to be installed
 	defer cancel()
 	servers.Dir, servers.Helm = dir, true
@@ -102,8 +102,10 @@ func own(t *testing.T, servers dev.Servers) *world {
 }
 
 // alone starts a site with no controller, for a test that may be too heavy to run beside others.
-func alone(t testing.TB, servers dev.Servers) *world {
-	s, err := startSite(filepath.Join(scratch, fmt.Sprintf("%s-%d", strings.ReplaceAll(t.Name(), "/", "-"), worlds.Add(1))), servers)
+func alone(t testing.TB, servers dev.Servers) *world { return aloneWith(t, binary, servers) }
+
+func aloneWith(t testing.TB, binary string, servers dev.Servers) *world {
+	s, err := startSite(filepath.Join(scratch, fmt.Sprintf("%s-%d", strings.ReplaceAll(t.Name(), "/", "-"), worlds.Add(1))), binary, servers)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
@@ -41,21 +42,25 @@ type Registration struct {
 	BootID   string
 	GPUs     int
 	NotReady bool // join with Ready false
+	RealSize bool // join with 100 labels and 50 images
 }
 
 // Register creates the Node, status included. A name can be registered again after Delete.
 func (f *Fleet) Register(ctx context.Context, r Registration) (*Node, error) {
 	created, err := f.client.CoreV1().Nodes().Create(ctx, r.object(), metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) && f.Node(r.Name) == nil { // the reply to an earlier try was lost
+		created, err = f.client.CoreV1().Nodes().Get(ctx, r.Name, metav1.GetOptions{})
+	}
 	if err != nil {
 		return nil, fmt.Errorf("register the node %s: %w", r.Name, err)
 	}
-	n := &Node{fleet: f, name: r.Name, ready: r.ready(), gpus: r.GPUs}
-	f.mu.Lock()
-	f.nodes[r.Name] = n
-	f.mu.Unlock()
+	n := &Node{fleet: f, name: r.Name, uid: created.UID, ready: r.ready(), gpus: r.GPUs}
 	if err := n.settleTaints(ctx, created); err != nil {
 		return nil, err
 	}
+	f.mu.Lock()
+	f.nodes[r.Name] = n
+	f.mu.Unlock()
 	f.revisitPods(r.Name)
 	return n, nil
 }

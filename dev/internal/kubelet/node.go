@@ -34,6 +34,7 @@ var conflictBackoff = wait.Backoff{Steps: 200, Duration: 5 * time.Millisecond, J
 type Node struct {
 	fleet *Fleet
 	name  string
+	uid   types.UID
 
 	posting   sync.Mutex // held from a status write until the taints match it
 	gpus      int        // as last posted
@@ -54,6 +55,9 @@ type Status struct {
 
 // Name is the Node's name.
 func (n *Node) Name() string { return n.name }
+
+// UID is the Node's.
+func (n *Node) UID() types.UID { return n.uid }
 
 // Post writes the change in one patch, which keeps the conditions of other writers. It then sets the
 // not-ready or unreachable taint (NoSchedule) as the node lifecycle controller would.
@@ -221,7 +225,7 @@ func (r Registration) object() *corev1.Node {
 		corev1.ResourceMemory: resource.MustParse("512Gi"),
 		GPUResource:           count(r.GPUs),
 	}
-	return &corev1.Node{
+	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: r.Name, Labels: labels},
 		Spec:       corev1.NodeSpec{Taints: r.Taints},
 		Status: corev1.NodeStatus{
@@ -232,6 +236,10 @@ func (r Registration) object() *corev1.Node {
 			NodeInfo:    corev1.NodeSystemInfo{BootID: r.BootID, OperatingSystem: "linux"},
 		},
 	}
+	if r.RealSize {
+		bulkUp(node)
+	}
+	return node
 }
 
 func count(n int) resource.Quantity { return *resource.NewQuantity(int64(n), resource.DecimalSI) }

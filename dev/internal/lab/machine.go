@@ -1,51 +1,54 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/gpuward/gpuward/dev/internal/kubelet"
 	"github.com/gpuward/gpuward/dev/internal/simhost"
+	"github.com/gpuward/gpuward/internal/lane"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
+
+// outage is how long a kubelet keeps trying to reach the API server.
+const outage = 2 * time.Minute
 
 // Machine is a simulated host with its agent, and the kubelet that reports on it.
 type Machine struct {
 	*simhost.Host
+	// Kubelet changes with Rejoin.
 	Kubelet *kubelet.Node
 
-	mu     sync.Mutex
-	failed error
+	kubelets *kubelet.Fleet
+	mu       sync.Mutex
+	node     kubelet.Registration
+	failed   error
 }
 
 // AddMachine boots a host, and registers its Node. The lab fills in the options that tie the two together.
 func (l *Lab) AddMachine(ctx context.Context, node kubelet.Registration, options simhost.Options) (*Machine, error) {
-	m := &Machine{}
+	m := &Machine{kubelets: l.Kubelets, node: node}
 	ctx = context.WithoutCancel(ctx)
-	post := func(status kubelet.Status) {
-		err := m.Kubelet.Post(ctx, status)
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.failed = errors.Join(m.failed, err)
-	}
 	var registered error
 	options.Name, options.Binary, options.Env = node.Name, l.options.Binary, l.Env(options.Env...)
 	options.Dir = filepath.Join(l.options.Plane.Dir, "hosts", contract.Shorten(node.Name, 40))
-	options.OnDown = func() { post(kubelet.Status{Ready: corev1.ConditionUnknown}) }
+	options.OnDown = func() { m.Post(ctx, kubelet.Status{Ready: corev1.ConditionUnknown}) }
+	booted := false
 	options.OnBoot = func(bootID string) {
-		if m.Kubelet != nil {
-			post(kubelet.Status{BootID: bootID, Ready: corev1.ConditionTrue})
+		if booted {
+			m.Post(ctx, kubelet.Status{BootID: bootID, Ready: corev1.ConditionTrue})
 			return
 		}
-		if node.BootID = bootID; node.GPUs == 0 {
-			node.GPUs = m.GPUs()
-		}
-		m.Kubelet, registered = l.Kubelets.Register(ctx, node)
+		m.node.BootID, m.node.GPUs = bootID, cmp.Or(m.node.GPUs, m.GPUs())
+		booted, registered = true, m.register(ctx)
 	}
 	var err error
 	if m.Host, err = simhost.New(options); err != nil {
@@ -56,6 +59,54 @@ func (l *Lab) AddMachine(ctx context.Context, node kubelet.Registration, options
 		return nil, fmt.Errorf("cannot start host %s: %w", node.Name, err)
 	}
 	return m, nil
+}
+
+// Post outlasts a stop of the API server. Stop reports a failure.
+func (m *Machine) Post(ctx context.Context, status kubelet.Status) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if status.BootID != "" {
+		m.node.BootID = status.BootID
+	}
+	if status.Ready != "" {
+		m.node.NotReady = status.Ready != corev1.ConditionTrue
+	}
+	m.failed = errors.Join(m.failed, Persist(ctx, func() error { return m.Kubelet.Post(ctx, status) }))
+}
+
+// Sync posts the GPUs again, as a kubelet does every few seconds.
+func (m *Machine) Sync(ctx context.Context) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	_ = Persist(ctx, func() error { return m.Kubelet.Post(ctx, kubelet.Status{GPUs: new(m.node.GPUs)}) }) // the Node may be gone
+}
+
+// Rejoin deletes the Node and registers it again, as the host now stands.
+func (m *Machine) Rejoin(ctx context.Context) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return errors.Join(Persist(ctx, func() error { return m.Kubelet.Delete(ctx) }), m.register(ctx))
+}
+
+func (m *Machine) register(ctx context.Context) error {
+	return Persist(ctx, func() error {
+		registered, err := m.kubelets.Register(ctx, m.node)
+		if err == nil {
+			m.Kubelet = registered
+		}
+		return err
+	})
+}
+
+// Persist tries again until the API server has given a final answer.
+func Persist(ctx context.Context, call func() error) error {
+	for end := time.Now().Add(outage); ; {
+		err := call()
+		final := err == nil || apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err) || apierrors.IsInvalid(err)
+		if final || time.Now().After(end) || !lane.Pause(ctx, 100*time.Millisecond) {
+			return err
+		}
+	}
 }
 
 // Stop ends the host's processes, and reports what went wrong in the background.

@@ -84,12 +84,22 @@ func (h *Host) Version() string {
 
 // Operations are the commands that agents have begun on this host, in order.
 func (h *Host) Operations() []v1alpha1.Action {
-	log, _ := os.ReadFile(h.path("sim.d", "operations"))
 	var operations []v1alpha1.Action
-	for _, name := range strings.Fields(string(log)) {
+	for _, name := range h.listed("operations") {
 		operations = append(operations, v1alpha1.Action(name))
 	}
 	return operations
+}
+
+// Reboots has, for each reboot that an agent has asked for, the boot that it was to end.
+func (h *Host) Reboots() []string { return h.listed("reboots") }
+
+// Served lists the boots in which the service has been started.
+func (h *Host) Served() []string { return h.listed("served") }
+
+func (h *Host) listed(file string) []string {
+	log, _ := os.ReadFile(h.path("sim.d", file))
+	return strings.Fields(string(log))
 }
 
 // Block makes an operation wait until release is called. It waits once it is among the Operations,

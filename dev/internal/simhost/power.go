@@ -23,10 +23,13 @@ func (h *Host) marker() string { return markerName + "=" + h.options.Dir }
 
 // Reboot ends every process, and comes back with a new boot ID and a new agent. The service stays
 // down until it is started. It also brings back a host that is down, unless StayDown is still set.
-func (h *Host) Reboot() error {
+func (h *Host) Reboot() error { return h.endBoot("") }
+
+// endBoot does nothing on another boot than the named one, since no request outlives its boot.
+func (h *Host) endBoot(only string) error {
 	h.power.Lock()
 	defer h.power.Unlock()
-	if h.stopped {
+	if h.stopped || (only != "" && only != h.BootID()) {
 		return nil
 	}
 	if err := h.goDown(); err != nil {
@@ -53,10 +56,9 @@ func (h *Host) StayDown(stay bool) {
 }
 
 func (h *Host) goDown() error {
-	if !h.up {
+	if !h.up.Swap(false) {
 		return nil
 	}
-	h.up = false
 	if h.agent != nil {
 		_ = h.agent.Stop(2 * time.Second) // how it ends makes no difference to a host that shuts down
 		h.agent = nil
@@ -69,7 +71,7 @@ func (h *Host) goDown() error {
 }
 
 func (h *Host) comeUp() error {
-	h.up = true
+	h.up.Store(true)
 	if h.options.OnBoot != nil {
 		h.options.OnBoot(h.BootID())
 	}
@@ -111,9 +113,9 @@ func (h *Host) Processes() []int {
 func (h *Host) serveRequests() {
 	for lines := bufio.NewScanner(h.pipe("requests")); lines.Scan(); {
 		switch request := strings.Fields(lines.Text()); {
-		case len(request) == 1 && request[0] == "reboot":
+		case len(request) == 2 && request[0] == "reboot":
 			time.Sleep(shutdownDelay)
-			if err := h.Reboot(); err != nil {
+			if err := h.endBoot(request[1]); err != nil {
 				h.mu.Lock()
 				h.failure = errors.Join(h.failure, err)
 				h.mu.Unlock()

@@ -5,6 +5,7 @@ export SIMHOST="$PWD"
 service=root/usr/bin/gpu-service
 nvml=root/usr/lib64/libnvidia-ml.so.1.state
 kmsg=root/dev/kmsg
+boot_id=root/proc/sys/kernel/random/boot_id
 env_file=root/etc/gpu-service.env
 
 # The simulator holds each pipe open, so a reader sees its end when the simulator does, however
@@ -21,6 +22,7 @@ up() {
 		echo "gpu-service $version does not start" >&2
 		return 1
 	fi
+	cat $boot_id >>sim.d/served
 	running || (listen sim.d/power; $service </dev/null >/dev/null 2>&1 & echo $! >sim.d/pid)
 }
 
@@ -32,6 +34,8 @@ install() {
 }
 
 hold() { if [ -p "sim.d/hold.$1" ]; then (listen "sim.d/hold.$1"; read -r _ <&4); fi; }
+
+reboot_host() { echo "reboot $(cat $boot_id)" 1<>sim.d/requests; }
 
 enroll() {
 	auth=$(
@@ -63,7 +67,7 @@ operate() {
 		[ -e "sim.d/bad.$version" ] || rm -f sim.d/needs.update
 		up ;;
 	reset-gpu) echo "$2" >sim.d/reset-devices; sed -i '/^reset /d; / until reset-gpu$/d' $nvml ;;
-	reboot) echo reboot 1<>sim.d/requests ;;
+	reboot) cat $boot_id >>sim.d/reboots; reboot_host ;;
 	enroll) enroll ;;
 	esac
 }
@@ -107,7 +111,7 @@ case "$1 $2" in
 "nvml hang" | "nvml unloaded") echo "$2" >>$nvml ;;
 "driver "?*) echo "driver $2" >>$nvml ;;
 "publish "?*) [ "$3" != bad ] || : >"sim.d/bad.$2"; echo "$2" >sim.d/published ;;
-"reboot ") echo reboot 1<>sim.d/requests ;;
+"reboot ") reboot_host ;;
 "heal ") heal ;;
 *)
 	cat >&2 <<USAGE

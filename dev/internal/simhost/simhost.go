@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gpuward/gpuward/dev/internal/proc"
@@ -59,7 +60,7 @@ type Host struct {
 	// power is held through each start, stop and reboot.
 	power    sync.Mutex
 	agent    *proc.Process
-	up       bool
+	up       atomic.Bool
 	stopped  bool
 	requests sync.WaitGroup
 
@@ -94,7 +95,7 @@ func New(options Options) (*Host, error) {
 func (h *Host) Start() error {
 	h.power.Lock()
 	defer h.power.Unlock()
-	if h.up || h.stopped {
+	if h.up.Load() || h.stopped {
 		return fmt.Errorf("host %s was started before", h.Name())
 	}
 	for _, name := range []string{"power", "requests", "answers"} {
@@ -112,7 +113,8 @@ func (h *Host) Start() error {
 // Stop ends all the host's processes for good. It reports what went wrong in the background.
 func (h *Host) Stop() error {
 	h.power.Lock()
-	h.stopped, h.up = true, false
+	h.stopped = true
+	h.up.Store(false)
 	h.killAgent()
 	err := h.killProcesses()
 	h.closePipes()
@@ -130,6 +132,17 @@ func (h *Host) KillAgent() {
 	h.killAgent()
 }
 
+// PauseAgent freezes the agent, if it is running, until resume is called.
+func (h *Host) PauseAgent() (resume func()) {
+	h.power.Lock()
+	defer h.power.Unlock()
+	if h.agent == nil {
+		return func() {}
+	}
+	h.agent.Pause()
+	return h.agent.Resume
+}
+
 // StartAgent starts the agent, unless it is running or the host is down.
 func (h *Host) StartAgent() error {
 	h.power.Lock()
@@ -145,7 +158,7 @@ func (h *Host) killAgent() {
 }
 
 func (h *Host) startAgent() (err error) {
-	if h.agent != nil || !h.up {
+	if h.agent != nil || !h.up.Load() {
 		return nil
 	}
 	env := h.options.Env
@@ -172,6 +185,9 @@ func (h *Host) BootID() string {
 	defer h.mu.Unlock()
 	return h.bootID
 }
+
+// Runs reports whether the host is up on this boot, and has not begun to shut down.
+func (h *Host) Runs(bootID string) bool { return h.up.Load() && h.BootID() == bootID }
 
 // Root is the folder that holds the host's "/".
 func (h *Host) Root() string { return h.path("root") }

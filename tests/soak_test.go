@@ -1,0 +1,127 @@
+package tests
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/gpuward/gpuward/dev"
+	"github.com/gpuward/gpuward/internal/lane"
+)
+
+var (
+	soakSeed   = flag.Uint64("seed", 2, "seed of the soak; with an odd one the replicas elect a leader, and with an even one both lead")
+	soakFaults = flag.Int("faults", 40, "how many blows the soak deals, beside the hosts' own faults")
+	soakHosts  = flag.Int("hosts", 4, "how many hosts the soak has")
+)
+
+// soak strikes the machinery while the hosts fail. The seed fixes every choice, but not the timing.
+type soak struct {
+	*checked
+	kubeTap, temporalTap *dev.Tap
+	words                []string
+	replicas             [2]*dev.Controller // under mu
+	// busy has the parts that a blow is still acting on.
+	busy sync.Map
+}
+
+func TestNoRuleIsBrokenInASoak(t *testing.T) {
+	t.Parallel()
+	w := alone(t, dev.Servers{})
+	s := &soak{}
+	var tapped string
+	s.kubeTap, s.temporalTap, tapped = w.tap()
+	s.words = []string{tapped, fmt.Sprint("--leader-elect=", *soakSeed%2 == 1), "--max-verifying=2"}
+	w.startController(s.words...)
+	s.checked = w.check(dev.Bounds{Budget: max(*soakHosts/4, 1), Patience: 2 * patience, Registry: dev.StartRegistry()})
+	s.replicas[0] = w.controller
+	began := time.Now()
+
+	var pods, hosts sync.WaitGroup
+	running, stopPods := context.WithCancel(s.ctx)
+	for i := range s.replicas {
+		pods.Go(func() { s.keepRunning(running, i) })
+	}
+	stormy, calm := context.WithCancel(s.ctx)
+	for i := range *soakHosts {
+		hosts.Go(func() { s.live(stormy, i) })
+	}
+	s.storm(rand.New(rand.NewPCG(*soakSeed, 0)))
+	calm()
+	hosts.Wait()
+	stopPods()
+	pods.Wait()
+
+	s.mustPass()
+	t.Logf("seed %d: %d blows in %s; %d replies of Kubernetes were lost, and %d of Temporal",
+		*soakSeed, *soakFaults, time.Since(began).Round(time.Second), s.kubeTap.Lost(), s.temporalTap.Lost())
+	if releases, _ := s.checker.Tally(); releases < *soakHosts {
+		t.Errorf("the checker has judged only %d releases", releases)
+	}
+}
+
+// keepRunning is the Deployment.
+func (s *soak) keepRunning(ctx context.Context, i int) {
+	for c := s.replica(i); ; {
+		if c != nil {
+			select {
+			case <-c.Done():
+			case <-ctx.Done():
+			}
+		}
+		if !lane.Pause(ctx, 500*time.Millisecond) {
+			return
+		}
+		// One that cannot start in an outage ends, and is started again.
+		c, _ = s.StartController(ctx, append([]string{quickResync}, s.words...)...)
+		s.mu.Lock()
+		s.replicas[i] = c
+		s.mu.Unlock()
+	}
+}
+
+func (s *soak) replica(i int) *dev.Controller {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.replicas[i]
+}
+
+// live takes one slot of the fleet through one trouble after another until the storm is over, and leaves it in service.
+func (s *soak) live(stormy context.Context, slot int) {
+	random := rand.New(rand.NewPCG(*soakSeed, uint64(slot+1)))
+	m := s.join(fmt.Sprint(slot))
+	for round := 0; m != nil && s.untilSettled(m) && (round == 0 || stormy.Err() == nil); round++ {
+		switch pick := random.IntN(len(ailments) + 2); {
+		case pick < len(ailments):
+			a := ailments[pick]
+			_ = s.afflict(m, a) && s.upset(m, random) && s.attend(m, a)
+		case pick == len(ailments):
+			s.count("host: it reboots")
+			_ = s.try(m.Reboot()) && s.upset(m, random)
+		default:
+			s.count("host: a new one replaces it")
+			if s.retire(m) {
+				m = s.join(fmt.Sprint(slot, "-", round))
+				_ = m != nil && s.upset(m, random)
+			}
+		}
+	}
+}
+
+// upset sometimes reboots the host or recreates its Node, at some point of the work on it.
+func (s *soak) upset(m *dev.Machine, random *rand.Rand) bool {
+	pick := random.IntN(8)
+	if !lane.Pause(s.ctx, time.Duration(random.Int64N(int64(4*time.Second)))) || pick > 1 {
+		return s.ctx.Err() == nil
+	}
+	if pick == 0 {
+		s.count("meanwhile: the host reboots")
+		return s.try(m.Reboot())
+	}
+	s.count("meanwhile: its Node is deleted and recreated")
+	return s.rejoin(m)
+}

@@ -1,0 +1,186 @@
+//go:build soak
+
+package tests
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuward/gpuward/dev"
+	"github.com/gpuward/gpuward/internal/lane"
+)
+
+var (
+	tracePath    = flag.String("trace", "", "a fault trace to replay")
+	traceDay     = flag.Duration("day", 2*time.Second, "how long a day of the trace lasts")
+	traceServers = flag.Int("servers", 400, "how many servers the fleet has, with those that never fail")
+	tracePlot    = flag.String("plot", "", "file that gets the plot, as SVG")
+)
+
+// traceStep is the time between two counts, in days.
+const traceStep = 0.1
+
+// What becomes of the trace's faults on a simulated host is an assumption. Each lasts until the trace ends it.
+var (
+	deadGPU = ailment{
+		name: "a GPU is gone", fault: dev.Fault{GPU: true, Lasting: true},
+		strike: does(func(m *dev.Machine) error { return errors.Join(m.RemoveGPU(7), m.Xid(7, 79)) }),
+		mend:   does(func(m *dev.Machine) error { return errors.Join(m.Heal(), m.Reboot()) }),
+	}
+	crash = ailment{name: "the host is down", fault: dev.Fault{Lasting: true}, strike: staysDown(true), mend: staysDown(false)}
+	alarm = ailment{name: "a Node condition", fault: dev.Fault{Lasting: true}, strike: condition(corev1.ConditionTrue), mend: condition(corev1.ConditionFalse)}
+)
+
+func ailmentFor(o dev.Outage) ailment {
+	switch {
+	case o.Class == "GPU":
+		return deadGPU
+	case o.Class == "Stress Test Failure":
+		return failedTest
+	case slices.Contains([]string{"System Crash", "Operating System", "Motherboard", "CPU"}, o.Class):
+		return crash
+	case o.Class == "Software Tool":
+		return incurable
+	}
+	return alarm
+}
+
+func staysDown(stay bool) func(*checked, *dev.Machine) bool {
+	return does(func(m *dev.Machine) error {
+		m.StayDown(stay)
+		return m.Reboot()
+	})
+}
+
+func condition(status corev1.ConditionStatus) func(*checked, *dev.Machine) bool {
+	return func(c *checked, m *dev.Machine) bool {
+		patch := fmt.Appendf(nil, `{"status":{"conditions":[{"type":"HardwareFault","status":%q,"lastTransitionTime":%q}]}}`, status, time.Now().Format(time.RFC3339))
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Name()}}
+		return c.try(c.Kube.Status().Patch(c.ctx, node, client.RawPatch(types.StrategicMergePatchType, patch)))
+	}
+}
+
+type replay struct {
+	*checked
+	began time.Time
+	// toHold and toRelease have, for each outage, how long gpuward took.
+	toHold, toRelease []time.Duration
+}
+
+func TestNoRuleIsBrokenInTheReplayOfATrace(t *testing.T) {
+	file, err := os.Open(*tracePath)
+	if err != nil {
+		t.Fatalf("name a trace with -trace: %v", err)
+	}
+	defer file.Close()
+	w := alone(t, dev.Servers{})
+	outages, err := dev.ReadTrace(file)
+	w.must(err)
+	byServer := map[string][]dev.Outage{}
+	for _, o := range outages {
+		byServer[o.Server] = append(byServer[o.Server], o)
+	}
+	// Those that never fail were there first, and so are adopted, which needs no agent.
+	w.loop(*traceServers-len(byServer), func(i int) error {
+		_, err := w.Kubelets.Register(w.ctx, w.registration(fmt.Sprint("sound-", i)))
+		return err
+	})
+	w.startController("--resync=20s")
+	r := &replay{checked: w.check(dev.Bounds{Budget: max(*traceServers/10, 1), Patience: patience})}
+	r.hardware = dev.Hardware{CheckInterval: 5 * time.Second, ProbeInterval: time.Hour, ProbeTimeout: time.Minute}
+	var lives []func()
+	for _, own := range byServer {
+		m := r.join(fmt.Sprint(len(lives)))
+		lives = append(lives, func() { r.live(m, own) })
+	}
+	for _, m := range r.hosts() {
+		r.untilSettled(m)
+	}
+	held := r.play(lives)
+	r.mustPass()
+	r.report(outages, held)
+}
+
+// play counts the nodes that are held at each step, until every server's last outage is over.
+func (r *replay) play(lives []func()) (held []int) {
+	r.began = time.Now()
+	var living sync.WaitGroup
+	for _, life := range lives {
+		living.Go(life)
+	}
+	over := make(chan struct{})
+	go func() {
+		living.Wait()
+		close(over)
+	}()
+	for {
+		select {
+		case <-over:
+			return held
+		case <-time.After(r.left(float64(len(held)) * traceStep)):
+			held = append(held, r.checker.Out())
+		}
+	}
+}
+
+func (r *replay) left(day float64) time.Duration {
+	return time.Until(r.began.Add(time.Duration(day * float64(*traceDay))))
+}
+
+// live never mends a fault before its node is held, and starts none before the last is over.
+func (r *replay) live(m *dev.Machine, outages []dev.Outage) {
+	for _, o := range outages {
+		a := ailmentFor(o)
+		if !lane.Pause(r.ctx, r.left(o.From)) {
+			return
+		}
+		struck := time.Now()
+		_ = r.afflict(m, a) && r.untilNode(m, func(node *corev1.Node) bool { return !serving(node) })
+		toHold := time.Since(struck)
+		if !lane.Pause(r.ctx, r.left(o.To)) {
+			return
+		}
+		mended := time.Now()
+		_ = r.cure(m, a) && r.untilSettled(m)
+		r.mu.Lock()
+		r.toHold, r.toRelease = append(r.toHold, toHold), append(r.toRelease, time.Since(mended))
+		r.mu.Unlock()
+	}
+}
+
+func (r *replay) report(outages []dev.Outage, held []int) {
+	if r.t.Failed() {
+		return
+	}
+	var ours, theirs, apart float64
+	peak, faults, reboots := 0, 0, 0
+	for i, count := range held {
+		faulty := dev.CountOutages(outages, float64(i)*traceStep)
+		ours, theirs, apart, peak = ours+float64(count), theirs+float64(faulty), apart+math.Abs(float64(count-faulty)), max(peak, faulty)
+	}
+	for _, o := range outages {
+		faults += o.Faults
+	}
+	for _, m := range r.hosts() {
+		reboots += len(m.Reboots())
+	}
+	steps := float64(len(held))
+	r.t.Logf("%d faults in %d outages of %d servers, over %.0f days; gpuward rebooted a host %d times", faults, len(outages), len(r.hosts()), steps*traceStep, reboots)
+	r.t.Logf("out of service: mean %.1f and peak %d, against the trace's %.1f and %d; %.1f apart on average", ours/steps, slices.Max(held), theirs/steps, peak, apart/steps)
+	r.t.Logf("median from a fault to its hold: %.0f ms; from its end to the release: %.0f ms", medianMillis(r.toHold), medianMillis(r.toRelease))
+	if *tracePlot != "" {
+		r.must(os.WriteFile(*tracePlot, dev.PlotTrace(outages, held, traceStep), 0o644))
+	}
+}
