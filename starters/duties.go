@@ -17,6 +17,9 @@ import (
 // that nothing is published any more once the teardown starts.
 func (s *Starter) doDuties(ctx context.Context, name string) error {
 	s.Yield(ctx)
+	if _, awaited := s.recounts.LoadAndDelete(name); awaited {
+		defer s.pools.Add(name)
+	}
 	pool := &v1alpha1.GPUPool{}
 	err := s.cluster.Cache.Get(ctx, client.ObjectKey{Name: name}, pool)
 	switch {
@@ -58,6 +61,9 @@ func (s *Starter) view(pool string) cluster.View {
 	view := cluster.View{Nodes: s.roster.all()}
 	if count, ok := s.counts.Load(pool); ok {
 		view.Count = count.(*cluster.Count)
+	}
+	if since, ok := s.recounts.Load(pool); ok {
+		view.Recounting = time.Since(since.(time.Time)) < 2*countsDelay
 	}
 	return view
 }

@@ -14,17 +14,17 @@ import (
 // roster has the latest sighting of every node, and the names of the pools.
 type roster struct {
 	mu    sync.Mutex
-	nodes map[string]cluster.Sighting
+	nodes map[string]*cluster.Sighting
 	pools []string
 }
 
 // swap stores a sighting, or removes the node if the sighting has no name. It returns the one before.
-func (r *roster) swap(name string, s cluster.Sighting) cluster.Sighting {
+func (r *roster) swap(name string, s cluster.Sighting) *cluster.Sighting {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	old := r.nodes[name]
+	old := either(&cluster.Sighting{}, r.nodes[name])
 	s.Observation = old.Observation
-	if r.nodes[name] = s; s.Name == "" {
+	if r.nodes[name] = &s; s.Name == "" {
 		delete(r.nodes, name)
 	}
 	return old
@@ -38,8 +38,8 @@ func (r *roster) observe(name string, would *v1alpha1.ObservedAction) bool {
 	if !known || equality.Semantic.DeepEqual(s.Observation, would) {
 		return false
 	}
-	s.Observation = would
-	r.nodes[name] = s
+	copied := *s
+	copied.Observation, r.nodes[name] = would, &copied
 	return true
 }
 
@@ -49,10 +49,10 @@ func (r *roster) names() []string {
 	return slices.Collect(maps.Keys(r.nodes))
 }
 
-func (r *roster) all() []cluster.Sighting {
+func (r *roster) all() []*cluster.Sighting {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.AppendSeq(make([]cluster.Sighting, 0, len(r.nodes)), maps.Values(r.nodes))
+	return slices.AppendSeq(make([]*cluster.Sighting, 0, len(r.nodes)), maps.Values(r.nodes))
 }
 
 func (r *roster) notePool(name string, exists bool) {

@@ -25,9 +25,11 @@ type Starter struct {
 	roster    roster
 	publisher *dra.Publisher
 	// counts has each pool's latest *cluster.Count, on its way to the status.
-	counts  sync.Map
-	waker   *waker
-	leading atomic.Bool
+	counts sync.Map
+	// recounts has the time since which a pool's next count has been due.
+	recounts sync.Map
+	waker    *waker
+	leading  atomic.Bool
 
 	// duties has the work for a pool that may be slow, and so must not delay its budget.
 	holds, conditions, pools, duties *lane.Lane
@@ -36,7 +38,7 @@ type Starter struct {
 // New returns a Starter. Resync is the longest time for which a terminated workflow goes unnoticed.
 func New(c *cluster.Cluster, temporal client.Client, publisher *dra.Publisher, resync time.Duration, maxVerifying int, log *zap.Logger) *Starter {
 	return &Starter{
-		cluster: c, log: log, publisher: publisher, roster: roster{nodes: map[string]cluster.Sighting{}},
+		cluster: c, log: log, publisher: publisher, roster: roster{nodes: map[string]*cluster.Sighting{}},
 		waker: newWaker(temporal, resync, maxVerifying, c.Metrics, log),
 		holds: lane.New(10 * time.Second), conditions: lane.New(time.Minute), pools: lane.New(5 * time.Second), duties: lane.New(10 * time.Second),
 	}

@@ -82,18 +82,22 @@ func (s *Starter) nodeChanged(before, after *corev1.Node) {
 		}
 	}
 	// Any pool may select the node, and so have it among its conflicts or its capacity.
-	moved := old.Name != now.Name || old.Pool != now.Pool || old.Held != now.Held || !maps.Equal(old.Labels, now.Labels)
-	if moved {
-		s.touchPools(s.pools)
-	}
-	if moved || !old.SameHost(now) {
+	if !old.SamePlace(&now) || !old.SameHost(&now) {
 		s.touchPools(s.duties)
+	}
+	if !old.SamePlace(&now) {
+		s.touchPools(s.pools)
 	}
 }
 
 // touchPools queues every pool, a little later.
 func (s *Starter) touchPools(queue *lane.Lane) {
 	for _, pool := range s.roster.poolNames() {
+		if queue == s.pools {
+			queue.AddAfter(pool, 2*countsDelay) // unless the count of capacity, which may be slow, has it done sooner
+			continue
+		}
+		s.recounts.LoadOrStore(pool, time.Now())
 		queue.AddAfter(pool, countsDelay)
 	}
 }

@@ -90,7 +90,7 @@ var gateCauses = []gateCause{{"join", true}, {"reboot", false}}
 
 func (c *crowd) cause(cause gateCause, name, pool string) error {
 	if cause.joins {
-		return c.join("new-"+name, pool, newBoot())
+		return c.join("new-"+name, pool, newBoot(), false) // as a kubelet does, whose network comes up later
 	}
 	return c.postBoot(name, newBoot())
 }
@@ -112,7 +112,7 @@ func BenchmarkGateOneNode(b *testing.B) {
 				bare = append(bare, c.timeBareTaints(name))
 				t := c.timeTo(c.id, 1, hasTaint(gate), func() { c.must(c.cause(cause, name, c.id)) })
 				ours, whole = append(ours, t.last-t.first), append(whole, t.last)
-				c.awaitStatus(cause.node(name), "waiting for the agent")
+				c.awaitStatus(cause.node(name), "waiting for the")
 			}
 			report(b, ours, bare)
 			b.ReportMetric(medianMillis(whole), "ms-with-cause")

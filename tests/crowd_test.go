@@ -80,7 +80,8 @@ func (c *crowd) start(words ...string) time.Duration {
 func (c *crowd) awaitCounted() {
 	c.await("the pool counts all nodes as Ready", func() bool {
 		status := c.pool().Status
-		return status.Capacity != nil && int(status.Capacity.GPUs) >= 8*len(c.names) && status.Phases[v1alpha1.PhaseReady] == status.Nodes
+		return status.Capacity != nil && len(status.Capacity.Offers) == 1 && int(status.Capacity.Offers[0].HostGPUs) >= 8*len(c.names) &&
+			status.Phases[v1alpha1.PhaseReady] == status.Nodes
 	})
 }
 
@@ -103,9 +104,10 @@ func (w *world) loop(count int, do func(i int) error) {
 	w.must(group.Wait())
 }
 
-func (c *crowd) join(name, pool, bootID string) error {
+func (c *crowd) join(name, pool, bootID string, ready bool) error {
 	_, err := c.Kubelets.Register(c.ctx, dev.Registration{
-		Name: name, BootID: bootID, GPUs: 8, RealSize: true, Labels: map[string]string{"pool": pool, corev1.LabelTopologyZone: "zone-a"},
+		Name: name, BootID: bootID, GPUs: 8, NotReady: !ready, RealSize: true,
+		Labels: map[string]string{"pool": pool, corev1.LabelTopologyZone: "zone-a"},
 	})
 	return err
 }
@@ -117,7 +119,7 @@ func (c *crowd) postBoot(name, bootID string) error {
 // addSettled adds a Node that has been in service for long, and so has a full history.
 func (c *crowd) addSettled(name, pool, bootID string) error {
 	node := &corev1.Node{}
-	if err := cmp.Or(c.join(name, pool, bootID), c.Kube.Get(c.ctx, client.ObjectKey{Name: name}, node)); err != nil {
+	if err := cmp.Or(c.join(name, pool, bootID, true), c.Kube.Get(c.ctx, client.ObjectKey{Name: name}, node)); err != nil {
 		return err
 	}
 	r := &record.Record{Version: record.Version, UID: string(node.UID), Pool: pool, VerifiedBoot: bootID, Inventory: dev.MakeGPUs(name, 8), Driver: driver}

@@ -257,3 +257,24 @@ func churn(w *world, r dev.Registration) error {
 	}
 	return err
 }
+
+func TestVerificationsTakeTurnsAndAFaultDoesNotWait(t *testing.T) {
+	t.Parallel()
+	w := alone(t, dev.Servers{})
+	w.startController("--max-verifying=1")
+	w.createPool(`{}`)
+	first, second, faulty := w.machine("first"), w.machine("second"), w.machine("faulty")
+	finish := w.block(first, dev.Start)
+	w.must(first.Reboot())
+	w.awaitOperation(first, dev.Start)
+	w.must(second.Reboot())
+	w.awaitMetric("gpuward_verifications_queued 1")
+	equal(t, "the second is gated", w.tainted(second.Name(), gate), true)
+	w.must(faulty.Break(restart))
+	w.awaitRecovery(faulty, restart)
+	// The first never ends by itself, so its turn runs out.
+	w.awaitServing(second.Name())
+	finish()
+	w.awaitServing(first.Name())
+	w.awaitMetric("gpuward_verifications_queued 0")
+}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,9 +18,6 @@ import (
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
-
-// labelGPUCount is GPU Feature Discovery's.
-const labelGPUCount = "nvidia.com/gpu.count"
 
 // Count is the result of one SyncCapacity, for the pool's status.
 type Count struct {
@@ -94,8 +90,8 @@ func (c *Cluster) runPlugin(ctx context.Context, pool *v1alpha1.GPUPool) error {
 	return dra.RunPlugin(ctx, c.Live, c.Namespace, pool, s.PluginImage)
 }
 
-func (c *Cluster) offers(ctx context.Context, publisher *dra.Publisher, pool *v1alpha1.GPUPool, nodes []Sighting) ([]v1alpha1.Offer, dra.Allocations, error) {
-	pools, err := c.pools(ctx, false)
+func (c *Cluster) offers(ctx context.Context, publisher *dra.Publisher, pool *v1alpha1.GPUPool, nodes []*Sighting) ([]v1alpha1.Offer, dra.Allocations, error) {
+	l, err := c.layout(ctx, pool)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -103,7 +99,7 @@ func (c *Cluster) offers(ctx context.Context, publisher *dra.Publisher, pool *v1
 	if pool.Spec.Capacity.Source == v1alpha1.SourceRegistry {
 		read = c.registryStock
 	}
-	stock, err := read(ctx, pool, pools, nodes)
+	stock, err := read(ctx, pool, l, nodes)
 	var allocated dra.Allocations
 	if err == nil && pool.Spec.Capacity.Publish != nil {
 		known := stock.Offers()
@@ -127,7 +123,7 @@ func (c *Cluster) offers(ctx context.Context, publisher *dra.Publisher, pool *v1
 }
 
 // registryStock leaves out a host whose Node is cordoned, is held or is another pool's.
-func (c *Cluster) registryStock(ctx context.Context, pool *v1alpha1.GPUPool, pools []v1alpha1.GPUPool, nodes []Sighting) (capacity.Stock, error) {
+func (c *Cluster) registryStock(ctx context.Context, pool *v1alpha1.GPUPool, l layout, nodes []*Sighting) (capacity.Stock, error) {
 	api, err := c.registry(ctx, pool)
 	if err != nil {
 		return capacity.Stock{}, err
@@ -135,8 +131,7 @@ func (c *Cluster) registryStock(ctx context.Context, pool *v1alpha1.GPUPool, poo
 	stock, err := api.Stock(ctx, pool.Spec.Capacity.Zones)
 	out := map[string]bool{}
 	for _, s := range nodes {
-		owner := s.claimant(pools)
-		out[s.Name] = s.out || (owner != "" && owner != pool.Name)
+		out[s.Name] = s.out || s.in(l).ownedElsewhere(pool.Name)
 	}
 	for i := range stock.Hosts {
 		host := &stock.Hosts[i]
@@ -145,41 +140,51 @@ func (c *Cluster) registryStock(ctx context.Context, pool *v1alpha1.GPUPool, poo
 	return stock, err
 }
 
-func (c *Cluster) nodeStock(ctx context.Context, pool *v1alpha1.GPUPool, pools []v1alpha1.GPUPool, nodes []Sighting) (capacity.Stock, error) {
+// nodeStock sums the nodes in service up as one host for each zone and type.
+func (c *Cluster) nodeStock(ctx context.Context, pool *v1alpha1.GPUPool, l layout, nodes []*Sighting) (capacity.Stock, error) {
 	stock := capacity.Stock{InUse: map[capacity.Key]int{}, Targets: map[capacity.Key]float64{}}
-	resource, keys := corev1.ResourceName(ptr.Deref(pool.Spec.ResourceName, "")), map[string]capacity.Key{}
+	resource, someOut, inService := corev1.ResourceName(ptr.Deref(pool.Spec.ResourceName, "")), false, map[capacity.Key]int{}
 	for _, s := range nodes {
-		if owner := s.claimant(pools); owner != pool.Name && (owner != "" || s.observer(pools) != pool.Name) {
+		p := s.in(l)
+		if p.counter != pool.Name {
 			continue
 		}
-		key := capacity.KeyOf(s.Labels[corev1.LabelTopologyZone], cmp.Or(s.Labels[pool.Spec.Capacity.TypeLabel], s.model))
 		// A node that has not been adopted or gated yet may be about to be gated.
-		unseen := pool.Spec.Mode == v1alpha1.ModeEnforce && s.Pool == ""
-		stock.Hosts = append(stock.Hosts, capacity.Host{Key: key, Name: s.Name, GPUs: s.gpus(resource), Out: s.out || unseen})
-		keys[s.Name], stock.Targets[key] = key, capacity.Target(pool.Spec.Capacity.Oversubscription, key.Type)
+		gpus := s.gpus(resource, p)
+		if s.out || (p.enforced && s.Pool == "") {
+			someOut, gpus = true, 0
+		}
+		inService[p.key] += gpus
+	}
+	for key, gpus := range inService {
+		stock.Hosts = append(stock.Hosts, capacity.Host{Key: key, GPUs: gpus})
+		stock.Targets[key] = capacity.Target(pool.Spec.Capacity.Oversubscription, key.Type)
 	}
 	// While every host counts, pods cannot hold more than is on offer, and need not be watched.
-	if resource == "" || !slices.ContainsFunc(stock.Hosts, func(h capacity.Host) bool { return h.Out }) {
+	if resource == "" || !someOut {
 		return stock, nil
 	}
 	var pods corev1.PodList
 	if err := c.Cache.List(ctx, &pods, client.UnsafeDisableDeepCopy); err != nil {
 		return stock, fmt.Errorf("cannot read the pods: %w", err)
 	}
+	taken := map[string]int{}
 	for i := range pods.Items {
-		if key, ours := keys[pods.Items[i].Spec.NodeName]; ours {
-			taken := capacity.Devices(&pods.Items[i])[resource]
-			stock.InUse[key] += int(taken.Value())
+		devices := capacity.Devices(&pods.Items[i])[resource]
+		taken[pods.Items[i].Spec.NodeName] += int(devices.Value())
+	}
+	for _, s := range nodes {
+		if gpus := taken[s.Name]; gpus > 0 && s.in(l).counter == pool.Name {
+			stock.InUse[s.in(l).key] += gpus
 		}
 	}
 	return stock, nil
 }
 
-func (s Sighting) gpus(resource corev1.ResourceName) int {
+func (s *Sighting) gpus(resource corev1.ResourceName, p *place) int {
 	if resource != "" {
 		quantity := s.allocatable[resource]
 		return int(min(quantity.Value(), capacity.MaxGPUs))
 	}
-	labelled, _ := strconv.ParseUint(s.Labels[labelGPUCount], 10, 16) // 0 unless it is a number
-	return cmp.Or(s.inventory, int(labelled))
+	return cmp.Or(s.inventory, p.labelledGPUs)
 }

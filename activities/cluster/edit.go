@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -177,12 +178,15 @@ func difference(before, after map[string]string) map[string]*string {
 
 // announce turns the history that has been stored into Events, log lines and metrics.
 func (c *Cluster) announce(f *plan.Facts) {
+	repaired := slices.ContainsFunc(f.Notes, func(note record.Entry) bool { return note.Reason == "AttemptSucceeded" }) // which says that all is cured
 	for _, note := range f.Notes {
 		message := note.Message
 		if note.By != "" {
 			message = "by " + note.By + ", " + message
 		}
-		c.Events.Record(nodeEvent(f.Node, note.Reason, message, note.Warning))
+		if note.Reason != "Cured" || !repaired {
+			c.Events.Record(nodeEvent(f.Node, note.Reason, message, note.Warning))
+		}
 		c.Metrics.Transitions.WithLabelValues(f.Record.Pool, note.Reason).Inc()
 	}
 	if f.PolicyError != nil && c.Events.Standing(nodeEvent(f.Node, "PolicyFailed", f.PolicyError.Error()+"; no hold is raised or released by it", true)) {

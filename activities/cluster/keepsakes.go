@@ -35,24 +35,42 @@ func (c *Cluster) recall(ctx context.Context, turn task.Turn) (task.Assessment, 
 	if err != nil || e.step.Key != turn.Key {
 		return c.assessment(turn.Target, e, err)
 	}
-	earlier := 0
+	earlier, err := c.consultHistories(ctx, e)
+	if err == nil && e.step.Do == task.Recall {
+		// Where nothing stands between the two steps, they share one patch.
+		e.Recalled(earlier)
+		if e.Hold(); e.Next().Do == task.Start {
+			e.step = e.Next()
+			_, err = c.consultHistories(ctx, e)
+		}
+	}
+	if err != nil {
+		return task.Assessment{}, err
+	}
+	counted := e.step
+	e, err = c.act(ctx, turn.Target, live, whileDue(turn, func(f *plan.Facts, step task.Step) {
+		if step.Do == task.Recall {
+			f.Recalled(earlier)
+			f.Hold()
+		}
+		if counted.Do == task.Start && f.Next().Key == counted.Key {
+			f.Start()
+		}
+	}))
+	return c.assessment(turn.Target, e, err)
+}
+
+func (c *Cluster) consultHistories(ctx context.Context, e edited) (earlier int, err error) {
 	for _, gpus := range e.Subjects() {
 		count, err := c.addToHistory(ctx, e, gpus)
 		if refusedForGood(err) {
 			c.Events.Standing(nodeEvent(e.Node, "HistoryUnavailable", fmt.Sprintf("repeated repairs are not counted: %v", err), true))
 		} else if err != nil {
-			return task.Assessment{}, err
+			return 0, err
 		}
 		earlier = max(earlier, count)
 	}
-	e, err = c.act(ctx, turn.Target, live, whileDue(turn, func(f *plan.Facts, step task.Step) {
-		if step.Do == task.Start {
-			f.Start()
-		} else {
-			f.Recalled(earlier)
-		}
-	}))
-	return c.assessment(turn.Target, e, err)
+	return earlier, nil
 }
 
 func (c *Cluster) addToHistory(ctx context.Context, e edited, gpus []v1alpha1.GPU) (earlier int, err error) {

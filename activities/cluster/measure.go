@@ -17,7 +17,7 @@ import (
 // phaseReasons are the entries of history that tell of a phase, so that it needs no second Event.
 var phaseReasons = map[v1alpha1.Phase][]string{
 	v1alpha1.PhaseReady: {"Adopted", "Released"}, v1alpha1.PhaseVerifying: {"Gated"}, v1alpha1.PhaseQuarantined: {"Quarantined"},
-	v1alpha1.PhaseDraining: {"Draining"}, v1alpha1.PhaseNeedsHuman: {"NeedsHuman"},
+	v1alpha1.PhaseDraining: {"Draining"}, v1alpha1.PhaseRepairing: {"Quarantined"}, v1alpha1.PhaseNeedsHuman: {"NeedsHuman"},
 }
 
 var attemptOutcomes = map[string]string{"AttemptSucceeded": metrics.Succeeded, "AttemptFailed": metrics.Failed, "AttemptWithdrawn": metrics.Withdrawn}

@@ -48,7 +48,11 @@ func (c *Cluster) SyncPool(ctx context.Context, name string, view View) error {
 		return client.IgnoreNotFound(err)
 	}
 	brakes.Reset(pool, now)
-	members := view.members(name)
+	l, err := c.layout(ctx, pool)
+	if err != nil {
+		return err
+	}
+	members := view.members(l, name)
 	inUse, err := c.slotsInUse(ctx, pool.Status.Budget.Slots, members)
 	if err != nil {
 		return err
@@ -58,12 +62,14 @@ func (c *Cluster) SyncPool(ctx context.Context, name string, view View) error {
 	for _, m := range members {
 		pool.Status.Phases[m.Phase]++
 	}
-	if err := c.survey(ctx, pool, view); err != nil {
-		return err
-	}
+	survey(pool, l, view)
 	c.measure(pool)
 	c.measureOutage(pool, view)
-	if equality.Semantic.DeepEqual(before, &pool.Status) {
+	written := *before
+	if view.Recounting {
+		written.Phases = pool.Status.Phases
+	}
+	if equality.Semantic.DeepEqual(&written, &pool.Status) {
 		return nil
 	}
 	if err := c.Live.Status().Update(ctx, pool); err != nil {
@@ -184,13 +190,16 @@ func (c *Cluster) count(ctx context.Context, poolName, node string) error {
 		if err := c.Live.Get(ctx, client.ObjectKey{Name: poolName}, pool); err != nil || brakes.Tripped(pool) {
 			return err
 		}
-		// The status may not have caught up with a pool that has just been created.
-		var nodes corev1.NodeList
-		if err := c.Cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
-			return err
-		}
 		before := pool.Status.DeepCopy()
-		brakes.Count(pool, node, ownership.Size(pool, nodes.Items), time.Now())
+		if brakes.Count(pool, node, int(pool.Status.Nodes), time.Now()); brakes.Tripped(pool) {
+			// The status may not have caught up with a pool that has just been created.
+			var nodes corev1.NodeList
+			if err := c.Cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
+				return err
+			}
+			before.DeepCopyInto(&pool.Status)
+			brakes.Count(pool, node, ownership.Size(pool, nodes.Items), time.Now())
+		}
 		if err := c.Live.Status().Update(ctx, pool); err != nil {
 			return err
 		}

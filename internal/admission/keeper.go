@@ -18,6 +18,7 @@ import (
 
 	"github.com/gpuward/gpuward/internal/events"
 	"github.com/gpuward/gpuward/internal/lane"
+	"github.com/gpuward/gpuward/internal/slim"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -156,7 +157,7 @@ func condition(pool *v1alpha1.GPUPool, err error) metav1.Condition {
 func (k *Keeper) syncNode(ctx context.Context, name string) error {
 	var pools v1alpha1.GPUPoolList
 	node := &corev1.Node{}
-	if err := k.Cache.Get(ctx, client.ObjectKey{Name: name}, node); err != nil {
+	if err := (slim.Reader{Cache: k.Cache}).Get(ctx, client.ObjectKey{Name: name}, node); err != nil {
 		return client.IgnoreNotFound(err)
 	}
 	if err := k.Cache.List(ctx, &pools, client.UnsafeDisableDeepCopy); err != nil {

@@ -17,7 +17,7 @@ func queue(n int) []Member {
 	var members []Member
 	for i := range n {
 		name := fmt.Sprint("n", i)
-		members = append(members, Member{Name: name, Ticket: name, Queued: now.Add(-time.Duration(i)), Labels: map[string]string{"rack": fmt.Sprint(i * 2 / n)}})
+		members = append(members, Member{Name: name, Ticket: name, Queued: now.Add(-time.Duration(i)), Domain: fmt.Sprint(i * 2 / n)})
 	}
 	return members
 }

@@ -17,9 +17,10 @@ const maxSlots = 1000
 
 // Member is one node of a pool.
 type Member struct {
-	Name   string
-	Phase  v1alpha1.Phase
-	Labels map[string]string
+	Name  string
+	Phase v1alpha1.Phase
+	// Domain is the value of the label that the budget is split by.
+	Domain string
 	// Ticket is set while the node wants a slot or has one.
 	Ticket string
 	Queued time.Time
@@ -32,13 +33,13 @@ func Grant(budget v1alpha1.Budget, inUse []v1alpha1.Slot, members []Member) v1al
 	status.Halted = tooManyNeedHuman(budget, members)
 	size, used := map[string]int{}, map[string]int{}
 	for _, m := range members {
-		size[domain(budget, m)]++
+		size[m.Domain]++
 	}
 	for _, slot := range inUse {
 		used[slot.Domain]++
 	}
 	for _, m := range waiting(members, inUse) {
-		d := domain(budget, m)
+		d := m.Domain
 		if status.Halted != "" || len(status.Slots) >= limit || (budget.Per != nil && used[d] >= share(&budget.Per.Max, size[d])) {
 			status.Waiting++
 			continue
@@ -77,13 +78,6 @@ func tooManyNeedHuman(budget v1alpha1.Budget, members []Member) string {
 		return fmt.Sprintf("more than %d nodes need a person (budget.maxNeedsHuman)", limit)
 	}
 	return ""
-}
-
-func domain(budget v1alpha1.Budget, m Member) string {
-	if budget.Per == nil {
-		return ""
-	}
-	return m.Labels[budget.Per.Label]
 }
 
 func share(limit *intstr.IntOrString, of int) int {

@@ -31,6 +31,7 @@ func controllerCommand() *cobra.Command {
 			}
 			ctx, stop := untilSignal(cmd)
 			defer stop()
+			go process.PaceCollector(ctx)
 			return controller.Run(ctx, options, log)
 		},
 	}

@@ -27,8 +27,9 @@ const (
 	Ledger    = "gpuward-notifications"
 	ledgerKey = "told"
 	// rest gathers many changes into one look at the fleet.
-	rest     = 500 * time.Millisecond
-	maxRetry = time.Minute
+	rest         = 500 * time.Millisecond
+	maxRetry     = time.Minute
+	mayWaitIndex = "mayWait"
 )
 
 // Notifier sends each matter once, or again if it is killed between a delivery and its ledger's write.
@@ -97,7 +98,12 @@ func (n *Notifier) watch(ctx context.Context, changed chan<- struct{}) error {
 			return err
 		}
 	}
-	return nil
+	return n.Cache.IndexField(ctx, &corev1.Node{}, mayWaitIndex, func(node client.Object) []string {
+		if mayWait(node.(*corev1.Node)) {
+			return []string{"true"}
+		}
+		return nil
+	})
 }
 
 func (n *Notifier) look(ctx context.Context) error {
@@ -107,7 +113,8 @@ func (n *Notifier) look(ctx context.Context) error {
 	var nodes corev1.NodeList
 	var secret corev1.Secret
 	if err := errors.Join(
-		n.Cache.List(ctx, &pools, client.UnsafeDisableDeepCopy), n.Cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy),
+		n.Cache.List(ctx, &pools, client.UnsafeDisableDeepCopy),
+		n.Cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy, client.MatchingFields{mayWaitIndex: "true"}),
 		client.IgnoreNotFound(n.Cache.Get(ctx, client.ObjectKey{Namespace: n.Namespace, Name: settings.Secret}, &secret)),
 	); err != nil {
 		return err

@@ -2,12 +2,17 @@ package slim
 
 import (
 	"context"
+	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/gpuward/gpuward/internal/capacity"
 )
 
 const pageSize = 250
@@ -17,10 +22,18 @@ const pageSize = 250
 func NewInformer(source cache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers cache.Indexers) cache.SharedIndexInformer {
 	whole := cache.ToListerWatcherWithContext(source)
 	return cache.NewSharedIndexInformer(&cache.ListWatch{
-		WatchFuncWithContext: whole.WatchWithContext,
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			events, err := whole.WatchWithContext(ctx, options)
+			if _, pods := kind.(*corev1.Pod); err != nil || !pods {
+				return events, err
+			}
+			return watch.Filter(events, func(e watch.Event) (watch.Event, bool) { return e, e.Type == watch.Bookmark || !idle(e.Object) }), nil
+		},
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			// With a resourceVersion, the server answers from its own cache, and ignores the limit.
-			options.ResourceVersion, options.ResourceVersionMatch, options.Limit = "", "", pageSize
+			// The server ignores the limit at version 0. From version 1 on is the same to it, and is paged.
+			if options.Limit = pageSize; options.ResourceVersion == "0" {
+				options.ResourceVersion, options.ResourceVersionMatch = "1", metav1.ResourceVersionMatchNotOlderThan
+			}
 			page, err := whole.ListWithContext(ctx, options)
 			if err != nil {
 				return nil, err
@@ -30,11 +43,18 @@ func NewInformer(source cache.ListerWatcher, kind runtime.Object, resync time.Du
 	}, kind, resync, indexers)
 }
 
+// idle is true for a pod that takes no device, as most do not. That never changes in a pod's life.
+func idle(object runtime.Object) bool {
+	pod, ok := object.(*corev1.Pod)
+	return ok && len(capacity.Devices(pod)) == 0
+}
+
 func shrink(page runtime.Object) error {
 	items, err := meta.ExtractList(page)
 	if err != nil {
 		return err
 	}
+	items = slices.DeleteFunc(items, idle)
 	for i := range items {
 		small, _ := Object(items[i])
 		items[i] = small.(runtime.Object)

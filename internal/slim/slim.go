@@ -2,9 +2,12 @@
 package slim
 
 import (
+	"slices"
+	"strings"
 	"unique"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuward/gpuward/internal/capacity"
@@ -12,6 +15,7 @@ import (
 )
 
 // Object is a transform for an informer. It may be applied twice, and leaves other kinds alone.
+// Of a Node's labels it leaves only the phase in place: read the rest through a Reader.
 func Object(object any) (any, error) {
 	switch o := object.(type) {
 	case *corev1.Node:
@@ -27,25 +31,28 @@ func Object(object any) (any, error) {
 // shared returns a copy that the fleet's objects have in common.
 func shared[S ~string](s S) S { return S(unique.Make(string(s)).Value()) }
 
-func sharedMap(all map[string]string) map[string]string {
-	if len(all) == 0 {
-		return nil
-	}
-	small := make(map[string]string, len(all))
-	for key, value := range all {
-		if key != v1alpha1.AnnotationRecord {
-			value = shared(value)
+// devices keeps the extended resources, which are the only ones that a pool can name.
+func devices(all corev1.ResourceList) corev1.ResourceList {
+	kept := corev1.ResourceList{}
+	for name, quantity := range all {
+		if strings.Contains(string(name), "/") {
+			kept[shared(name)] = quantity
 		}
-		small[shared(key)] = value
 	}
-	return small
+	return kept
 }
 
 func node(n *corev1.Node) {
-	n.ManagedFields, n.Labels, n.Annotations = nil, sharedMap(n.Labels), sharedMap(n.Annotations)
-	n.Status = corev1.NodeStatus{
-		Capacity: n.Status.Capacity, Allocatable: n.Status.Allocatable, Conditions: n.Status.Conditions,
+	if packed(n) {
+		return
+	}
+	pack(n)
+	n.ManagedFields, n.Status = nil, corev1.NodeStatus{
+		Capacity: devices(n.Status.Capacity), Allocatable: devices(n.Status.Allocatable), Conditions: slices.Clone(n.Status.Conditions),
 		NodeInfo: corev1.NodeSystemInfo{BootID: n.Status.NodeInfo.BootID},
+	}
+	if equality.Semantic.DeepEqual(n.Status.Capacity, n.Status.Allocatable) {
+		n.Status.Capacity = n.Status.Allocatable
 	}
 	for i := range n.Status.Conditions {
 		c := &n.Status.Conditions[i]
@@ -67,8 +74,8 @@ func pod(p *corev1.Pod) *corev1.Pod {
 		ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name, UID: p.UID, ResourceVersion: p.ResourceVersion},
 		Spec:       corev1.PodSpec{NodeName: p.Spec.NodeName},
 	}
-	if devices := capacity.Devices(p); len(devices) > 0 {
-		small.Spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: devices}}}
+	if taken := capacity.Devices(p); len(taken) > 0 {
+		small.Spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: taken}}}
 	}
 	return small
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/gpuward/gpuward/internal/metrics"
 	"github.com/gpuward/gpuward/internal/process"
 	"github.com/gpuward/gpuward/internal/settings"
+	"github.com/gpuward/gpuward/internal/slim"
 	"github.com/gpuward/gpuward/starters"
 	"github.com/gpuward/gpuward/workflows"
 	"github.com/gpuward/gpuward/workflows/contract"
@@ -106,7 +107,7 @@ func build(options Options, temporal client.Client, log *zap.Logger) (*controlle
 	if err != nil {
 		return nil, err
 	}
-	c := &cluster.Cluster{Live: live, Cache: m.GetCache(), Namespace: options.Namespace, Events: events.New(live, log), Metrics: metrics.New()}
+	c := &cluster.Cluster{Live: live, Cache: slim.Reader{Cache: m.GetCache()}, Namespace: options.Namespace, Events: events.New(live, log), Metrics: metrics.New()}
 	if c.Certifications, err = certindex.New(m.GetConfig(), c.Events, c.Metrics, log); err != nil {
 		return nil, err
 	}
