@@ -260,6 +260,7 @@ func TestAClearSentBeforeAFailureDoesNotDropIt(t *testing.T) {
 	w.awaitStatus(name, loopback)
 	w.settle(name)
 	w.must(w.controller.Stop(patience))
+	w.signal(name, contract.Recheck) // so that the run learns of the failure before it reads the clear
 	w.signal(name, contract.Clear)
 	w.publish(w.failed("second", 20, name))
 	w.startController()

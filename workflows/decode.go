@@ -10,6 +10,7 @@ import (
 	commonpb "go.temporal.io/api/common/v1"
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/temporal"
+	"go.temporal.io/sdk/workflow"
 	"k8s.io/apimachinery/pkg/util/validation"
 	kjson "sigs.k8s.io/json"
 
@@ -19,7 +20,8 @@ import (
 )
 
 // decode reads JSON strictly: a misspelt field would otherwise read as absent, and "clear this hold" as "clear all".
-func decode(payload *commonpb.Payload, into any) error {
+// Only what gpuward itself sends is lenient, since it may come from a later release.
+func decode(payload *commonpb.Payload, into any, lenient bool) error {
 	data := bytes.TrimSpace(bytes.TrimPrefix(payload.GetData(), []byte("\ufeff")))
 	switch encoding := string(payload.GetMetadata()[converter.MetadataEncoding]); {
 	case len(data) == 0:
@@ -32,15 +34,15 @@ func decode(payload *commonpb.Payload, into any) error {
 		return errors.New("it is not a JSON object")
 	}
 	unknown, err := kjson.UnmarshalStrict(data, into) //workflowcheck:ignore the result depends on the data alone
-	if err == nil && len(unknown) > 0 {
+	if err == nil && len(unknown) > 0 && !lenient {
 		err = unknown[0]
 	}
 	return err
 }
 
-func decodeInput(input converter.RawValue) (string, error) {
+func decodeInput(info *workflow.Info, input converter.RawValue) (string, error) {
 	var in contract.Input
-	err := decode(input.Payload(), &in)
+	err := decode(input.Payload(), &in, info.WorkflowType.Name == contract.WorkflowNode || info.ParentWorkflowExecution != nil)
 	if err == nil && in.Node == "" {
 		err = errors.New("it names no node")
 	} else if err == nil && len(validation.IsDNS1123Subdomain(in.Node)) > 0 { //workflowcheck:ignore a regular expression
@@ -70,7 +72,7 @@ func decodeCommand(m *message) (contract.Command, error) {
 	case len(m.payloads) > 1:
 		err = errors.New("there is more than one")
 	case len(m.payloads) == 1:
-		err = decode(m.payloads[0], &in)
+		err = decode(m.payloads[0], &in, false)
 	}
 	switch {
 	case err != nil:

@@ -7,6 +7,7 @@ import (
 	"go.temporal.io/sdk/interceptor"
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/gpuward/gpuward/internal/task"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -16,6 +17,8 @@ type message struct {
 	id       string
 	name     string
 	payloads []*commonpb.Payload
+	// seen is what the run knew when the message arrived, or nil if it had not looked yet.
+	seen *task.Seen
 	// answer is set once the message has been dealt with.
 	answer *contract.Answer
 }
@@ -26,6 +29,7 @@ type inbox struct {
 	interceptor.WorkflowInboundInterceptorBase
 	messages []*message
 	signals  int
+	seen     *task.Seen
 }
 
 type inboxKey struct{}
@@ -38,8 +42,12 @@ func (i *inbox) ExecuteWorkflow(ctx workflow.Context, in *interceptor.ExecuteWor
 
 func (i *inbox) HandleSignal(_ workflow.Context, in *interceptor.HandleSignalInput) error {
 	i.signals++
-	i.messages = append(i.messages, &message{id: "signal " + strconv.Itoa(i.signals), name: in.SignalName, payloads: in.Arg.GetPayloads()})
+	i.put(&message{id: "signal " + strconv.Itoa(i.signals), name: in.SignalName, payloads: in.Arg.GetPayloads()})
 	return nil
+}
+
+func (i *inbox) put(m *message) {
+	m.seen, i.messages = i.seen, append(i.messages, m)
 }
 
 func (i *inbox) empty() bool { return len(i.messages) == 0 }

@@ -145,6 +145,9 @@ func (n *node) obey(ctx workflow.Context, m *message) error {
 		return nil
 	}
 	order := task.Order{Target: n.target, ID: text.Digest(n.target.Run, m.id), Name: m.name, Command: command, Seen: n.now.Seen}
+	if m.seen != nil {
+		order.Seen = *m.seen // a recheck that was queued ahead of the command may have shown the run more
+	}
 	if err := n.call(ctx, task.Obey, m.name, order); err != nil {
 		n.answer(ctx, m, contract.Answer{Message: "the run was reset or cancelled; send the command again"})
 		return err
@@ -193,7 +196,7 @@ func (n *node) acceptUpdates(ctx workflow.Context) error {
 		handle := func(ctx workflow.Context, input converter.RawValue) (contract.Answer, error) {
 			m := asMessage(input)
 			m.id = workflow.GetCurrentUpdateInfo(ctx).ID
-			n.inbox.messages = append(n.inbox.messages, m)
+			n.inbox.put(m)
 			if err := workflow.Await(ctx, func() bool { return m.answer != nil }); err != nil {
 				return contract.Answer{}, err
 			}

@@ -33,7 +33,7 @@ type run struct {
 }
 
 func newRun(ctx workflow.Context, input converter.RawValue) (*run, error) {
-	node, err := decodeInput(input)
+	node, err := decodeInput(workflow.GetInfo(ctx), input)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +61,7 @@ func (r *run) learn(ctx workflow.Context, assessment workflow.Future) error {
 	if err := assessment.Get(ctx, &now); err != nil {
 		return err
 	}
-	r.now = now
+	r.now, r.inbox.seen = now, &now.Seen
 	r.describe(ctx)
 	return r.index(ctx)
 }

@@ -67,7 +67,7 @@ func (t *teardown) finish(ctx workflow.Context, step task.TeardownStep) error {
 
 func decodePool(input converter.RawValue) (string, error) {
 	var in contract.PoolInput
-	err := decode(input.Payload(), &in)
+	err := decode(input.Payload(), &in, true)
 	if err == nil && len(validation.IsDNS1123Subdomain(in.Pool)) > 0 { //workflowcheck:ignore a regular expression
 		err = errors.New("it has no pool's name")
 	}
