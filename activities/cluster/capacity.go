@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/internal/capacity"
@@ -143,14 +142,14 @@ func (c *Cluster) registryStock(ctx context.Context, pool *v1alpha1.GPUPool, l l
 // nodeStock sums the nodes in service up as one host for each zone and type.
 func (c *Cluster) nodeStock(ctx context.Context, pool *v1alpha1.GPUPool, l layout, nodes []*Sighting) (capacity.Stock, error) {
 	stock := capacity.Stock{InUse: map[capacity.Key]int{}, Targets: map[capacity.Key]float64{}}
-	resource, someOut, inService := corev1.ResourceName(ptr.Deref(pool.Spec.ResourceName, "")), false, map[capacity.Key]int{}
+	resource, someOut, inService := resourceOf(pool), false, map[capacity.Key]int{}
 	for _, s := range nodes {
 		p := s.in(l)
 		if p.counter != pool.Name {
 			continue
 		}
 		// A node that has not been adopted or gated yet may be about to be gated.
-		gpus := s.gpus(resource, p)
+		gpus := p.gpus
 		if s.out || (p.enforced && s.Pool == "") {
 			someOut, gpus = true, 0
 		}
@@ -179,12 +178,4 @@ func (c *Cluster) nodeStock(ctx context.Context, pool *v1alpha1.GPUPool, l layou
 		}
 	}
 	return stock, nil
-}
-
-func (s *Sighting) gpus(resource corev1.ResourceName, p *place) int {
-	if resource != "" {
-		quantity := s.allocatable[resource]
-		return int(min(quantity.Value(), capacity.MaxGPUs))
-	}
-	return cmp.Or(s.inventory, p.labelledGPUs)
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/gpuward/gpuward/internal/metrics"
 	"github.com/gpuward/gpuward/internal/record"
@@ -109,8 +108,8 @@ func latestOpening(r *record.Record) time.Time {
 func (c *Cluster) measureOutage(pool *v1alpha1.GPUPool, view View) {
 	gpus := 0
 	for _, s := range view.Nodes {
-		if s.Pool == pool.Name && s.Held {
-			allocatable := s.allocatable[corev1.ResourceName(ptr.Deref(pool.Spec.ResourceName, ""))]
+		if s.Held && s.Pool == pool.Name {
+			allocatable := s.allocatable[resourceOf(pool)]
 			gpus += cmp.Or(s.inventory, int(allocatable.Value()))
 		}
 	}

@@ -52,16 +52,13 @@ func (c *Cluster) SyncPool(ctx context.Context, name string, view View) error {
 	if err != nil {
 		return err
 	}
-	members := view.members(l, name)
-	inUse, err := c.slotsInUse(ctx, pool.Status.Budget.Slots, members)
+	census := view.census(l, pool)
+	inUse, err := c.slotsInUse(ctx, pool.Status.Budget.Slots, census.Ticketed)
 	if err != nil {
 		return err
 	}
-	pool.Status.Budget = brakes.Grant(pool.Spec.Budget, inUse, members)
-	pool.Status.Nodes, pool.Status.Phases = int32(len(members)), map[v1alpha1.Phase]int32{}
-	for _, m := range members {
-		pool.Status.Phases[m.Phase]++
-	}
+	pool.Status.Budget = brakes.Grant(pool.Spec.Budget, inUse, census)
+	pool.Status.Nodes, pool.Status.Phases = int32(census.Size), census.Phases
 	survey(pool, l, view)
 	c.measure(pool)
 	c.measureOutage(pool, view)

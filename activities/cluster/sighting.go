@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/gpuward/gpuward/internal/brakes"
 	"github.com/gpuward/gpuward/internal/capacity"
@@ -100,8 +101,8 @@ type place struct {
 	enforced bool
 	key      capacity.Key
 	// domain is for the budget of the pool in the node's record.
-	domain       string
-	labelledGPUs int
+	domain string
+	gpus   int
 }
 
 func (s *Sighting) in(l layout) *place {
@@ -109,8 +110,7 @@ func (s *Sighting) in(l layout) *place {
 		return p
 	}
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: s.Name, Labels: s.labels.Map()}}
-	labelled, _ := strconv.ParseUint(node.Labels[labelGPUCount], 10, 16) // 0 unless it is a number
-	p := &place{edition: l.edition, labelledGPUs: int(labelled)}
+	p := &place{edition: l.edition}
 	for i := range l.pools {
 		pool := &l.pools[i]
 		if ownership.Matches(pool, node) {
@@ -125,11 +125,24 @@ func (s *Sighting) in(l layout) *place {
 		counter = ownership.Observer(l.pools, node)
 	}
 	if counter != nil {
-		p.counter = counter.Name
+		p.counter, p.gpus = counter.Name, s.gpus(resourceOf(counter), node.Labels)
 		p.key = capacity.KeyOf(node.Labels[corev1.LabelTopologyZone], cmp.Or(node.Labels[counter.Spec.Capacity.TypeLabel], s.model))
 	}
 	s.placed.Store(p)
 	return p
+}
+
+func (s *Sighting) gpus(resource corev1.ResourceName, labels map[string]string) int {
+	if resource != "" {
+		quantity := s.allocatable[resource]
+		return int(min(quantity.Value(), capacity.MaxGPUs))
+	}
+	labelled, _ := strconv.ParseUint(labels[labelGPUCount], 10, 16) // 0 unless it is a number
+	return cmp.Or(s.inventory, int(labelled))
+}
+
+func resourceOf(pool *v1alpha1.GPUPool) corev1.ResourceName {
+	return corev1.ResourceName(ptr.Deref(pool.Spec.ResourceName, ""))
 }
 
 // ownedElsewhere reports whether an enforcing pool other than this one has the node.
@@ -144,15 +157,16 @@ type View struct {
 	Recounting bool
 }
 
-func (v View) members(l layout, pool string) []brakes.Member {
-	members := make([]brakes.Member, 0, len(v.Nodes))
+func (v View) census(l layout, pool *v1alpha1.GPUPool) (census brakes.Census) {
 	for _, s := range v.Nodes {
-		if s.Pool == pool {
-			members = append(members, s.Member)
-			members[len(members)-1].Domain = s.in(l).domain
+		if m := s.Member; s.Pool == pool.Name {
+			if pool.Spec.Budget.Per != nil {
+				m.Domain = s.in(l).domain
+			}
+			census.Add(m)
 		}
 	}
-	return members
+	return census
 }
 
 // sorted returns the nodes that meet a condition, by name.

@@ -26,7 +26,7 @@ func noteConflicts(pool *v1alpha1.GPUPool, l layout, view View) {
 	var conflicts v1alpha1.Conflicts
 	var examples []string
 	for _, s := range view.sorted(func(s *Sighting) bool {
-		return pool.Spec.Mode == v1alpha1.ModeEnforce && s.in(l).ownedElsewhere(pool.Name) && slices.Contains(s.in(l).selectedBy, pool.Name)
+		return len(l.pools) > 1 && pool.Spec.Mode == v1alpha1.ModeEnforce && s.in(l).ownedElsewhere(pool.Name) && slices.Contains(s.in(l).selectedBy, pool.Name)
 	}) {
 		owner := s.in(l).counter
 		if conflicts.Count++; conflicts.Count <= maxListed {

@@ -33,11 +33,11 @@ func TestSlotsGoToThoseWhoWaitedLongestWithinEveryLimit(t *testing.T) {
 		got  v1alpha1.BudgetStatus
 		want string
 	}{
-		"a percentage rounds down":            {Grant(budget("29%"), nil, queue(10)), "[n9 n8]"},
-		"and is at least 1":                   {Grant(budget("1%"), nil, queue(10)), "[n9]"},
-		"a full rack does not block the next": {Grant(perRack, nil, queue(10)), "[n9 n4]"},
-		"a lower limit takes no slot away":    {Grant(budget("1"), taken, queue(10)), "[n0 n1]"},
-		"too many that need a person":         {Grant(budget("5"), nil, sick), "[]"},
+		"a percentage rounds down":            {grant(budget("29%"), nil, queue(10)), "[n9 n8]"},
+		"and is at least 1":                   {grant(budget("1%"), nil, queue(10)), "[n9]"},
+		"a full rack does not block the next": {grant(perRack, nil, queue(10)), "[n9 n4]"},
+		"a lower limit takes no slot away":    {grant(budget("1"), taken, queue(10)), "[n0 n1]"},
+		"too many that need a person":         {grant(budget("5"), nil, sick), "[]"},
 	} {
 		var nodes []string
 		for _, slot := range c.got.Slots {
@@ -79,4 +79,12 @@ func TestTheBreakerCountsNodesInItsWindowAndStaysOpenUntilAReset(t *testing.T) {
 	if Tripped(pool) || !Admits(pool, "c", now, later) || Admits(pool, "d", later.Add(time.Second), later) || Admits(pool, "d", now, later.Add(time.Hour)) {
 		t.Fatalf("after a reset: %+v", pool.Status.Breaker)
 	}
+}
+
+func grant(budget v1alpha1.Budget, inUse []v1alpha1.Slot, members []Member) v1alpha1.BudgetStatus {
+	var census Census
+	for _, m := range members {
+		census.Add(m)
+	}
+	return Grant(budget, inUse, census)
 }

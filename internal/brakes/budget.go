@@ -26,21 +26,37 @@ type Member struct {
 	Queued time.Time
 }
 
-// Grant keeps the slots that are in use, and gives the rest to the nodes that have waited longest.
-func Grant(budget v1alpha1.Budget, inUse []v1alpha1.Slot, members []Member) v1alpha1.BudgetStatus {
-	limit := min(share(budget.Max, len(members)), maxSlots)
-	status := v1alpha1.BudgetStatus{Limit: int32(limit), Slots: slices.Clone(inUse)}
-	status.Halted = tooManyNeedHuman(budget, members)
-	size, used := map[string]int{}, map[string]int{}
-	for _, m := range members {
-		size[m.Domain]++
+// Census is what a budget needs to know of a pool's members.
+type Census struct {
+	Size     int
+	Phases   map[v1alpha1.Phase]int32
+	Ticketed []Member
+	domains  map[string]int
+}
+
+func (c *Census) Add(m Member) {
+	if c.Size++; c.Size == 1 {
+		c.Phases, c.domains = map[v1alpha1.Phase]int32{}, map[string]int{}
 	}
+	c.Phases[m.Phase]++
+	c.domains[m.Domain]++
+	if m.Ticket != "" {
+		c.Ticketed = append(c.Ticketed, m)
+	}
+}
+
+// Grant keeps the slots that are in use, and gives the rest to the nodes that have waited longest.
+func Grant(budget v1alpha1.Budget, inUse []v1alpha1.Slot, census Census) v1alpha1.BudgetStatus {
+	limit := min(share(budget.Max, census.Size), maxSlots)
+	status := v1alpha1.BudgetStatus{Limit: int32(limit), Slots: slices.Clone(inUse)}
+	status.Halted = tooManyNeedHuman(budget, census)
+	used := map[string]int{}
 	for _, slot := range inUse {
 		used[slot.Domain]++
 	}
-	for _, m := range waiting(members, inUse) {
+	for _, m := range waiting(census.Ticketed, inUse) {
 		d := m.Domain
-		if status.Halted != "" || len(status.Slots) >= limit || (budget.Per != nil && used[d] >= share(&budget.Per.Max, size[d])) {
+		if status.Halted != "" || len(status.Slots) >= limit || (budget.Per != nil && used[d] >= share(&budget.Per.Max, census.domains[d])) {
 			status.Waiting++
 			continue
 		}
@@ -59,7 +75,7 @@ func Holds(slots []v1alpha1.Slot, ticket string) bool {
 func waiting(members []Member, inUse []v1alpha1.Slot) []Member {
 	var queue []Member
 	for _, m := range members {
-		if m.Ticket != "" && !Holds(inUse, m.Ticket) {
+		if !Holds(inUse, m.Ticket) {
 			queue = append(queue, m)
 		}
 	}
@@ -67,14 +83,8 @@ func waiting(members []Member, inUse []v1alpha1.Slot) []Member {
 	return queue
 }
 
-func tooManyNeedHuman(budget v1alpha1.Budget, members []Member) string {
-	count := 0
-	for _, m := range members {
-		if m.Phase == v1alpha1.PhaseNeedsHuman {
-			count++
-		}
-	}
-	if limit := share(budget.MaxNeedsHuman, len(members)); count > limit {
+func tooManyNeedHuman(budget v1alpha1.Budget, census Census) string {
+	if limit := share(budget.MaxNeedsHuman, census.Size); int(census.Phases[v1alpha1.PhaseNeedsHuman]) > limit {
 		return fmt.Sprintf("more than %d nodes need a person (budget.maxNeedsHuman)", limit)
 	}
 	return ""
