@@ -1,9 +1,11 @@
 CONTROLLER_GEN_VERSION := v0.23.0
 WORKFLOWCHECK_VERSION  := v0.6.0
+TEMPORAL_VERSION       := v1.31.2
 
 # The version is in the path, so a new pin installs itself.
 CONTROLLER_GEN := .tools/controller-gen-$(CONTROLLER_GEN_VERSION)/controller-gen
 WORKFLOWCHECK  := .tools/workflowcheck-$(WORKFLOWCHECK_VERSION)/workflowcheck
+TEMPORAL_SERVER := .tools/temporal-server-$(TEMPORAL_VERSION)
 
 # Prints the paths of the named programs, and installs those that are missing.
 GET      := go run ./dev/internal/tools/get
@@ -13,7 +15,7 @@ REFERENCE := go run ./dev/internal/reference k8s/chart/crds/gpuward.io_gpupools.
 VERSION ?= $(shell sed -n 's/^appVersion: //p' k8s/chart/Chart.yaml)
 
 # No target passes compiler flags, so all of them share one compilation of the dependencies.
-.PHONY: build tools generate check-generated lint test test-ui test-alerts bench soak guards replay demo dist
+.PHONY: build tools generate check-generated lint test test-postgres test-ui test-alerts bench soak guards replay demo dist
 
 build:
 	go build -o gpuward .
@@ -40,6 +42,10 @@ lint: check-generated $(WORKFLOWCHECK)
 
 test: tools
 	go test -timeout 20m ./...
+
+# Needs PostgreSQL's programs on the PATH.
+test-postgres: tools $(TEMPORAL_SERVER)/server
+	TEMPORAL_SERVER="$(abspath $(TEMPORAL_SERVER))" dev/postgres/run go test -count 1 -timeout 40m ./tests $(ARGS)
 
 # Needs Chromium. With ARGS="-screenshot $PWD/docs/repair.png" it renews the manual's picture.
 test-ui: tools
@@ -81,3 +87,6 @@ $(CONTROLLER_GEN):
 
 $(WORKFLOWCHECK):
 	GOBIN="$(CURDIR)/$(@D)" go install go.temporal.io/sdk/contrib/tools/workflowcheck@$(WORKFLOWCHECK_VERSION)
+
+$(TEMPORAL_SERVER)/server:
+	GOBIN="$(CURDIR)/$(@D)" go install go.temporal.io/server/cmd/tools/sql@$(TEMPORAL_VERSION) go.temporal.io/server/cmd/server@$(TEMPORAL_VERSION)
