@@ -39,7 +39,7 @@ type Starter struct {
 func New(c *cluster.Cluster, temporal client.Client, publisher *dra.Publisher, resync time.Duration, maxVerifying int, log *zap.Logger) *Starter {
 	return &Starter{
 		cluster: c, log: log, publisher: publisher, roster: roster{nodes: map[string]*cluster.Sighting{}},
-		waker: newWaker(temporal, resync, maxVerifying, c.Metrics, log),
+		waker: newWaker(c, temporal, resync, maxVerifying, log),
 		holds: lane.New(10 * time.Second), conditions: lane.New(time.Minute), pools: lane.New(5 * time.Second), duties: lane.New(10 * time.Second),
 	}
 }

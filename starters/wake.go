@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/temporal"
 	"go.uber.org/zap"
 
 	"github.com/gpuward/gpuward/activities/cluster"
@@ -29,6 +31,8 @@ type waker struct {
 	log      *zap.Logger
 	lane     *lane.Lane
 	turns    *turns
+	// searchable says whether Temporal has the search attributes.
+	searchable *atomic.Bool
 
 	mu     sync.Mutex
 	nodes  map[string]*wake
@@ -42,10 +46,10 @@ type wake struct {
 	at                 time.Time
 }
 
-func newWaker(temporal client.Client, resync time.Duration, maxVerifying int, m *metrics.Metrics, log *zap.Logger) *waker {
-	w := &waker{temporal: temporal, resync: resync, metrics: m, log: log, lane: lane.New(3 * time.Second), nodes: map[string]*wake{}}
+func newWaker(c *cluster.Cluster, temporal client.Client, resync time.Duration, maxVerifying int, log *zap.Logger) *waker {
+	w := &waker{temporal: temporal, resync: resync, metrics: c.Metrics, searchable: &c.Searchable, log: log, lane: lane.New(3 * time.Second), nodes: map[string]*wake{}}
 	w.turns = newTurns(maxVerifying, turnLease, w.turnCame)
-	m.CountQueue(w.turns.waiting)
+	c.Metrics.CountQueue(w.turns.waiting)
 	return w
 }
 
@@ -118,7 +122,7 @@ func (w *waker) deliver(ctx context.Context, node string) error {
 	if changed && seen.wanted.Routine && !w.turns.take(node) {
 		return nil
 	}
-	err := w.call(ctx, node, settled, changed || seen.wanted.Step.Do != task.Wait)
+	err := w.call(ctx, node, seen.wanted, changed || seen.wanted.Step.Do != task.Wait)
 	defer w.passTurnOn(node)
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -136,7 +140,7 @@ func (w *waker) deliver(ctx context.Context, node string) error {
 
 // call signals only if there is news, or work that should be under way. Otherwise it just makes sure
 // that the run is open, which adds nothing to the history of a node that waits for weeks.
-func (w *waker) call(ctx context.Context, node string, settled, signal bool) (err error) {
+func (w *waker) call(ctx context.Context, node string, standing cluster.Standing, signal bool) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	id, input := contract.NodeWorkflowID(node), contract.Input{Node: node}
@@ -144,8 +148,11 @@ func (w *waker) call(ctx context.Context, node string, settled, signal bool) (er
 		ID: id, TaskQueue: contract.TaskQueue, WorkflowIDConflictPolicy: enumspb.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING,
 		StaticSummary: "Looks after the node while it needs attention. Send clear, approve, pause and resume here.",
 	}
+	if w.searchable.Load() {
+		options.TypedSearchAttributes = temporal.NewSearchAttributes(task.Attributes(node, standing.Pool, string(standing.Step.Phase))...)
+	}
 	switch {
-	case settled:
+	case standing.Step.Do == task.Done:
 		// A run that still waits should close. Most have closed by now.
 		err = w.temporal.SignalWorkflow(ctx, id, "", contract.Recheck, nil)
 		if _, closed := errors.AsType[*serviceerror.NotFound](err); closed {

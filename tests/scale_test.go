@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"maps"
+	"net/http"
 	"regexp"
 	"slices"
 	"strconv"
@@ -81,7 +83,7 @@ func BenchmarkVerify1000Nodes(b *testing.B) {
 	quiet.KillAgent()
 	c.loop(size, c.bootHost)
 	plain := c.plainRate(size)
-	before := c.usage()
+	before, actions := c.usage(), c.temporalActions()
 	took := c.timeTo(c.id, size, c.verified(), func() {
 		c.timeTo(c.id, size, hasTaint(gate), func() { c.loop(size, func(i int) error { return c.postBoot(c.names[i], c.boot(i)) }) })
 		b.ReportMetric(c.timeRepair(busy).Seconds(), "s-repair-meanwhile")
@@ -89,8 +91,25 @@ func BenchmarkVerify1000Nodes(b *testing.B) {
 	}).last
 	b.ReportMetric(size/took.Seconds(), "nodes/s")
 	b.ReportMetric(plain, "plain/s")
+	b.ReportMetric((c.temporalActions()-actions)/size, "actions/node")
 	b.ReportMetric(size/took.Seconds()/plain, "x-plain")
 	b.ReportMetric(float64((c.usage().cpu-before.cpu).Milliseconds())/size, "cpu-ms/node")
+}
+
+// temporalActions is the server's own count of billable actions. It is served a second or so late.
+func (w *world) temporalActions() (sum float64) {
+	lane.Pause(w.ctx, 3*time.Second)
+	reply, err := http.Get(w.TemporalMetrics)
+	w.must(err)
+	defer reply.Body.Close()
+	metrics, err := io.ReadAll(reply.Body)
+	w.must(err)
+	for _, line := range regexp.MustCompile(`(?m)^(?:temporal_)?action\{.*namespace="default".*\} (\S+)$`).FindAllSubmatch(metrics, -1) {
+		count, err := strconv.ParseFloat(string(line[1]), 64)
+		w.must(err)
+		sum += count
+	}
+	return sum
 }
 
 // usage is the controller's, as the kernel tells it.
@@ -182,8 +201,9 @@ func (c *crowd) eventCost() (gateMillis, cpuMillis float64) {
 	return medianMillis(gates), float64((c.usage().cpu - before.cpu).Milliseconds()) / samples
 }
 
-// repairCost has a restart cure a dead service. It counts all that the controller and the agent write, and the events in the histories.
-func (w *world) repairCost() (writes, events map[string]int) {
+// repairCost has a restart cure a dead service, slowly enough for the pool's status to show it.
+// It counts all that the controller and the agent write, and the events in the histories.
+func (w *world) repairCost() (writes, events map[string]int, actions float64) {
 	kube, _, _ := w.tap()
 	w.startController("--resync=20s")
 	w.createPool(defaultPool)
@@ -196,14 +216,16 @@ func (w *world) repairCost() (writes, events map[string]int) {
 			status := w.pool().Status
 			return status.Phases[v1alpha1.PhaseReady] == 1 && status.Capacity != nil && status.Capacity.GPUs == 8
 		})
-		lane.Pause(w.ctx, 3*time.Second)
 	}
 	settled("Released")
+	before, began := w.temporalActions(), time.Now()
 	kube.Take()
-	began := time.Now()
-	w.timeRepair(m)
+	finish := w.block(m, restart)
+	w.must(m.Break(restart))
+	w.await("the pool has counted the node out", func() bool { return w.pool().Status.Phases[v1alpha1.PhaseRepairing] == 1 })
+	finish()
 	settled("AttemptSucceeded")
-	events = map[string]int{}
+	actions, events = w.temporalActions()-before, map[string]int{}
 	for _, run := range w.runs() {
 		for _, event := range w.history(run.Execution.WorkflowId, run.Execution.RunId) {
 			if event.EventTime.AsTime().After(began) {
@@ -211,14 +233,15 @@ func (w *world) repairCost() (writes, events map[string]int) {
 			}
 		}
 	}
-	return kube.Take(), events
+	return kube.Take(), events, actions
 }
 
 func BenchmarkOneRepair(b *testing.B) {
-	writes, events := alone(b, dev.Servers{}).repairCost()
+	writes, events, actions := alone(b, dev.Servers{}).repairCost()
 	b.Log("writes", writes)
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(float64(total(writes)), "writes")
+	b.ReportMetric(actions, "temporal-actions")
 	b.ReportMetric(float64(total(events)), "history-events")
 	for unit, kind := range map[string]string{
 		"runs": "WorkflowExecutionStarted", "activities": "ActivityTaskScheduled", "local-activities": "LocalActivity", "timers": "TimerStarted",

@@ -8,6 +8,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/gpuward/gpuward/internal/task"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -65,16 +66,20 @@ func summaryOf(doing string) string {
 	}, doing), 180)
 }
 
-// index lets runs be filtered by node, pool and phase.
+// index lets runs be filtered by node, pool and phase. One that was started with the right values writes none.
 func (r *run) index(ctx workflow.Context) error {
-	status := r.now.Status
-	latest := [2]string{status.Pool, status.Phase}
-	if !r.now.Searchable || latest == r.indexed {
+	status, have := r.now.Status, workflow.GetTypedSearchAttributes(ctx)
+	pool, _ := have.GetKeyword(temporal.NewSearchAttributeKeyKeyword(contract.AttributePool))
+	phase, _ := have.GetKeyword(temporal.NewSearchAttributeKeyKeyword(contract.AttributePhase))
+	if !r.now.Searchable || (pool == status.Pool && phase == status.Phase) {
 		return nil
 	}
-	r.indexed = latest
-	return workflow.UpsertTypedSearchAttributes(ctx,
-		temporal.NewSearchAttributeKeyKeyword(contract.AttributeNode).ValueSet(status.Node),
-		temporal.NewSearchAttributeKeyKeyword(contract.AttributePool).ValueSet(status.Pool),
-		temporal.NewSearchAttributeKeyKeyword(contract.AttributePhase).ValueSet(status.Phase))
+	return workflow.UpsertTypedSearchAttributes(ctx, r.attributes()...)
+}
+
+func (r *run) attributes() []temporal.SearchAttributeUpdate {
+	if !r.now.Searchable {
+		return nil
+	}
+	return task.Attributes(r.now.Status.Node, r.now.Status.Pool, r.now.Status.Phase)
 }

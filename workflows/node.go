@@ -41,6 +41,8 @@ type node struct {
 func (n *node) serve(ctx workflow.Context) (contract.Outcome, error) {
 	err := n.acceptUpdates(ctx)
 	if err == nil {
+		// The first look answers the recheck that has started the run.
+		n.inbox.messages = slices.DeleteFunc(n.inbox.messages, func(m *message) bool { return m.name == contract.Recheck })
 		err = n.look(ctx)
 	}
 	for err == nil {
@@ -80,6 +82,7 @@ func (n *node) turn(ctx workflow.Context) error {
 	case step.Procedure != "":
 		n.child = workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
 			WorkflowID: contract.WorkID(n.target.Node), StaticSummary: summaryOf(n.reason()),
+			TypedSearchAttributes: temporal.NewSearchAttributes(n.attributes()...),
 		}), step.Procedure, contract.Input{Node: n.target.Node})
 		return nil
 	case step.Do == task.LetGo:

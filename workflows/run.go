@@ -29,7 +29,6 @@ type run struct {
 	now    task.Assessment
 	// messages are the answers to the latest commands.
 	messages []string
-	indexed  [2]string
 }
 
 func newRun(ctx workflow.Context, input converter.RawValue) (*run, error) {

@@ -18,6 +18,8 @@ import (
 type Standing struct {
 	// Step is Done for a node that needs no workflow.
 	Step task.Step
+	// Pool is the one that looks after the node, if any does.
+	Pool string
 	// Fingerprint changes when the workflow should look again.
 	Fingerprint string
 	// Routine is true for a plain verification, which takes its turn behind others.
@@ -53,7 +55,7 @@ func (c *Cluster) Hold(ctx context.Context, name string, takeTurn func(node stri
 		return idle, err
 	}
 	return Standing{
-		Step: e.step, Fingerprint: e.Fingerprint(e.step), Routine: e.Routine(), Changed: len(e.Notes) > 0,
+		Step: e.step, Pool: e.Record.Pool, Fingerprint: e.Fingerprint(e.step), Routine: e.Routine(), Changed: len(e.Notes) > 0,
 		Condition: conditionChange(e.Node, e.Record) != nil,
 	}, nil
 }

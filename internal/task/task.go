@@ -7,6 +7,8 @@ import (
 
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
+
+	"github.com/gpuward/gpuward/workflows/contract"
 )
 
 // Target is the part of every activity's input that says whom it is for.
@@ -16,6 +18,15 @@ type Target struct {
 	UID string `json:"uid,omitempty"`
 	// Run is the workflow's original run id, which differs from the present one after a reset.
 	Run string `json:"run"`
+}
+
+// Attributes are the search attributes of a node's run.
+func Attributes(node, pool, phase string) []temporal.SearchAttributeUpdate {
+	return []temporal.SearchAttributeUpdate{
+		temporal.NewSearchAttributeKeyKeyword(contract.AttributeNode).ValueSet(node),
+		temporal.NewSearchAttributeKeyKeyword(contract.AttributePool).ValueSet(pool),
+		temporal.NewSearchAttributeKeyKeyword(contract.AttributePhase).ValueSet(phase),
+	}
 }
 
 // ErrorReset is the type of the error with which activities refuse a run that was reset.

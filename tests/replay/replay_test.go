@@ -47,6 +47,11 @@ func TestEveryRecordedHistoryReplays(t *testing.T) {
 		history := read(t, path)
 		start := history.Events[0].GetWorkflowExecutionStartedEventAttributes()
 		covered[start.GetWorkflowType().GetName()] = true
+		for _, event := range history.Events {
+			covered["signal "+event.GetWorkflowExecutionSignaledEventAttributes().GetSignalName()] = true
+			covered["update "+event.GetWorkflowExecutionUpdateAcceptedEventAttributes().GetAcceptedRequest().GetInput().GetName()] = true
+			covered[event.EventType.String()] = true
+		}
 		options := worker.ReplayWorkflowHistoryOptions{OriginalExecution: workflow.Execution{ID: start.GetWorkflowId(), RunID: start.GetOriginalExecutionRunId()}}
 		if err := replayer.ReplayWorkflowHistoryWithOptions(log.NewStructuredLogger(slog.New(slog.DiscardHandler)), history, options); err != nil {
 			t.Errorf("%s: %v", path, err)
@@ -55,6 +60,9 @@ func TestEveryRecordedHistoryReplays(t *testing.T) {
 	for _, kind := range []string{
 		contract.WorkflowNode, contract.WorkflowEnrollment, contract.WorkflowReboot,
 		contract.WorkflowRepair, contract.WorkflowCertification, contract.WorkflowPoolTeardown,
+		"signal recheck", "signal clear", "signal approve", "signal pause", "signal resume",
+		"update clear", "update approve", "update pause", "update resume",
+		"WorkflowExecutionContinuedAsNew", "WorkflowExecutionCancelRequested",
 	} {
 		if !covered[kind] {
 			t.Errorf("no history of %s is recorded", kind)

@@ -51,6 +51,7 @@ type Plane struct {
 	Config          *rest.Config // an administrator, with no client-side rate limit
 	Kubeconfig      string       // a file with the same credentials
 	TemporalAddress string
+	TemporalMetrics string      // the server's own, as a URL
 	UIURL           string      // empty without Options.UI
 	Tools           tools.Paths // the servers that run, and kubectl
 

@@ -54,7 +54,7 @@ func (p *Plane) firstStartTemporal(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	p.TemporalAddress = p.temporal.address()
+	p.TemporalAddress, p.TemporalMetrics = p.temporal.address(), "http://"+proc.Loopback(p.temporal.ports[metricsPort])+"/metrics"
 	if p.opts.UI {
 		p.UIURL = "http://" + proc.Loopback(p.temporal.ports[uiPort])
 	}
