@@ -167,6 +167,21 @@ func TestNodesAreGatedWhileTemporalIsDownAndFinishWhenItReturns(t *testing.T) {
 	w.must(w.controller.Stop(patience))
 }
 
+// Seed 2 of the soak strands a node if a watch comes back with the past.
+func TestTheWatchesCatchUpWhenTheAPIServerRestarts(t *testing.T) {
+	w := own(t, dev.Servers{})
+	w.createPool(`{agent: None}`)
+	kubelet := w.bare("a")
+	w.setSetting("log-level", "info") // so that the server comes back at a later version than the watches have
+	w.controller.Pause()
+	w.StopAPIServer()
+	w.must(w.StartAPIServer(w.ctx))
+	w.must(kubelet.Post(w.ctx, dev.Status{BootID: "boot-2"}))
+	w.controller.Resume()
+	w.changePool(`{budget: {max: 1}}`)
+	w.awaitServing(kubelet.Name())
+}
+
 func TestADeletedNodeEndsItsWorkAndARecreatedOneStartsAfresh(t *testing.T) {
 	w := common(t)
 	w.createPool(`{}`)

@@ -283,7 +283,7 @@ func refusals() []string {
 	denied := regexp.MustCompile(`system:serviceaccount:\S+ cannot \w+ resource \S+`)
 	var found []string
 	for _, path := range slices.Concat(controllers, agents) {
-		if strings.Contains(path, "Soak") { // an API server that is starting denies everything
+		if strings.Contains(path, "Soak") || strings.Contains(path, "APIServerRestarts") { // an API server that is starting denies everything
 			continue
 		}
 		log, _ := os.ReadFile(path)

@@ -19,6 +19,7 @@ const pageSize = 250
 
 // NewInformer returns an informer that never holds more than a page of whole objects. Where the API
 // server cannot stream a list, client-go would read the fleet in one reply, and transform it only then.
+// Of pods it has only those that take a device.
 func NewInformer(source cache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers cache.Indexers) cache.SharedIndexInformer {
 	whole := cache.ToListerWatcherWithContext(source)
 	return cache.NewSharedIndexInformer(&cache.ListWatch{
@@ -29,18 +30,25 @@ func NewInformer(source cache.ListerWatcher, kind runtime.Object, resync time.Du
 			}
 			return watch.Filter(events, func(e watch.Event) (watch.Event, bool) { return e, e.Type == watch.Bookmark || !idle(e.Object) }), nil
 		},
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			// The server ignores the limit at version 0. From version 1 on is the same to it, and is paged.
-			if options.Limit = pageSize; options.ResourceVersion == "0" {
-				options.ResourceVersion, options.ResourceVersionMatch = "1", metav1.ResourceVersionMatchNotOlderThan
-			}
-			page, err := whole.ListWithContext(ctx, options)
-			if err != nil {
-				return nil, err
-			}
-			return page, shrink(page)
-		},
+		ListWithContextFunc: paged(whole),
 	}, kind, resync, indexers)
+}
+
+func paged(whole cache.ListerWithContext) cache.ListWithContextFunc {
+	return func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		// The server ignores a limit at version 0, and takes any other version with a limit for an exact one.
+		if options.Limit = pageSize; options.ResourceVersion != "" {
+			options.ResourceVersionMatch = metav1.ResourceVersionMatchNotOlderThan
+		}
+		if options.ResourceVersion == "0" {
+			options.ResourceVersion = "1"
+		}
+		page, err := whole.ListWithContext(ctx, options)
+		if err != nil {
+			return nil, err
+		}
+		return page, shrink(page)
+	}
 }
 
 // idle is true for a pod that takes no device, as most do not. That never changes in a pod's life.
