@@ -36,7 +36,7 @@ type Standing struct {
 // for a plain verification only if takeTurn says that it is the node's turn.
 func (c *Cluster) Hold(ctx context.Context, name string, takeTurn func(node string) bool) (Standing, error) {
 	e, err := c.editCounted(ctx, name, "", cached, func(f *plan.Facts) error {
-		f.Queued = f.Routine() && f.Node.Annotations[v1alpha1.AnnotationAgentWanted] == "" && f.Next().Agent && !takeTurn(name)
+		f.Queue(func() bool { return takeTurn(name) })
 		return nil
 	})
 	idle := Standing{Step: task.Step{Do: task.Done}}

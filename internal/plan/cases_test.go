@@ -106,3 +106,21 @@ func TestSequencesThatOnceWentWrong(t *testing.T) {
 		}))
 	}
 }
+
+func TestTheTimeInTheQueueCountsTowardsNoDeadline(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		m := newModel(t)
+		m.stored, m.node.Annotations = "", nil
+		for _, moment := range []struct {
+			after time.Duration
+			turn  bool
+			want  v1alpha1.Phase
+		}{{0, false, "Verifying"}, {time.Hour, false, "Verifying"}, {time.Hour, true, "Verifying"}, {31 * time.Minute, true, "NeedsHuman"}} {
+			m.now = m.now.Add(moment.after)
+			m.edit(func(f *Facts) { f.Queue(func() bool { return moment.turn }) })
+			if m.step.Phase != moment.want || m.step.Agent != moment.turn {
+				t.Fatalf("%+v: got %+v", moment, m.step)
+			}
+		}
+	})
+}

@@ -32,8 +32,8 @@ type Facts struct {
 	// Pause and FleetPause say who paused this node or everything, and why. Empty means not paused.
 	Pause, FleetPause string
 
-	// Queued is true while a verification waits for its turn. Its agent need not poll yet.
-	Queued bool
+	// queued is true while a verification waits for its turn. Its agent need not poll yet.
+	queued bool
 
 	// CertificationsKnown is false until Runs is complete. Nothing is released before then.
 	CertificationsKnown bool

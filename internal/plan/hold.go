@@ -79,7 +79,7 @@ func (f *Facts) closeGate(procedure, why string) {
 		if open.Boot == gate.Boot {
 			gate.NotBefore = open.NotBefore
 		} else if f.Record.OpenIncident() == nil {
-			gate.Since = open.Since // so that a node in a boot loop reaches its deadline
+			gate.Since, gate.Turn = open.Since, open.Turn // so that a node in a boot loop reaches its deadline
 		}
 	}
 	f.Record.Put(gate)

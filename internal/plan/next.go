@@ -28,7 +28,7 @@ func (f *Facts) Next() task.Step {
 	default:
 		step.Phase = v1alpha1.PhaseVerifying
 	}
-	step.Agent = step.Agent && f.hasAgent() && !f.Queued
+	step.Agent = step.Agent && f.hasAgent() && !f.queued
 	for _, at := range append(f.findingsDue(), f.certified.LookAgain) {
 		if at.After(f.Now) {
 			step.Until = earliest(step.Until, at)

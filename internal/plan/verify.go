@@ -34,8 +34,21 @@ func (f *Facts) verifying(gate *record.Hold) task.Step {
 	default:
 		step = f.looking(gate.Procedure, "verifying")
 	}
-	step.Agent = f.ready()
-	return f.overdue(step, gate.Since)
+	if step.Agent = f.ready(); f.queued {
+		return step
+	}
+	return f.overdue(step, latest(gate.Since, gate.Turn))
+}
+
+// Queue has a routine verification wait until takeTurn says that its agent may be called. The wait counts towards no deadline.
+func (f *Facts) Queue(takeTurn func() bool) {
+	if !f.Routine() || f.Node.Annotations[v1alpha1.AnnotationAgentWanted] != "" || !f.Next().Agent {
+		return
+	}
+	gate := f.gate()
+	if f.queued = !takeTurn(); !f.queued && gate.Turn.IsZero() && f.Now.After(gate.Since) {
+		gate.Turn = f.Now
+	}
 }
 
 // Routine reports whether the node needs nothing but a verification, and no person is waiting for it.

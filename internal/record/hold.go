@@ -43,6 +43,8 @@ type Hold struct {
 	Procedure string    `json:"procedure,omitempty"`
 	Boot      string    `json:"boot,omitempty"`
 	NotBefore time.Time `json:"notBefore,omitzero"`
+	// Turn is when a verification that had to wait first got its turn.
+	Turn      time.Time `json:"turn,omitzero"`
 	Inspected bool      `json:"inspected,omitempty"`
 	// Registered is true once the host is known to have its auth token.
 	Registered bool `json:"registered,omitempty"`
