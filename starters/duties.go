@@ -18,7 +18,7 @@ import (
 func (s *Starter) doDuties(ctx context.Context, name string) error {
 	s.Yield(ctx)
 	if _, awaited := s.recounts.LoadAndDelete(name); awaited {
-		defer s.pools.Add(name)
+		defer s.counted(name)
 	}
 	pool := &v1alpha1.GPUPool{}
 	err := s.cluster.Cache.Get(ctx, client.ObjectKey{Name: name}, pool)
@@ -53,7 +53,7 @@ func (s *Starter) syncCapacity(ctx context.Context, pool *v1alpha1.GPUPool) {
 	if !reflect.DeepEqual(count, view.Count) {
 		_ = s.logged(ctx, "cannot bring the pool's capacity up to date", pool.Name, err)
 		s.counts.Store(pool.Name, count)
-		s.pools.Add(pool.Name)
+		s.counted(pool.Name)
 	}
 }
 
@@ -62,8 +62,19 @@ func (s *Starter) view(pool string) cluster.View {
 	if count, ok := s.counts.Load(pool); ok {
 		view.Count = count.(*cluster.Count)
 	}
-	if since, ok := s.recounts.Load(pool); ok {
-		view.Recounting = time.Since(since.(time.Time)) < 2*countsDelay
-	}
 	return view
+}
+
+// counted has the status written, even if the next count is due already.
+func (s *Starter) counted(pool string) {
+	s.fresh.Store(pool, true)
+	s.pools.Add(pool)
+}
+
+func (s *Starter) syncPool(ctx context.Context, pool string) error {
+	_, fresh := s.fresh.LoadAndDelete(pool)
+	since, due := s.recounts.Load(pool)
+	view := s.view(pool)
+	view.Recounting = !fresh && due && time.Since(since.(time.Time)) < 2*countsDelay
+	return s.logged(ctx, "cannot update the pool", pool, s.cluster.SyncPool(ctx, pool, view))
 }

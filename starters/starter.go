@@ -18,7 +18,7 @@ import (
 	"github.com/gpuward/gpuward/internal/lane"
 )
 
-// Starter has five queues. Holding comes first: the others wait while it has a backlog.
+// Starter has five queues. Holding comes first: the others wait while it has a backlog or is in a burst.
 type Starter struct {
 	cluster   *cluster.Cluster
 	log       *zap.Logger
@@ -26,10 +26,10 @@ type Starter struct {
 	publisher *dra.Publisher
 	// counts has each pool's latest *cluster.Count, on its way to the status.
 	counts sync.Map
-	// recounts has the time since which a pool's next count has been due.
-	recounts sync.Map
-	waker    *waker
-	leading  atomic.Bool
+	// recounts has the time since which a pool's next count has been due, and fresh the pools whose status has yet to follow a count.
+	recounts, fresh sync.Map
+	waker           *waker
+	leading         atomic.Bool
 
 	// duties has the work for a pool that may be slow, and so must not delay its budget.
 	holds, conditions, pools, duties *lane.Lane
@@ -54,7 +54,7 @@ func (s *Starter) TouchAll() {
 	}
 }
 
-// Yield waits while nodes wait to be held.
+// Yield waits while nodes are being held.
 func (s *Starter) Yield(ctx context.Context) {
 	if s.leading.Load() {
 		s.holds.Yield(ctx)
@@ -97,7 +97,7 @@ func (s *Starter) hold(ctx context.Context, node string) error {
 	}
 	s.waker.want(node, standing)
 	if s.roster.observe(node, standing.Observation) {
-		s.touchPools(s.pools)
+		s.touchPools()
 	}
 	if standing.Condition {
 		s.conditions.Add(node)
@@ -106,10 +106,6 @@ func (s *Starter) hold(ctx context.Context, node string) error {
 		s.holds.AddAfter(node, time.Until(until)+time.Millisecond)
 	}
 	return nil
-}
-
-func (s *Starter) syncPool(ctx context.Context, pool string) error {
-	return s.logged(ctx, "cannot update the pool", pool, s.cluster.SyncPool(ctx, pool, s.view(pool)))
 }
 
 func (s *Starter) logged(ctx context.Context, message, name string, err error) error {

@@ -40,7 +40,16 @@ func (t *turns) take(node string) bool {
 }
 
 func (t *turns) begin(node string) {
-	t.running[node] = time.AfterFunc(t.lease, func() { t.end(node) })
+	var lease *time.Timer
+	lease = time.AfterFunc(t.lease, func() {
+		t.mu.Lock()
+		current := t.running[node] == lease // not if the turn ended just as its time ran out
+		t.mu.Unlock()
+		if current {
+			t.end(node)
+		}
+	})
+	t.running[node] = lease
 }
 
 // end takes the node out of the queue, or passes its turn on.

@@ -53,7 +53,7 @@ func newWaker(c *cluster.Cluster, temporal client.Client, resync time.Duration, 
 	return w
 }
 
-// turnCame is news even if nothing else is, since the node's agent has not been called yet.
+// turnCame is news even if nothing else is, since a node that queues has not been woken.
 func (w *waker) turnCame(node string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

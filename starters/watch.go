@@ -14,11 +14,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/activities/cluster"
-	"github.com/gpuward/gpuward/internal/lane"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// countsDelay gathers many nodes' changes of phase into one write of their pool's status.
+// countsDelay gathers many nodes' changes into one count of their pool.
 const countsDelay = time.Second
 
 // Watch subscribes to the cache, which must be running, and returns once it has seen all that is there.
@@ -30,7 +29,7 @@ func (s *Starter) Watch(ctx context.Context, informers cache.Informers, settings
 		on(ctx, informers, &corev1.Secret{}, func(_, after *corev1.Secret) {
 			settingsChanged(either(&corev1.Secret{}, after))
 			s.TouchAll()
-			s.touchPools(s.duties)
+			s.recountPools()
 		}),
 		on(ctx, informers, &batchv1.Job{}, func(before, after *batchv1.Job) { s.Touch(either(before, after).Annotations[v1alpha1.AnnotationNode]) }),
 	)
@@ -83,22 +82,24 @@ func (s *Starter) nodeChanged(before, after *corev1.Node) {
 	}
 	// Any pool may select the node, and so have it among its conflicts or its capacity.
 	if !old.SamePlace(&now) || !old.SameHost(&now) {
-		s.touchPools(s.duties)
+		s.recountPools()
 	}
 	if !old.SamePlace(&now) {
-		s.touchPools(s.pools)
+		s.touchPools()
 	}
 }
 
-// touchPools queues every pool, a little later.
-func (s *Starter) touchPools(queue *lane.Lane) {
+// touchPools has every pool's status brought up to date. A count of capacity, unless it is slow, has that done sooner.
+func (s *Starter) touchPools() {
 	for _, pool := range s.roster.poolNames() {
-		if queue == s.pools {
-			queue.AddAfter(pool, 2*countsDelay) // unless the count of capacity, which may be slow, has it done sooner
-			continue
-		}
+		s.pools.AddAfter(pool, 2*countsDelay)
+	}
+}
+
+func (s *Starter) recountPools() {
+	for _, pool := range s.roster.poolNames() {
 		s.recounts.LoadOrStore(pool, time.Now())
-		queue.AddAfter(pool, countsDelay)
+		s.duties.AddAfter(pool, countsDelay)
 	}
 }
 
@@ -108,8 +109,8 @@ func (s *Starter) poolChanged(before, after *v1alpha1.GPUPool) {
 	s.pools.Add(name)
 	if before == nil || after == nil || concernsAllNodes(before, after) {
 		s.duties.Add(name)
-		s.touchPools(s.pools)
-		s.touchPools(s.duties)
+		s.touchPools()
+		s.recountPools()
 		s.TouchAll()
 		return
 	}

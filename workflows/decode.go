@@ -20,7 +20,7 @@ import (
 )
 
 // decode reads JSON strictly: a misspelt field would otherwise read as absent, and "clear this hold" as "clear all".
-// Only what gpuward itself sends is lenient, since it may come from a later release.
+// It is lenient for the workflows that gpuward starts, whose input may come from a later release.
 func decode(payload *commonpb.Payload, into any, lenient bool) error {
 	data := bytes.TrimSpace(bytes.TrimPrefix(payload.GetData(), []byte("\ufeff")))
 	switch encoding := string(payload.GetMetadata()[converter.MetadataEncoding]); {

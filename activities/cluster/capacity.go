@@ -159,7 +159,7 @@ func (c *Cluster) nodeStock(ctx context.Context, pool *v1alpha1.GPUPool, l layou
 		stock.Hosts = append(stock.Hosts, capacity.Host{Key: key, GPUs: gpus})
 		stock.Targets[key] = capacity.Target(pool.Spec.Capacity.Oversubscription, key.Type)
 	}
-	// While every host counts, pods cannot hold more than is on offer, and need not be watched.
+	// While every node counts, pods cannot hold more than is on offer, and need not be watched.
 	if resource == "" || !someOut {
 		return stock, nil
 	}

@@ -29,7 +29,7 @@ const (
 )
 
 // recall takes two steps. Recall stops a repair that the GPUs have needed too often, and Start adds
-// it to their histories as it begins to count.
+// it to their histories as it begins to count. They share one patch where nothing stands between them.
 func (c *Cluster) recall(ctx context.Context, turn task.Turn) (task.Assessment, error) {
 	e, err := c.act(ctx, turn.Target, live, nil)
 	if err != nil || e.step.Key != turn.Key {
@@ -37,7 +37,6 @@ func (c *Cluster) recall(ctx context.Context, turn task.Turn) (task.Assessment, 
 	}
 	earlier, err := c.consultHistories(ctx, e)
 	if err == nil && e.step.Do == task.Recall {
-		// Where nothing stands between the two steps, they share one patch.
 		e.Recalled(earlier)
 		if e.Hold(); e.Next().Do == task.Start {
 			e.step = e.Next()
@@ -47,13 +46,13 @@ func (c *Cluster) recall(ctx context.Context, turn task.Turn) (task.Assessment, 
 	if err != nil {
 		return task.Assessment{}, err
 	}
-	counted := e.step
+	prepared := e.step
 	e, err = c.act(ctx, turn.Target, live, whileDue(turn, func(f *plan.Facts, step task.Step) {
 		if step.Do == task.Recall {
 			f.Recalled(earlier)
 			f.Hold()
 		}
-		if counted.Do == task.Start && f.Next().Key == counted.Key {
+		if prepared.Do == task.Start && f.Next().Key == prepared.Key {
 			f.Start()
 		}
 	}))

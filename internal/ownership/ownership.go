@@ -30,8 +30,8 @@ func Enforces(pool *v1alpha1.GPUPool) bool {
 	return pool.Spec.Mode == v1alpha1.ModeEnforce && pool.Status.EnforcingSince != nil
 }
 
-// Selects returns the pool's test of a node's labels. A selector that is not valid selects nothing.
-func Selects(pool *v1alpha1.GPUPool) func(map[string]string) bool {
+// selects returns the pool's test of a node's labels. A selector that is not valid selects nothing.
+func selects(pool *v1alpha1.GPUPool) func(map[string]string) bool {
 	selector, err := metav1.LabelSelectorAsSelector(&pool.Spec.NodeSelector)
 	return func(has map[string]string) bool { return err == nil && selector.Matches(labels.Set(has)) }
 }
@@ -44,15 +44,14 @@ func Matches(pool *v1alpha1.GPUPool, node *corev1.Node) bool {
 			return false
 		}
 	}
-	return Selects(pool)(node.Labels)
+	return selects(pool)(node.Labels)
 }
 
 // Size counts the nodes that the pool selects.
 func Size(pool *v1alpha1.GPUPool, nodes []corev1.Node) int {
-	selector, err := metav1.LabelSelectorAsSelector(&pool.Spec.NodeSelector)
-	size := 0
+	selected, size := selects(pool), 0
 	for i := range nodes {
-		if err == nil && selector.Matches(labels.Set(nodes[i].Labels)) && !OptedOut(&nodes[i]) {
+		if selected(nodes[i].Labels) && !OptedOut(&nodes[i]) {
 			size++
 		}
 	}

@@ -93,6 +93,7 @@ type GPUPoolSpec struct {
 	// ResourceName is the resource under which GPUs must be allocatable. Leave it empty where they come through DRA.
 	// +kubebuilder:default="nvidia.com/gpu"
 	// +kubebuilder:validation:MaxLength=317
+	// +kubebuilder:validation:Pattern=`^$|/`
 	// +optional
 	ResourceName *string `json:"resourceName,omitempty"`
 

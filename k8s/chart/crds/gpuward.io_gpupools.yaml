@@ -942,6 +942,7 @@ spec:
                 description: ResourceName is the resource under which GPUs must be
                   allocatable. Leave it empty where they come through DRA.
                 maxLength: 317
+                pattern: ^$|/
                 type: string
               taints:
                 default: {}
