@@ -35,13 +35,14 @@ check-generated: $(CONTROLLER_GEN)
 		echo "generated files are out of date: run make generate" >&2; exit 1; \
 	fi
 
+# The linter runs vet's checks, so the tests leave them out: on a cold cache each run of them takes minutes.
 lint: check-generated $(WORKFLOWCHECK)
-	go vet ./...
+	go build ./...
 	linter=$$($(GET) golangci-lint) && "$$linter" run ./...
 	$(WORKFLOWCHECK) ./workflows/...
 
 test: tools
-	go test -timeout 20m ./...
+	go test -vet=off -timeout 20m ./...
 
 # Needs PostgreSQL's programs on the PATH.
 test-postgres: tools $(TEMPORAL_SERVER)/server
@@ -49,7 +50,7 @@ test-postgres: tools $(TEMPORAL_SERVER)/server
 
 # Needs Chromium. With ARGS="-screenshot $PWD/docs/repair.png" it renews the manual's picture.
 test-ui: tools
-	go test -tags ui -count 1 ./tests/ui $(ARGS)
+	go test -vet=off -tags ui -count 1 ./tests/ui $(ARGS)
 
 test-alerts:
 	promtool=$$($(GET) promtool) && cd k8s/monitoring && \
@@ -59,7 +60,7 @@ bench: tools
 	go test -run '^$$' -bench . -benchtime 1x -p 1 -timeout 1h ./tests ./dev/internal/simhost
 	go test -run '^$$' -bench . ./internal/kernlog
 
-LONG := go test ./tests -tags soak -count 1 -v -timeout 0
+LONG := go test ./tests -vet=off -tags soak -count 1 -v -timeout 0
 
 soak: tools
 	$(LONG) -run InASoak -seed $(or $(SEED),1) -faults $(or $(FAULTS),1000) -hosts 12
