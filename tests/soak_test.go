@@ -56,7 +56,9 @@ func TestNoRuleIsBrokenInASoak(t *testing.T) {
 	stopPods()
 	pods.Wait()
 
-	s.mustPass()
+	if s.mustPass(); t.Failed() {
+		t.Fatalf("seed %d failed after %s", *soakSeed, time.Since(began).Round(time.Second))
+	}
 	t.Logf("seed %d: %d blows in %s; %d replies of Kubernetes were lost, and %d of Temporal",
 		*soakSeed, *soakFaults, time.Since(began).Round(time.Second), s.kubeTap.Lost(), s.temporalTap.Lost())
 	if releases, _ := s.checker.Tally(); releases < *soakHosts {

@@ -101,17 +101,22 @@ func (c *Checker) checkRelease(s *subject) {
 func (c *Checker) checkBudget() {
 	var disrupted []string
 	for name, s := range c.nodes {
-		if s.node == nil || !held(s.node) {
-			continue
-		}
-		a := recordOf(s.node).AttemptIn(record.Started)
-		if (a != nil && a.Action != v1alpha1.ActionRestart) || s.node.Labels[v1alpha1.LabelPhase] == string(v1alpha1.PhaseDraining) {
+		if s.node != nil && held(s.node) && disrupts(recordOf(s.node)) {
 			disrupted = append(disrupted, name)
 		}
 	}
 	if c.peak = max(c.peak, len(disrupted)); len(disrupted) > c.bounds.Budget {
 		c.violate(overBudget, "", "%v are disrupted at once", disrupted)
 	}
+}
+
+// disrupts is true from the first eviction. The phase Draining would not do: a node that lets its jobs finish has it too.
+func disrupts(r *record.Record) bool {
+	if a := r.AttemptIn(record.Intended); a != nil {
+		return !a.Draining.IsZero()
+	}
+	a := r.AttemptIn(record.Started)
+	return a != nil && (a.Action != v1alpha1.ActionRestart || a.Drained)
 }
 
 // checkHosts judges what no write shows.
