@@ -62,7 +62,7 @@ var guards = []guard{
 
 	{"a host with an auth token is not enrolled", "enrolled twice", []cut{
 		{"activities/host/enroll.go", `case variables[service.AuthTokenKey] != "":`, `case variables["absent"] != "":`},
-		{"activities/registry/enrollment.go", "err := c.call(ctx, http.MethodDelete", "err := error(nil) //"},
+		{"activities/registry/enrollment.go", "err := c.call(ctx, http.MethodDelete", "err, _ := error(nil), c.call(ctx, http.MethodGet"},
 	}, func(c *checked, m *dev.Machine) { c.rejoin(m) }},
 
 	{"a patch names the resourceVersion", "foreign mark changed", []cut{
