@@ -70,7 +70,7 @@ guards: tools
 
 # Needs TRACE=path. With ARGS="-plot $PWD/docs/trace.svg" it renews the manual's plot.
 replay: tools
-	$(LONG) -run ReplayOfATrace -trace "$(abspath $(TRACE))" $(ARGS)
+	$(LONG) -run ReplayOfATrace -fault-trace "$(abspath $(TRACE))" $(ARGS)
 
 demo: build
 	./gpuward demo $(ARGS)

@@ -23,7 +23,7 @@ import (
 )
 
 var (
-	tracePath    = flag.String("trace", "", "a fault trace to replay")
+	tracePath    = flag.String("fault-trace", "", "a fault trace to replay") // go test would take -trace, and overwrite the file
 	traceDay     = flag.Duration("day", 2*time.Second, "how long a day of the trace lasts")
 	traceServers = flag.Int("servers", 400, "how many servers the fleet has, with those that never fail")
 	tracePlot    = flag.String("plot", "", "file that gets the plot, as SVG")
@@ -82,7 +82,7 @@ type replay struct {
 func TestNoRuleIsBrokenInTheReplayOfATrace(t *testing.T) {
 	file, err := os.Open(*tracePath)
 	if err != nil {
-		t.Fatalf("name a trace with -trace: %v", err)
+		t.Fatalf("name a trace with -fault-trace: %v", err)
 	}
 	defer file.Close()
 	w := alone(t, dev.Servers{})
