@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuward/gpuward/dev"
+	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -320,4 +321,30 @@ func TestTheDemoPlaysItsStories(t *testing.T) {
 	contains(t, "the output", string(output), "killed with SIGKILL", "TrialPassed", "All four stories ended right")
 	left, err := os.ReadDir(demo.Dir)
 	equal(t, "files left behind", fmt.Sprint(left, err), "[] <nil>")
+}
+
+// Temporal ends the open child for the reset run, and does not tell the parent.
+func TestARepairGoesOnAfterAnEarlierRunOfItsChildIsReset(t *testing.T) {
+	w := common(t)
+	hook := w.serveHook(func(contract.HookCall) error { return nil })
+	w.createPool(hookedPool(hook, `timeout: 1h`, ``))
+	name := w.bare("a").Name()
+	w.must(w.setCondition(name, "Broken", corev1.ConditionTrue))
+	w.await("the hook has answered", func() bool {
+		a := w.record(name).AttemptIn(record.Started)
+		return a != nil && a.Ran
+	}, name)
+	id := contract.WorkID(name)
+	child := func() string { return w.Temporal.GetWorkflow(w.ctx, id, "").GetRunID() }
+	earlier := child()
+	w.must(w.Temporal.TerminateWorkflow(w.ctx, id, earlier, "a test"))
+	w.await("another child runs", func() bool { return child() != earlier }, name)
+	w.must(w.reset(id, earlier, func(eventID int64) bool { return eventID <= 5 }))
+	w.await("the reset run has ended", func() bool { return w.state(id) == enumspb.WORKFLOW_EXECUTION_STATUS_COMPLETED }, name)
+
+	w.must(w.setCondition(name, "Broken", corev1.ConditionFalse))
+	w.must(w.Kubelets.Node(name).Post(w.ctx, dev.Status{BootID: "boot-2"}))
+	w.awaitServing(name)
+	w.awaitClosed(name)
+	equal(t, "calls of the hook", len(hook.seen()), 1)
 }

@@ -15,6 +15,9 @@ import (
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
+// lostAfter is how long the news of a child's end may take.
+const lostAfter = 5 * time.Second
+
 // nodeWorkflow runs while its node needs attention. It runs one procedure at a time, and is the
 // only workflow that takes commands and waits for people.
 func nodeWorkflow(ctx workflow.Context, input converter.RawValue) (contract.Outcome, error) {
@@ -31,6 +34,9 @@ func nodeWorkflow(ctx workflow.Context, input converter.RawValue) (contract.Outc
 type node struct {
 	*run
 	child workflow.ChildWorkflowFuture
+	// nudge is the latest recheck for the child, or the first that has failed, and nudged its time.
+	nudge  workflow.Future
+	nudged time.Time
 	// filing is set if this run was started by hand under the node's id, and so must serve itself.
 	filing *task.Filing
 	// pending are the callers that waited at the last look, and told those that have been woken.
@@ -48,9 +54,9 @@ func (n *node) serve(ctx workflow.Context) (contract.Outcome, error) {
 	for err == nil {
 		served := n.filing != nil && n.now.Requested != nil
 		settled := n.child == nil && n.now.Step.Do == task.Done
-		long := n.filing == nil && workflow.GetInfo(ctx).GetContinueAsNewSuggested()
+		spent := (n.filing == nil && workflow.GetInfo(ctx).GetContinueAsNewSuggested()) || n.childLost(ctx)
 		switch {
-		case !n.inbox.empty() || !workflow.AllHandlersFinished(ctx) || (!served && !settled && !long):
+		case !n.inbox.empty() || !workflow.AllHandlersFinished(ctx) || (!served && !settled && !spent):
 			err = n.turn(ctx)
 		case n.updated:
 			// A task that closes the run fails if a signal has come meanwhile, and would take the update's answer with it.
@@ -106,7 +112,7 @@ func (n *node) awaitChild(ctx workflow.Context) error {
 		return err
 	}
 	err := n.child.Get(ctx, nil)
-	n.child = nil
+	n.child, n.nudge = nil, nil
 	if temporal.IsWorkflowExecutionAlreadyStartedError(err) {
 		// The child of a run that was terminated or reset. All that it did is in the record.
 		workflow.RequestCancelExternalWorkflow(ctx, contract.WorkID(n.target.Node), "")
@@ -136,9 +142,22 @@ func (n *node) readInbox(ctx workflow.Context) error {
 		}
 	}
 	if n.child != nil && !n.child.IsReady() && n.child.GetChildWorkflowExecution().Get(ctx, nil) == nil {
-		n.child.SignalChildWorkflow(ctx, contract.Recheck, nil) // it may have just ended, which is as good
+		// It may have just ended, which is as good.
+		if nudge := n.child.SignalChildWorkflow(ctx, contract.Recheck, nil); !n.nudgeFailed(ctx) {
+			n.nudge, n.nudged = nudge, workflow.Now(ctx)
+		}
 	}
 	return nil
+}
+
+func (n *node) nudgeFailed(ctx workflow.Context) bool {
+	return n.nudge != nil && n.nudge.IsReady() && n.nudge.Get(ctx, nil) != nil
+}
+
+// childLost is true after a reset of an earlier run with the child's id. That ends the child, and
+// Temporal never tells the parent, which then cannot start another.
+func (n *node) childLost(ctx workflow.Context) bool {
+	return n.nudgeFailed(ctx) && !n.child.IsReady() && workflow.Now(ctx).Sub(n.nudged) > lostAfter
 }
 
 func (n *node) obey(ctx workflow.Context, m *message) error {
