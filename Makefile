@@ -35,6 +35,9 @@ check-generated: $(CONTROLLER_GEN)
 		echo "generated files are out of date: run make generate" >&2; exit 1; \
 	fi
 
+# The linter's cache is keyed by content but holds paths, so a shared one reports another checkout's files.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
+
 # The linter runs vet's checks, so the tests leave them out: on a cold cache each run of them takes minutes.
 lint: check-generated $(WORKFLOWCHECK)
 	go build ./...
