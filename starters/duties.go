@@ -58,7 +58,7 @@ func (s *Starter) syncCapacity(ctx context.Context, pool *v1alpha1.GPUPool) {
 }
 
 func (s *Starter) view(pool string) cluster.View {
-	view := cluster.View{Nodes: s.roster.all()}
+	view := cluster.View{Roster: s.roster, AwaitPods: s.pods.await}
 	if count, ok := s.counts.Load(pool); ok {
 		view.Count = count.(*cluster.Count)
 	}

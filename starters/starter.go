@@ -16,13 +16,17 @@ import (
 	"github.com/gpuward/gpuward/activities/cluster"
 	"github.com/gpuward/gpuward/internal/dra"
 	"github.com/gpuward/gpuward/internal/lane"
+	"github.com/gpuward/gpuward/internal/roster"
 )
 
 // Starter has five queues. Holding comes first: the others wait while it has a backlog or is in a burst.
 type Starter struct {
-	cluster   *cluster.Cluster
-	log       *zap.Logger
-	roster    roster
+	cluster *cluster.Cluster
+	log     *zap.Logger
+	roster  *roster.Roster
+	// poolSet has the names of the pools.
+	poolSet   sync.Map
+	pods      podWatch
 	publisher *dra.Publisher
 	// counts has each pool's latest *cluster.Count, on its way to the status.
 	counts sync.Map
@@ -38,7 +42,7 @@ type Starter struct {
 // New returns a Starter. Resync is the longest time for which a terminated workflow goes unnoticed.
 func New(c *cluster.Cluster, temporal client.Client, publisher *dra.Publisher, resync time.Duration, maxVerifying int, log *zap.Logger) *Starter {
 	return &Starter{
-		cluster: c, log: log, publisher: publisher, roster: roster{nodes: map[string]*cluster.Sighting{}},
+		cluster: c, log: log, publisher: publisher, roster: roster.New(), pods: newPodWatch(),
 		waker: newWaker(c, temporal, resync, maxVerifying, log),
 		holds: lane.New(10 * time.Second), conditions: lane.New(time.Minute), pools: lane.New(5 * time.Second), duties: lane.New(10 * time.Second),
 	}
@@ -49,7 +53,7 @@ func (s *Starter) Touch(node string) { s.holds.Add(node) }
 
 // TouchAll has every node looked at again.
 func (s *Starter) TouchAll() {
-	for _, name := range s.roster.names() {
+	for _, name := range s.roster.Names() {
 		s.Touch(name)
 	}
 }
@@ -66,6 +70,7 @@ func (s *Starter) Run(ctx context.Context) error {
 	s.leading.Store(true)
 	var group sync.WaitGroup
 	group.Go(func() { s.holds.Run(ctx, 16, s.hold) })
+	group.Go(func() { s.watchPods(ctx) })
 	group.Go(func() { s.pools.Run(ctx, 2, s.syncPool) })
 	group.Go(func() { s.duties.Run(ctx, 4, s.doDuties) })
 	group.Go(func() {
@@ -96,7 +101,7 @@ func (s *Starter) hold(ctx context.Context, node string) error {
 		s.holds.Worked()
 	}
 	s.waker.want(node, standing)
-	if s.roster.observe(node, standing.Observation) {
+	if s.roster.Observe(node, standing.Observation) {
 		s.touchPools()
 	}
 	if standing.Condition {

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/activities/cluster"
+	"github.com/gpuward/gpuward/internal/roster"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -22,6 +23,7 @@ const countsDelay = time.Second
 
 // Watch subscribes to the cache, which must be running, and returns once it has seen all that is there.
 func (s *Starter) Watch(ctx context.Context, informers cache.Informers, settingsChanged func(*corev1.Secret)) error {
+	s.pods.informers = informers
 	return errors.Join(
 		on(ctx, informers, &corev1.Node{}, s.nodeChanged),
 		on(ctx, informers, &v1alpha1.GPUPool{}, s.poolChanged),
@@ -69,11 +71,12 @@ func either[T any](before, after *T) *T {
 
 func (s *Starter) nodeChanged(before, after *corev1.Node) {
 	name := either(before, after).Name
-	var now cluster.Sighting
+	var now roster.Sighting
 	if after != nil {
-		now = cluster.Sight(after)
+		r, unreadable := cluster.RecordOf(after) // Hold reports that
+		now = roster.Sight(after, r, unreadable != nil)
 	}
-	old := s.roster.swap(name, now)
+	old := s.roster.Swap(name, now)
 	s.Touch(name)
 	for _, pool := range []string{old.Pool, now.Pool} {
 		if pool != "" && old.Ticket != now.Ticket {
@@ -91,21 +94,25 @@ func (s *Starter) nodeChanged(before, after *corev1.Node) {
 
 // touchPools has every pool's status brought up to date. A count of capacity, unless it is slow, has that done sooner.
 func (s *Starter) touchPools() {
-	for _, pool := range s.roster.poolNames() {
-		s.pools.AddAfter(pool, 2*countsDelay)
+	for pool := range s.poolSet.Range {
+		s.pools.AddAfter(pool.(string), 2*countsDelay)
 	}
 }
 
 func (s *Starter) recountPools() {
-	for _, pool := range s.roster.poolNames() {
+	for pool := range s.poolSet.Range {
 		s.recounts.LoadOrStore(pool, time.Now())
-		s.duties.AddAfter(pool, countsDelay)
+		s.duties.AddAfter(pool.(string), countsDelay)
 	}
 }
 
 func (s *Starter) poolChanged(before, after *v1alpha1.GPUPool) {
 	name := either(before, after).Name
-	s.roster.notePool(name, after != nil)
+	if after != nil {
+		s.poolSet.Store(name, true)
+	} else {
+		s.poolSet.Delete(name)
+	}
 	s.pools.Add(name)
 	if before == nil || after == nil || concernsAllNodes(before, after) {
 		s.duties.Add(name)

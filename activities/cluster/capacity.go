@@ -8,12 +8,11 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/internal/capacity"
 	"github.com/gpuward/gpuward/internal/dra"
+	"github.com/gpuward/gpuward/internal/roster"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -42,7 +41,7 @@ func (n *Count) Shrank(last *Count) bool {
 // SyncCapacity counts a pool's GPUs, and publishes them if the pool says so. After a failed read it changes no slice and no class.
 func (c *Cluster) SyncCapacity(ctx context.Context, publisher *dra.Publisher, pool *v1alpha1.GPUPool, view View) (*Count, error) {
 	count := &Count{pool: pool.UID, generation: pool.Generation}
-	offers, allocated, err := c.offers(ctx, publisher, pool, view.Nodes)
+	offers, allocated, err := c.offers(ctx, publisher, pool, view)
 	if err == nil {
 		count.status = &v1alpha1.CapacityStatus{Offers: offers}
 		for _, offer := range offers {
@@ -89,16 +88,12 @@ func (c *Cluster) runPlugin(ctx context.Context, pool *v1alpha1.GPUPool) error {
 	return dra.RunPlugin(ctx, c.Live, c.Namespace, pool, s.PluginImage)
 }
 
-func (c *Cluster) offers(ctx context.Context, publisher *dra.Publisher, pool *v1alpha1.GPUPool, nodes []*Sighting) ([]v1alpha1.Offer, dra.Allocations, error) {
-	l, err := c.layout(ctx, pool)
-	if err != nil {
-		return nil, nil, err
-	}
+func (c *Cluster) offers(ctx context.Context, publisher *dra.Publisher, pool *v1alpha1.GPUPool, view View) ([]v1alpha1.Offer, dra.Allocations, error) {
 	read := c.nodeStock
 	if pool.Spec.Capacity.Source == v1alpha1.SourceRegistry {
 		read = c.registryStock
 	}
-	stock, err := read(ctx, pool, l, nodes)
+	stock, err := read(ctx, pool, view)
 	var allocated dra.Allocations
 	if err == nil && pool.Spec.Capacity.Publish != nil {
 		known := stock.Offers()
@@ -122,60 +117,36 @@ func (c *Cluster) offers(ctx context.Context, publisher *dra.Publisher, pool *v1
 }
 
 // registryStock leaves out a host whose Node is cordoned, is held or is another pool's.
-func (c *Cluster) registryStock(ctx context.Context, pool *v1alpha1.GPUPool, l layout, nodes []*Sighting) (capacity.Stock, error) {
+func (c *Cluster) registryStock(ctx context.Context, pool *v1alpha1.GPUPool, view View) (capacity.Stock, error) {
 	api, err := c.registry(ctx, pool)
 	if err != nil {
 		return capacity.Stock{}, err
 	}
 	stock, err := api.Stock(ctx, pool.Spec.Capacity.Zones)
-	out := map[string]bool{}
-	for _, s := range nodes {
-		out[s.Name] = s.out || s.in(l).ownedElsewhere(pool.Name)
+	if err != nil {
+		return stock, err
 	}
-	for i := range stock.Hosts {
-		host := &stock.Hosts[i]
-		host.Out = host.Out || out[strings.ToLower(host.Name)]
-	}
-	return stock, err
+	return stock, c.tally(ctx, pool, view, func(t *roster.Tally) {
+		for i := range stock.Hosts {
+			host := &stock.Hosts[i]
+			host.Out = host.Out || t.Out(pool.Name, strings.ToLower(host.Name))
+		}
+	})
 }
 
-// nodeStock sums the nodes in service up as one host for each zone and type.
-func (c *Cluster) nodeStock(ctx context.Context, pool *v1alpha1.GPUPool, l layout, nodes []*Sighting) (capacity.Stock, error) {
-	stock := capacity.Stock{InUse: map[capacity.Key]int{}, Targets: map[capacity.Key]float64{}}
-	resource, someOut, inService := resourceOf(pool), false, map[capacity.Key]int{}
-	for _, s := range nodes {
-		p := s.in(l)
-		if p.counter != pool.Name {
-			continue
-		}
-		// A node that has not been adopted or gated yet may be about to be gated.
-		gpus := p.gpus
-		if s.out || (p.enforced && s.Pool == "") {
-			someOut, gpus = true, 0
-		}
-		inService[p.key] += gpus
-	}
-	for key, gpus := range inService {
-		stock.Hosts = append(stock.Hosts, capacity.Host{Key: key, GPUs: gpus})
-		stock.Targets[key] = capacity.Target(pool.Spec.Capacity.Oversubscription, key.Type)
+func (c *Cluster) nodeStock(ctx context.Context, pool *v1alpha1.GPUPool, view View) (stock capacity.Stock, err error) {
+	read := func(t *roster.Tally) { stock = t.Stock(pool) }
+	if err := c.tally(ctx, pool, view, read); err != nil {
+		return stock, err
 	}
 	// While every node counts, pods cannot hold more than is on offer, and need not be watched.
-	if resource == "" || !someOut {
+	if capacity.Resource(pool) == "" || !slices.ContainsFunc(stock.Hosts, func(h capacity.Host) bool { return h.Out }) {
+		clear(stock.InUse)
 		return stock, nil
 	}
-	var pods corev1.PodList
-	if err := c.Cache.List(ctx, &pods, client.UnsafeDisableDeepCopy); err != nil {
+	if err := view.AwaitPods(ctx); err != nil {
 		return stock, fmt.Errorf("cannot read the pods: %w", err)
 	}
-	taken := map[string]int{}
-	for i := range pods.Items {
-		devices := capacity.Devices(&pods.Items[i])[resource]
-		taken[pods.Items[i].Spec.NodeName] += int(devices.Value())
-	}
-	for _, s := range nodes {
-		if gpus := taken[s.Name]; gpus > 0 && s.in(l).counter == pool.Name {
-			stock.InUse[s.in(l).key] += gpus
-		}
-	}
-	return stock, nil
+	err = c.tally(ctx, pool, view, read)
+	return stock, err
 }

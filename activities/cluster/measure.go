@@ -103,16 +103,3 @@ func latestOpening(r *record.Record) time.Time {
 	}
 	return opened
 }
-
-// measureOutage goes by the inventory where there is one, since a broken node may offer no GPUs.
-func (c *Cluster) measureOutage(pool *v1alpha1.GPUPool, view View) {
-	gpus := 0
-	for _, s := range view.Nodes {
-		if s.Held && s.Pool == pool.Name {
-			allocatable := s.allocatable[resourceOf(pool)]
-			gpus += cmp.Or(s.inventory, int(allocatable.Value()))
-		}
-	}
-	c.Metrics.KnowPool(pool.Name)
-	c.Metrics.Outage.Set(pool.Name, gpus)
-}

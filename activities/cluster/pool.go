@@ -48,20 +48,17 @@ func (c *Cluster) SyncPool(ctx context.Context, name string, view View) error {
 		return client.IgnoreNotFound(err)
 	}
 	brakes.Reset(pool, now)
-	l, err := c.layout(ctx, pool)
+	census, err := c.survey(ctx, pool, view)
 	if err != nil {
 		return err
 	}
-	census := view.census(l, pool)
 	inUse, err := c.slotsInUse(ctx, pool.Status.Budget.Slots, census.Ticketed)
 	if err != nil {
 		return err
 	}
 	pool.Status.Budget = brakes.Grant(pool.Spec.Budget, inUse, census)
 	pool.Status.Nodes, pool.Status.Phases = int32(census.Size), census.Phases
-	survey(pool, l, view)
 	c.measure(pool)
-	c.measureOutage(pool, view)
 	written := *before
 	if view.Recounting {
 		written.Phases = pool.Status.Phases

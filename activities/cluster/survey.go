@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,32 +10,53 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpuward/gpuward/internal/brakes"
+	"github.com/gpuward/gpuward/internal/roster"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
 // maxListed bounds the nodes that a pool's status names.
 const maxListed = 100
 
-// survey fills in the parts of the status that only report.
-func survey(pool *v1alpha1.GPUPool, l layout, view View) {
-	noteConflicts(pool, l, view)
-	noteObserved(pool, l, view)
-	noteCapacity(pool, view.Count)
+// View is what the watches have told of the fleet, for one pool's status.
+type View struct {
+	Roster *roster.Roster
+	// AwaitPods starts the watch on pods if need be, and returns once the roster has them all.
+	AwaitPods func(context.Context) error
+	// Count is nil until this process has counted the pool's GPUs.
+	Count *Count
+	// Recounting is true if a new count is about to follow, with which the phases can share a write.
+	Recounting bool
 }
 
-func noteConflicts(pool *v1alpha1.GPUPool, l layout, view View) {
-	var conflicts v1alpha1.Conflicts
+// tally reads the roster under this very version of the pool, which the watch may have moved past.
+func (c *Cluster) tally(ctx context.Context, pool *v1alpha1.GPUPool, view View, read func(*roster.Tally)) error {
+	pools, err := c.pools(ctx, false)
+	if err == nil {
+		view.Roster.Read(append(slices.DeleteFunc(pools, func(p v1alpha1.GPUPool) bool { return p.Name == pool.Name }), *pool), read)
+	}
+	return err
+}
+
+// survey fills in the parts of the status that only report, and returns the pool's members.
+func (c *Cluster) survey(ctx context.Context, pool *v1alpha1.GPUPool, view View) (census brakes.Census, err error) {
+	noteCapacity(pool, view.Count)
+	err = c.tally(ctx, pool, view, func(t *roster.Tally) {
+		var heldGPUs int
+		census, heldGPUs = t.Census(pool.Name)
+		c.Metrics.KnowPool(pool.Name)
+		c.Metrics.Outage.Set(pool.Name, heldGPUs)
+		noteConflicts(pool, t.Conflicts(pool.Name))
+		noteObserved(pool, t)
+	})
+	return census, err
+}
+
+func noteConflicts(pool *v1alpha1.GPUPool, all []v1alpha1.Conflict) {
+	conflicts := v1alpha1.Conflicts{Count: int32(len(all)), Nodes: all[:min(len(all), maxListed)]}
 	var examples []string
-	for _, s := range view.sorted(func(s *Sighting) bool {
-		return len(l.pools) > 1 && pool.Spec.Mode == v1alpha1.ModeEnforce && s.in(l).ownedElsewhere(pool.Name) && slices.Contains(s.in(l).selectedBy, pool.Name)
-	}) {
-		owner := s.in(l).counter
-		if conflicts.Count++; conflicts.Count <= maxListed {
-			conflicts.Nodes = append(conflicts.Nodes, v1alpha1.Conflict{Node: s.Name, Owner: owner})
-		}
-		if conflicts.Count <= 3 {
-			examples = append(examples, s.Name+" belongs to pool "+owner)
-		}
+	for _, c := range all[:min(len(all), 3)] {
+		examples = append(examples, c.Node+" belongs to pool "+c.Owner)
 	}
 	condition := metav1.Condition{Type: v1alpha1.ConditionConflict, Status: metav1.ConditionFalse, Reason: "NoOverlap", ObservedGeneration: pool.Generation}
 	if pool.Status.Conflicts = nil; conflicts.Count > 0 {
@@ -45,18 +67,19 @@ func noteConflicts(pool *v1alpha1.GPUPool, l layout, view View) {
 }
 
 // noteObserved goes by the stored list for a node that this process has not looked at yet, so that a restart writes nothing.
-func noteObserved(pool *v1alpha1.GPUPool, l layout, view View) {
+func noteObserved(pool *v1alpha1.GPUPool, t *roster.Tally) {
 	before := cmp.Or(pool.Status.Observed, &v1alpha1.Observed{})
 	if pool.Status.Observed = nil; pool.Spec.Mode != v1alpha1.ModeObserve {
 		return
 	}
-	now := &v1alpha1.Observed{}
-	for _, s := range view.sorted(func(s *Sighting) bool { return !s.in(l).enforced && s.in(l).counter == pool.Name }) {
+	nodes, suspects := t.Observed(pool.Name)
+	now := &v1alpha1.Observed{Nodes: int32(nodes)}
+	for _, s := range suspects {
 		would := s.Observation
 		if i := slices.IndexFunc(before.Actions, func(a v1alpha1.ObservedAction) bool { return would == nil && a.Node == s.Name }); i >= 0 {
 			would = &before.Actions[i]
 		}
-		if now.Nodes++; would == nil || len(would.Holds) == 0 {
+		if would == nil || len(would.Holds) == 0 {
 			continue
 		}
 		if now.WouldHold++; now.WouldHold <= maxListed {

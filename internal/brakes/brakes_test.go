@@ -82,9 +82,9 @@ func TestTheBreakerCountsNodesInItsWindowAndStaysOpenUntilAReset(t *testing.T) {
 }
 
 func grant(budget v1alpha1.Budget, inUse []v1alpha1.Slot, members []Member) v1alpha1.BudgetStatus {
-	var census Census
+	census := Census{Ticketed: members}
 	for _, m := range members {
-		census.Add(m)
+		census.Add(m.Phase, m.Domain, 1)
 	}
 	return Grant(budget, inUse, census)
 }

@@ -34,15 +34,14 @@ type Census struct {
 	domains  map[string]int
 }
 
-func (c *Census) Add(m Member) {
-	if c.Size++; c.Size == 1 {
+// Add counts nodes that have the same phase and domain.
+func (c *Census) Add(phase v1alpha1.Phase, domain string, nodes int) {
+	if c.Phases == nil {
 		c.Phases, c.domains = map[v1alpha1.Phase]int32{}, map[string]int{}
 	}
-	c.Phases[m.Phase]++
-	c.domains[m.Domain]++
-	if m.Ticket != "" {
-		c.Ticketed = append(c.Ticketed, m)
-	}
+	c.Size += nodes
+	c.Phases[phase] += int32(nodes)
+	c.domains[domain] += nodes
 }
 
 // Grant keeps the slots that are in use, and gives the rest to the nodes that have waited longest.

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -87,6 +88,11 @@ func Target(rules []v1alpha1.Oversubscription, gpuType string) float64 {
 		}
 	}
 	return target
+}
+
+// Resource is the one under which a pool's GPUs are allocatable. It is empty where they come through DRA.
+func Resource(pool *v1alpha1.GPUPool) corev1.ResourceName {
+	return corev1.ResourceName(ptr.Deref(pool.Spec.ResourceName, ""))
 }
 
 // Devices returns the extended resources that the scheduler sets aside for a pod.

@@ -1,0 +1,76 @@
+package roster
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/gpuward/gpuward/internal/brakes"
+	"github.com/gpuward/gpuward/internal/capacity"
+	"github.com/gpuward/gpuward/internal/plan"
+	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/slim"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// labelGPUCount is GPU Feature Discovery's.
+const labelGPUCount = "nvidia.com/gpu.count"
+
+// Sighting is the little that pools need to know of a node, so that they decode no record. A stored one is never changed.
+type Sighting struct {
+	brakes.Member
+	// Pool is the one in the node's record.
+	Pool string
+	Held bool
+	// Observation is nil unless a pool in Observe mode has looked at the node.
+	Observation *v1alpha1.ObservedAction
+
+	labels slim.Labels
+	// out is true for a node that takes no new pods.
+	out         bool
+	allocatable corev1.ResourceList
+	inventory   int
+	model       string
+}
+
+// Sight sums a Node up, as a watch has it.
+func Sight(node *corev1.Node, r *record.Record, unreadable bool) Sighting {
+	s := Sighting{
+		Member: brakes.Member{Name: node.Name, Phase: v1alpha1.Phase(node.Labels[v1alpha1.LabelPhase])},
+		labels: slim.LabelsOf(node),
+	}
+	if r != nil {
+		s.Pool, s.Held, s.inventory = r.Pool, len(r.Holds) > 0, len(r.Inventory)
+		if s.Ticket, s.Queued = plan.Ticket(r); len(r.Inventory) > 0 {
+			s.model = r.Inventory[0].Model
+		}
+	}
+	ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+	tainted := plan.HasTaint(node.Spec.Taints, v1alpha1.TaintUnverified) || plan.HasTaint(node.Spec.Taints, v1alpha1.TaintQuarantined)
+	s.out, s.allocatable = s.Held || unreadable || tainted || !ready || node.Spec.Unschedulable, node.Status.Allocatable
+	return s
+}
+
+// SamePlace reports whether both would count the same towards each pool's members and conflicts.
+func (s *Sighting) SamePlace(other *Sighting) bool {
+	return s.Name == other.Name && s.Pool == other.Pool && s.Held == other.Held && s.labels == other.labels
+}
+
+// SameHost reports whether both would count the same towards capacity, labels aside.
+func (s *Sighting) SameHost(other *Sighting) bool {
+	return s.out == other.out && s.inventory == other.inventory && s.model == other.model && equality.Semantic.DeepEqual(s.allocatable, other.allocatable)
+}
+
+func (s *Sighting) gpus(resource corev1.ResourceName, labels map[string]string) int {
+	if resource != "" {
+		quantity := s.allocatable[resource]
+		return int(min(quantity.Value(), capacity.MaxGPUs))
+	}
+	labelled, _ := strconv.ParseUint(labels[labelGPUCount], 10, 16) // 0 unless it is a number
+	return cmp.Or(s.inventory, int(labelled))
+}
