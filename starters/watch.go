@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/activities/cluster"
+	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/internal/roster"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -73,7 +73,7 @@ func (s *Starter) nodeChanged(before, after *corev1.Node) {
 	name := either(before, after).Name
 	var now roster.Sighting
 	if after != nil {
-		r, unreadable := cluster.RecordOf(after) // Hold reports that
+		r, unreadable := record.Of(after) // Hold reports that
 		now = roster.Sight(after, r, unreadable != nil)
 	}
 	old := s.roster.Swap(name, now)

@@ -36,7 +36,7 @@ func (c *Cluster) SyncCondition(ctx context.Context, name string) error {
 	if err := c.Cache.Get(ctx, client.ObjectKey{Name: name}, node); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	r, err := RecordOf(node)
+	r, err := record.Of(node)
 	if err != nil {
 		return nil //nolint:nilerr // Hold reports an unreadable record
 	}

@@ -52,22 +52,6 @@ func (c *Cluster) reader(useLive bool) client.Reader {
 	return c.Cache
 }
 
-// RecordOf returns the node's record, or nil if it has none of its own.
-func RecordOf(node *corev1.Node) (*record.Record, error) {
-	data, ok := node.Annotations[v1alpha1.AnnotationRecord]
-	if !ok {
-		return nil, nil
-	}
-	r, err := record.Decode(data)
-	if err != nil {
-		return nil, &unreadableError{node, err}
-	}
-	if r.UID != string(node.UID) {
-		return nil, nil
-	}
-	return r, nil
-}
-
 func (c *Cluster) load(ctx context.Context, name string, fresh freshness) (*plan.Facts, error) {
 	node := &corev1.Node{}
 	if err := c.reader(fresh >= live).Get(ctx, client.ObjectKey{Name: name}, node); apierrors.IsNotFound(err) {
@@ -75,9 +59,9 @@ func (c *Cluster) load(ctx context.Context, name string, fresh freshness) (*plan
 	} else if err != nil {
 		return nil, err
 	}
-	r, err := RecordOf(node)
+	r, err := record.Of(node)
 	if err != nil {
-		return nil, err
+		return nil, &unreadableError{node, err}
 	}
 	f := &plan.Facts{Now: time.Now().UTC().Truncate(time.Millisecond), Node: node, Record: r, Pause: plan.PauseOf(node.Annotations)}
 	brakes := fresh == exact || (fresh == live && r != nil && r.OpenIncident() != nil)

@@ -30,7 +30,7 @@ func (c *Cluster) measureEdit(e edited) {
 	if len(e.Notes) == 0 {
 		return
 	}
-	before, _ := RecordOf(e.Node) // the edit has just read it
+	before, _ := record.Of(e.Node) // the edit has just read it
 	before = cmp.Or(before, &record.Record{})
 	for _, h := range e.Record.Holds {
 		if cause, since := evidenceOf(h, e.Node); before.Hold(h.ID) == nil && !since.IsZero() {

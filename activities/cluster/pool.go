@@ -24,6 +24,7 @@ import (
 	"github.com/gpuward/gpuward/internal/ownership"
 	"github.com/gpuward/gpuward/internal/plan"
 	"github.com/gpuward/gpuward/internal/policy"
+	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/internal/window"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -165,7 +166,7 @@ func (c *Cluster) slotsInUse(ctx context.Context, slots []v1alpha1.Slot, members
 			} else if err != nil {
 				return nil, err
 			}
-			r, unreadable := RecordOf(&node)
+			r, unreadable := record.Of(&node)
 			if ticket, _ := plan.Ticket(r); unreadable == nil && ticket != slot.Ticket {
 				continue
 			}

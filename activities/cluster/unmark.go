@@ -43,7 +43,7 @@ func (t *teardown) members(ctx context.Context) ([]*plan.Facts, error) {
 }
 
 func (t *teardown) facts(node *corev1.Node) *plan.Facts {
-	r, _ := RecordOf(node)
+	r, _ := record.Of(node)
 	if r == nil || r.Pool != t.pool.Name {
 		return nil
 	}

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuward/gpuward/internal/capacity"
 	"github.com/gpuward/gpuward/internal/events"
 	"github.com/gpuward/gpuward/internal/lane"
 	"github.com/gpuward/gpuward/internal/slim"
@@ -146,7 +147,7 @@ func condition(pool *v1alpha1.GPUPool, err error) metav1.Condition {
 		c.Reason, c.Message = "Failed", text.Line(err.Error(), 1024)
 	case !active(pool):
 		c.Reason, c.Message = "NotEnforcing", "the policies come when the pool enforces"
-	case resourceOf(pool) == "":
+	case capacity.Resource(pool) == "":
 		c.Status, c.Reason, c.Message = metav1.ConditionTrue, "JoinOnly", "new nodes are gated on admission, but GPUs that come through DRA cannot be hidden after a reboot"+gap
 	default:
 		c.Status, c.Reason, c.Message = metav1.ConditionTrue, "Installed", "new nodes are gated on admission, and a rebooted node's GPUs are hidden until it is gated"

@@ -14,6 +14,7 @@ import (
 	api "k8s.io/api/admissionregistration/v1beta1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpuward/gpuward/internal/capacity"
 	"github.com/gpuward/gpuward/internal/ownership"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -27,20 +28,13 @@ func active(pool *v1alpha1.GPUPool) bool {
 	return err == nil && ownership.Enforces(pool) && pool.DeletionTimestamp == nil
 }
 
-func resourceOf(pool *v1alpha1.GPUPool) string {
-	if pool.Spec.ResourceName == nil {
-		return ""
-	}
-	return *pool.Spec.ResourceName
-}
-
 // policiesOf returns the pool's policies by name.
 func policiesOf(pool *v1alpha1.GPUPool, all []v1alpha1.GPUPool) map[string]api.MutatingAdmissionPolicySpec {
 	if !active(pool) || pool.Spec.Admission.Disabled {
 		return nil
 	}
 	policies := map[string]api.MutatingAdmissionPolicySpec{"gpuward-join-" + pool.Name: join(pool, all)}
-	if resourceOf(pool) != "" {
+	if capacity.Resource(pool) != "" {
 		policies["gpuward-reboot-"+pool.Name] = reboot(pool)
 	}
 	return policies
@@ -73,7 +67,7 @@ JSONPatch{op: "add", path: "/metadata/annotations/" + jsonpatch.escapeKey(%[2]q)
 // the API server's time to compile an expression grows much faster than its length.
 func yieldTo(pool *v1alpha1.GPUPool, all []v1alpha1.GPUPool) (conditions []api.MatchCondition) {
 	for i := range all {
-		if other := &all[i]; active(other) && older(other, pool) && !disjoint(other, pool) {
+		if other := &all[i]; active(other) && ownership.Older(other, pool) && !disjoint(other, pool) {
 			conditions = append(conditions, api.MatchCondition{Name: "not-in.gpuward.io/" + other.Name, Expression: "!(" + selects(other, "object") + ")"})
 		}
 	}
@@ -94,7 +88,7 @@ func disjoint(a, b *v1alpha1.GPUPool) bool {
 // reboot hides the GPUs of a boot that is not verified, since a write of the status cannot add a
 // taint. Once the gate is on, the kubelet's next write brings them back.
 func reboot(pool *v1alpha1.GPUPool) api.MutatingAdmissionPolicySpec {
-	resource, verified := resourceOf(pool), annotation(v1alpha1.AnnotationVerifiedBoot)
+	resource, verified := string(capacity.Resource(pool)), annotation(v1alpha1.AnnotationVerifiedBoot)
 	patch := fmt.Sprintf(`[JSONPatch{op: "replace", path: "/status/allocatable/" + jsonpatch.escapeKey(%q), value: "0"}]`, resource)
 	return policy("nodes/status", []admissionv1.OperationType{admissionv1.Update}, patch, []api.MatchCondition{
 		// By the record, not by labels: another pool would wait for ever for a gate with its own key.
@@ -119,10 +113,6 @@ func policy(resource string, operations []admissionv1.OperationType, patch strin
 		// No error here may keep a kubelet from registering or reporting.
 		FailurePolicy: new(api.Ignore), ReinvocationPolicy: admissionv1.NeverReinvocationPolicy,
 	}
-}
-
-func older(a, b *v1alpha1.GPUPool) bool {
-	return a.CreationTimestamp.Before(&b.CreationTimestamp) || (a.CreationTimestamp.Equal(&b.CreationTimestamp) && a.Name < b.Name)
 }
 
 // selects is the pool's selector in CEL.

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuward/gpuward/internal/capacity"
 	"github.com/gpuward/gpuward/internal/drain"
 	"github.com/gpuward/gpuward/internal/events"
 	"github.com/gpuward/gpuward/internal/ownership"
@@ -52,12 +53,12 @@ func slipped(pod *corev1.Pod, pool *v1alpha1.GPUPool, since time.Time) bool {
 	scheduled := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodScheduled && c.Status == corev1.ConditionTrue && !c.LastTransitionTime.Time.Before(since)
 	})
-	return scheduled && !tolerates && pod.DeletionTimestamp == nil && drain.Workload(pod) && drain.UsesGPU(pod, resourceOf(pool))
+	return scheduled && !tolerates && pod.DeletionTimestamp == nil && drain.Workload(pod) && drain.UsesGPU(pod, string(capacity.Resource(pool)))
 }
 
 // search looks once for each gate. A node that was verified within the lag has done its pods no harm.
 func (k *Keeper) search(ctx context.Context, node *corev1.Node, pools []v1alpha1.GPUPool) error {
-	r, _ := recordOf(node) // the starter reports one that is unreadable
+	r, _ := record.Of(node) // the starter reports one that is unreadable
 	if r == nil || r.VerifiedBoot == node.Status.NodeInfo.BootID {
 		return nil
 	}

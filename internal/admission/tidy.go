@@ -16,22 +16,9 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// recordOf returns nil for a node that has no record of its own.
-func recordOf(node *corev1.Node) (*record.Record, error) {
-	data, ok := node.Annotations[v1alpha1.AnnotationRecord]
-	if !ok {
-		return nil, nil
-	}
-	r, err := record.Decode(data)
-	if err != nil || r.UID != string(node.UID) {
-		return nil, err
-	}
-	return r, nil
-}
-
 // claimed reports whether a record stands behind the gate, or soon will.
 func claimed(node *corev1.Node, key string, pools []v1alpha1.GPUPool) bool {
-	r, unreadable := recordOf(node)
+	r, unreadable := record.Of(node)
 	if unreadable != nil || (r != nil && r.Gate.Key == key) {
 		return true
 	}

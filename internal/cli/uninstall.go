@@ -23,6 +23,7 @@ import (
 	"github.com/gpuward/gpuward/activities/cluster"
 	"github.com/gpuward/gpuward/internal/admission"
 	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -131,7 +132,7 @@ func (u *uninstall) survey(ctx context.Context) (pools, marked []string, err err
 		names[pool.Name] = true
 	}
 	for _, node := range nodes.Items {
-		r, unreadable := cluster.RecordOf(&node)
+		r, unreadable := record.Of(&node)
 		if r != nil {
 			names[r.Pool] = true
 		}

@@ -11,10 +11,10 @@ import (
 	"go.temporal.io/api/serviceerror"
 	taskqueuepb "go.temporal.io/api/taskqueue/v1"
 	"go.temporal.io/api/workflowservice/v1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/gpuward/gpuward/internal/fleet"
+	"github.com/gpuward/gpuward/internal/plan"
 	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
@@ -75,7 +75,7 @@ func (d *Doctor) pools(context.Context) (problems []string, err error) {
 func (d *Doctor) silentAgents(ctx context.Context) (problems []string, err error) {
 	asked := 0
 	for _, n := range d.nodes {
-		if !n.Managed || d.snapshot.Pool(n.Pool).Spec.Agent == v1alpha1.AgentNone || !ready(n.Object) {
+		if !n.Managed || d.snapshot.Pool(n.Pool).Spec.Agent == v1alpha1.AgentNone || !plan.Ready(n.Object) {
 			continue
 		}
 		wanted := n.Object.Annotations[v1alpha1.AnnotationAgentWanted] == "true"
@@ -91,12 +91,6 @@ func (d *Doctor) silentAgents(ctx context.Context) (problems []string, err error
 		}
 	}
 	return problems, nil
-}
-
-func ready(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
 }
 
 // strandedNodes are those that nothing will ever release.

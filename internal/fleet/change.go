@@ -55,23 +55,9 @@ func (s *Snapshot) withoutRecord(n Node) (*corev1.Node, error) {
 	}
 	node := n.Object.DeepCopy()
 	delete(node.Annotations, v1alpha1.AnnotationRecord)
-	giveBack(node.Labels, n.Record.Labels, "false")
-	giveBack(node.Annotations, n.Record.Annotations, "true")
+	plan.GiveBack(n.Record, node.Labels, node.Annotations)
 	if pool := s.Pool(n.Pool); n.Out && pool != nil {
 		node.Spec.Taints = plan.WithTaint(node.Spec.Taints, string(pool.Spec.Taints.Quarantined))
 	}
 	return node, nil
-}
-
-// giveBack restores the marks of others that gpuward had set to this value, since only the record knows the originals.
-func giveBack(marks, originals map[string]string, value string) {
-	for key, original := range originals {
-		switch {
-		case marks[key] != value:
-		case original == "":
-			delete(marks, key)
-		default:
-			marks[key] = original
-		}
-	}
 }

@@ -60,7 +60,7 @@ func (s *Snapshot) Assess() []Node {
 
 func (s *Snapshot) assess(object *corev1.Node) Node {
 	n := Node{Name: object.Name, Holds: []contract.Hold{}, Paused: plan.PauseOf(object.Annotations), Object: object, Record: &record.Record{}}
-	stored, unreadable := recordOf(object)
+	stored, unreadable := record.Of(object)
 	if stored != nil {
 		n.Record, n.Pool = stored, stored.Pool
 		if incident := stored.OpenIncident(); incident != nil {
@@ -89,7 +89,7 @@ func (s *Snapshot) assess(object *corev1.Node) Node {
 }
 
 func (s *Snapshot) plan(n *Node, pool *v1alpha1.GPUPool) {
-	changing, _ := recordOf(n.Object) // a copy for the planner
+	changing, _ := record.Of(n.Object) // a copy for the planner
 	f := &plan.Facts{
 		Now: s.Now, Node: n.Object, Pool: pool, Record: changing, Health: s.Reports[n.Name], Pause: n.Paused, FleetPause: s.Paused,
 		CertificationsKnown: true, Runs: remembered(n.Record), Rules: s.rules[pool.Name],
@@ -160,17 +160,4 @@ func (s *Snapshot) tainted(node *corev1.Node) bool {
 		keys = append(keys, s.Pools[i].Spec.Taints.Unverified, s.Pools[i].Spec.Taints.Quarantined)
 	}
 	return slices.ContainsFunc(keys, func(key v1alpha1.TaintKey) bool { return plan.HasTaint(node.Spec.Taints, string(key)) })
-}
-
-// recordOf returns nil for a node that has no record of its own.
-func recordOf(node *corev1.Node) (*record.Record, error) {
-	data, has := node.Annotations[v1alpha1.AnnotationRecord]
-	if !has {
-		return nil, nil
-	}
-	r, err := record.Decode(data)
-	if err != nil || r.UID != string(node.UID) {
-		return nil, err
-	}
-	return r, nil
 }

@@ -75,8 +75,8 @@ func nodeMatter(node *corev1.Node) (Matter, bool) {
 	if !mayWait(node) {
 		return Matter{}, false
 	}
-	r, err := record.Decode(node.Annotations[v1alpha1.AnnotationRecord])
-	if err != nil || r.UID != string(node.UID) || len(r.Holds) == 0 {
+	r, _ := record.Of(node) // one that is unreadable has an alert of its own
+	if r == nil || len(r.Holds) == 0 {
 		return Matter{}, false
 	}
 	oldest := slices.MinFunc(r.Holds, func(a, b record.Hold) int { return a.Since.Compare(b.Since) })

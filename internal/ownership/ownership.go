@@ -91,7 +91,7 @@ func Claimant(pools []v1alpha1.GPUPool, node *corev1.Node, present string, held 
 		case !Matches(pool, node):
 		case Deleted(pool):
 			deleted = pool
-		case oldest == nil || older(pool, oldest):
+		case oldest == nil || Older(pool, oldest):
 			oldest = pool
 		}
 	}
@@ -115,14 +115,15 @@ func Observer(pools []v1alpha1.GPUPool, node *corev1.Node) *v1alpha1.GPUPool {
 	var oldest *v1alpha1.GPUPool
 	for i := range pools {
 		pool := &pools[i]
-		if pool.Spec.Mode == v1alpha1.ModeObserve && !Deleted(pool) && !OptedOut(node) && Matches(pool, node) && (oldest == nil || older(pool, oldest)) {
+		if pool.Spec.Mode == v1alpha1.ModeObserve && !Deleted(pool) && !OptedOut(node) && Matches(pool, node) && (oldest == nil || Older(pool, oldest)) {
 			oldest = pool
 		}
 	}
 	return oldest
 }
 
-func older(a, b *v1alpha1.GPUPool) bool {
+// Older tells pools of the same second apart by name.
+func Older(a, b *v1alpha1.GPUPool) bool {
 	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name)) < 0
 }
 

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
+	"github.com/gpuward/gpuward/internal/capacity"
 	"github.com/gpuward/gpuward/internal/holds"
 	"github.com/gpuward/gpuward/internal/policy"
 	"github.com/gpuward/gpuward/internal/record"
@@ -70,14 +70,17 @@ func (f *Facts) hasAgent() bool { return f.Pool.Spec.Agent != v1alpha1.AgentNone
 
 func (f *Facts) boot() string { return f.Node.Status.NodeInfo.BootID }
 
-func (f *Facts) ready() bool {
-	return slices.ContainsFunc(f.Node.Status.Conditions, func(c corev1.NodeCondition) bool {
+func (f *Facts) ready() bool { return Ready(f.Node) }
+
+// Ready reports whether the kubelet says so.
+func Ready(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	})
 }
 
 // Resource is the name under which the node's GPUs are allocatable, or "".
-func (f *Facts) Resource() string { return ptr.Deref(f.Pool.Spec.ResourceName, "") }
+func (f *Facts) Resource() string { return string(capacity.Resource(f.Pool)) }
 
 func (f *Facts) allocatable() int {
 	quantity := f.Node.Status.Allocatable[corev1.ResourceName(f.Resource())]

@@ -52,7 +52,7 @@ func (f *Facts) Abandon(release bool) Marks {
 	m := Marks{Taints: f.Node.Spec.Taints, Labels: map[string]string{}, Annotations: map[string]string{}}
 	maps.Copy(m.Labels, f.Node.Labels)
 	maps.Copy(m.Annotations, f.Node.Annotations)
-	r.Labels, r.Annotations = borrow(m.Labels, r.Labels, nil, "false"), borrow(m.Annotations, r.Annotations, nil, "true")
+	GiveBack(r, m.Labels, m.Annotations)
 	delete(m.Labels, v1alpha1.LabelPhase)
 	delete(m.Annotations, v1alpha1.AnnotationAgentWanted)
 	delete(m.Annotations, v1alpha1.AnnotationVerifiedBoot)

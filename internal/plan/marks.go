@@ -149,6 +149,11 @@ func borrow(marks, before map[string]string, wanted []string, value string) map[
 	return borrowed
 }
 
+// GiveBack restores all the marks of others that gpuward has set. Only the record knows the originals.
+func GiveBack(r *record.Record, labels, annotations map[string]string) {
+	r.Labels, r.Annotations = borrow(labels, r.Labels, nil, "false"), borrow(annotations, r.Annotations, nil, "true")
+}
+
 // labelsToSwitchOff follows from the record alone, so the labels come back after any crash.
 func (f *Facts) labelsToSwitchOff() []string {
 	incident := f.Record.OpenIncident()

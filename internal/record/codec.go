@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
 const (
@@ -19,6 +22,19 @@ const (
 	// maxHistory keeps the usual record far below MaxSize: every watcher of Nodes pays for it.
 	maxHistory = 20
 )
+
+// Of returns a Node's record, or nil if it has none of its own.
+func Of(node metav1.Object) (*Record, error) {
+	data, has := node.GetAnnotations()[v1alpha1.AnnotationRecord]
+	if !has {
+		return nil, nil
+	}
+	r, err := Decode(data)
+	if err != nil || r.UID != string(node.GetUID()) {
+		return nil, err
+	}
+	return r, nil
+}
 
 // Decode reads a record. Fields that it does not know are ignored.
 func Decode(data string) (*Record, error) {

@@ -2,7 +2,6 @@ package roster
 
 import (
 	"cmp"
-	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -48,11 +47,8 @@ func Sight(node *corev1.Node, r *record.Record, unreadable bool) Sighting {
 			s.model = r.Inventory[0].Model
 		}
 	}
-	ready := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
 	tainted := plan.HasTaint(node.Spec.Taints, v1alpha1.TaintUnverified) || plan.HasTaint(node.Spec.Taints, v1alpha1.TaintQuarantined)
-	s.out, s.allocatable = s.Held || unreadable || tainted || !ready || node.Spec.Unschedulable, node.Status.Allocatable
+	s.out, s.allocatable = s.Held || unreadable || tainted || !plan.Ready(node) || node.Spec.Unschedulable, node.Status.Allocatable
 	return s
 }
 

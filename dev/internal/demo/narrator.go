@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/activities/cluster"
 	"github.com/gpuward/gpuward/dev/internal/lab"
 	"github.com/gpuward/gpuward/internal/lane"
 	"github.com/gpuward/gpuward/internal/record"
@@ -82,7 +81,7 @@ func (n *narrator) see(node *corev1.Node) {
 		}
 	}
 	now.everTainted = slices.Compact(slices.Sorted(slices.Values(slices.Concat(now.everTainted, now.taints))))
-	if r, _ := cluster.RecordOf(node); r != nil {
+	if r, _ := record.Of(node); r != nil {
 		now.record = *r
 	}
 	for _, entry := range now.record.History {
