@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev"
+	"github.com/gpuward/gpuward/internal/plan"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -123,6 +124,8 @@ func TestABlockedDrainNamesItsBlockerStarvesNoOneAndIsForcedOnlyByOptIn(t *testi
 	w.must(other.Break(restart))
 	w.awaitRecovery(other, restart)
 	contains(t, "the Event", w.awaitEvent(blocked.Name(), "DrainBlocked", ""), "pod "+w.id+"/database", "disruption budget guard")
+	w.awaitMetric(fmt.Sprintf(`gpuward_waiting_for_person{pool=%q,reason="DrainBlocked"} 1`, w.id))
+	contains(t, "the task", w.awaitWaitsFor(blocked.Name(), plan.AwaitsPerson).Next, "pod "+w.id+"/database")
 	equal(t, "the pod is being deleted", w.pod("database").DeletionTimestamp != nil, false)
 	equal(t, "commands", len(blocked.Operations()), 0)
 

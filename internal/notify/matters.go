@@ -11,20 +11,23 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuward/gpuward/internal/brakes"
+	"github.com/gpuward/gpuward/internal/plan"
 	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// The reasons of a matter, which are those of the matching Events.
+// The reasons of a matter.
 const (
-	BreakerOpened  = "BreakerOpened"
-	NeedsHuman     = "NeedsHuman"
-	ApprovalNeeded = "ApprovalNeeded"
+	BreakerOpened       = "BreakerOpened"
+	NeedsHuman          = "NeedsHuman"
+	ApprovalNeeded      = "ApprovalNeeded"
+	DrainBlocked        = "DrainBlocked"
+	CertificationFailed = "CertificationFailed"
 )
 
 // reasons has the gravest first.
-var reasons = []string{BreakerOpened, NeedsHuman, ApprovalNeeded}
+var reasons = []string{BreakerOpened, NeedsHuman, ApprovalNeeded, DrainBlocked, CertificationFailed}
 
 // Matter is one thing that waits for a person.
 type Matter struct {
@@ -46,7 +49,7 @@ func Matters(pools []v1alpha1.GPUPool, nodes []corev1.Node) []Matter {
 		}
 	}
 	for i := range nodes {
-		if m, waits := nodeMatter(&nodes[i]); waits {
+		if m, waits := nodeMatter(&nodes[i], pools); waits {
 			matters = append(matters, m)
 		}
 	}
@@ -68,10 +71,10 @@ func breakerMatter(pool *v1alpha1.GPUPool) Matter {
 // mayWait spares the decoding of most records.
 func mayWait(node *corev1.Node) bool {
 	phase := v1alpha1.Phase(node.Labels[v1alpha1.LabelPhase])
-	return phase == v1alpha1.PhaseNeedsHuman || phase == v1alpha1.PhaseQuarantined
+	return phase != "" && phase != v1alpha1.PhaseReady && phase != v1alpha1.PhaseVerifying
 }
 
-func nodeMatter(node *corev1.Node) (Matter, bool) {
+func nodeMatter(node *corev1.Node, pools []v1alpha1.GPUPool) (Matter, bool) {
 	if !mayWait(node) {
 		return Matter{}, false
 	}
@@ -81,17 +84,24 @@ func nodeMatter(node *corev1.Node) (Matter, bool) {
 	}
 	oldest := slices.MinFunc(r.Holds, func(a, b record.Hold) int { return a.Since.Compare(b.Since) })
 	m, held := Matter{Pool: r.Pool, Node: node.Name, Since: oldest.Since}, "held for "+oldest.ID+": "+oldest.Message
-	if node.Labels[v1alpha1.LabelPhase] == string(v1alpha1.PhaseNeedsHuman) {
-		m.Reason, m.key = NeedsHuman, text.Digest(r.UID, oldest.Since.UTC().String())
-		m.Message = describe(latest(r, NeedsHuman).Message, held)
-		return m, true
-	}
 	a, asked := r.AttemptIn(record.Intended), latest(r, ApprovalNeeded, "AttemptStarted", "Released")
-	if a == nil || !a.Recalled || a.Approved || asked.Reason != ApprovalNeeded {
-		return Matter{}, false
+	var failed *record.Hold
+	if i := slices.IndexFunc(pools, func(p v1alpha1.GPUPool) bool { return p.Name == r.Pool }); i >= 0 {
+		failed = plan.AwaitsPass(r, &pools[i])
 	}
-	m.Reason, m.key, m.Message = ApprovalNeeded, text.Digest(r.UID, a.ID), describe(asked.Message, held)
-	return m, true
+	switch {
+	case node.Labels[v1alpha1.LabelPhase] == string(v1alpha1.PhaseNeedsHuman):
+		m.Reason, m.key, m.Message = NeedsHuman, text.Digest(r.UID, oldest.Since.UTC().String()), describe(latest(r, NeedsHuman).Message, held)
+	case a != nil && a.Recalled && !a.Approved && asked.Reason == ApprovalNeeded:
+		m.Reason, m.key, m.Message = ApprovalNeeded, text.Digest(r.UID, a.ID), describe(asked.Message, held)
+	case plan.BlockedDrain(r) != nil:
+		m.Reason, m.key = DrainBlocked, text.Digest(r.UID, a.ID, DrainBlocked)
+		m.Message = describe(fmt.Sprintf("the drain for the %s is blocked by %s", a.Action, a.Blocker), held)
+	case failed != nil:
+		m.Reason, m.key = CertificationFailed, text.Digest(r.UID, failed.ID, failed.Since.UTC().String())
+		m.Message = describe("only a Certification that passes, or clear, releases the node", "held for "+failed.ID+": "+failed.Message)
+	}
+	return m, m.Reason != ""
 }
 
 func describe(what, held string) string {

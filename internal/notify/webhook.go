@@ -41,9 +41,11 @@ func (m message) counts() map[string]int {
 // summary has no words from outside.
 func (m message) summary() string {
 	phrases := map[string][2]string{
-		BreakerOpened:  {"breaker has opened", "breakers have opened"},
-		NeedsHuman:     {"node needs a person", "nodes need a person"},
-		ApprovalNeeded: {"repair waits for approval", "repairs wait for approval"},
+		BreakerOpened:       {"breaker has opened", "breakers have opened"},
+		NeedsHuman:          {"node needs a person", "nodes need a person"},
+		ApprovalNeeded:      {"repair waits for approval", "repairs wait for approval"},
+		DrainBlocked:        {"drain is blocked", "drains are blocked"},
+		CertificationFailed: {"node has failed a certification", "nodes have failed a certification"},
 	}
 	var parts []string
 	counts := m.counts()

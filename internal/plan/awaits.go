@@ -30,6 +30,8 @@ func (f *Facts) Awaits(step task.Step) Awaited {
 	switch halted := f.halted(); {
 	case step.Phase == v1alpha1.PhaseNeedsHuman:
 		return AwaitsPerson
+	case step.Procedure != "" && BlockedDrain(f.Record) != nil:
+		return AwaitsPerson
 	case step.Do != task.Wait || step.Procedure != "":
 		return ""
 	case f.Pause != "":
@@ -50,4 +52,23 @@ func (f *Facts) Awaits(step task.Step) Awaited {
 		return AwaitsPerson
 	}
 	return ""
+}
+
+// BlockedDrain returns the attempt whose drain has timed out, or nil. It is tried again and again, and so is no NeedsHuman.
+func BlockedDrain(r *record.Record) *record.Attempt {
+	if a := r.AttemptIn(record.Intended); a != nil && a.Blocked && r.Hold(string(record.Maintenance)) == nil {
+		return a
+	}
+	return nil
+}
+
+// AwaitsPass returns a certification hold that gpuward does not rerun, or nil.
+func AwaitsPass(r *record.Record, pool *v1alpha1.GPUPool) *record.Hold {
+	f := &Facts{Record: r, Pool: pool}
+	for _, h := range r.HoldsOf(record.Certification) {
+		if !f.reruns() || !f.SingleNode(h) {
+			return &h
+		}
+	}
+	return nil
 }

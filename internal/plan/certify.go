@@ -67,10 +67,14 @@ func (f *Facts) SingleNode(h record.Hold) bool {
 	return slices.Contains(f.Pool.Spec.Certification.Recovery.SingleNodeVariants, h.Variant)
 }
 
+func (f *Facts) reruns() bool {
+	incident := f.Record.OpenIncident()
+	return incident != nil && (f.Pool.Spec.Certification.Recovery.Enabled || incident.RerunAsked)
+}
+
 // recoverable returns the holds that gpuward should rerun.
 func (f *Facts) recoverable() []record.Hold {
-	incident := f.Record.OpenIncident()
-	if incident == nil || (!f.Pool.Spec.Certification.Recovery.Enabled && !incident.RerunAsked) {
+	if !f.reruns() {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(f.certified.Holds), func(h record.Hold) bool { return !f.SingleNode(h) })

@@ -29,6 +29,7 @@ func (f *Facts) clearing(a *record.Attempt, choice ladder.Choice) task.Step {
 		if halted := f.Pool.Status.Budget.Halted; halted != "" {
 			step.Doing += ": " + halted
 		}
+		step.Doing += blockedBy(a)
 	case (choice.Drain || a.Action == v1alpha1.ActionResetGPU) && !a.Drained:
 		step.Do, step.Key, step.Phase = task.Drain, "drain/"+a.Ticket, v1alpha1.PhaseDraining
 		step.Doing = fmt.Sprintf("draining the node for the %s%s", a.Action, blockedBy(a))
@@ -169,7 +170,7 @@ func (f *Facts) DrainSeen(pods Pods) {
 	}
 	switch {
 	case pods.Job != "":
-		a.JobsDone, a.Blocker = false, pods.Job
+		a.JobsDone, a.Blocker, a.Blocked = false, pods.Job, false
 	case pods.Blocker != "":
 		f.blocked(a, pods.Blocker)
 	case pods.Stuck != "" && !takesNodeDown(a.Action):
@@ -179,7 +180,7 @@ func (f *Facts) DrainSeen(pods Pods) {
 		a.Evicted = true
 		f.blocked(a, pods.Holder)
 	default:
-		a.Evicted, a.Drained, a.Blocker = true, true, ""
+		a.Evicted, a.Drained, a.Blocker, a.Blocked = true, true, "", false
 	}
 }
 
@@ -190,6 +191,6 @@ func (f *Facts) blocked(a *record.Attempt, blocker string) {
 	if f.DrainOverdue() && !forcing {
 		f.warn("DrainBlocked", "the drain for the %s is blocked by %s; the node gives up its slot and queues again", a.Action, blocker)
 		dequeue(a)
-		a.NotBefore = f.Now.Add(ladder.Backoff(f.Pool.Spec.Repair, 1))
+		a.NotBefore, a.Blocked = f.Now.Add(ladder.Backoff(f.Pool.Spec.Repair, 1)), true
 	}
 }

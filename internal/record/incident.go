@@ -71,8 +71,9 @@ type Attempt struct {
 	Draining time.Time `json:"draining,omitzero"`
 	Evicted  bool      `json:"evicted,omitempty"`
 	Drained  bool      `json:"drained,omitempty"`
-	// Blocker names the pod that the attempt waits for.
+	// Blocker names the pod that the attempt waits for. Blocked is true from a drain's timeout until the pods have gone.
 	Blocker string `json:"blocker,omitempty"`
+	Blocked bool   `json:"blocked,omitempty"`
 
 	// Timeout, Deadline and Disruptive are set when the attempt starts.
 	Timeout    time.Duration `json:"timeout,omitempty"`

@@ -36,6 +36,13 @@ groups:
         annotations:
           summary: "Repairs in pool {{ $labels.pool }} wait for approval: {{ $value }}."
           runbook: docs/runbooks.md#gpuwardapprovalwaiting
+      - alert: GpuwardNodeStuck
+        expr: max by (pool, reason) (gpuward_waiting_for_person{reason=~"DrainBlocked|CertificationFailed"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nodes of pool {{ $labels.pool }} wait for something outside gpuward ({{ $labels.reason }}): {{ $value }}."
+          runbook: docs/runbooks.md#gpuwardnodestuck
       - alert: GpuwardBudgetExhausted
         expr: max by (pool) (gpuward_budget_in_use) >= (max by (pool) (gpuward_budget_limit) > 0)
         for: 2h

@@ -68,6 +68,19 @@ tests:
               runbook: docs/runbooks.md#gpuwardapprovalwaiting
   - interval: 1m
     input_series:
+      - {series: 'gpuward_waiting_for_person{pool="h100", reason="DrainBlocked"}', values: 0+0x9 1+0x20}
+      - {series: 'gpuward_waiting_for_person{pool="h100", reason="ApprovalNeeded"}', values: 5+0x30}
+    alert_rule_test:
+      - {alertname: GpuwardNodeStuck, eval_time: 20m}
+      - alertname: GpuwardNodeStuck
+        eval_time: 26m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: h100, reason: DrainBlocked}
+            exp_annotations:
+              summary: "Nodes of pool h100 wait for something outside gpuward (DrainBlocked): 1."
+              runbook: docs/runbooks.md#gpuwardnodestuck
+  - interval: 1m
+    input_series:
       - {series: 'gpuward_budget_in_use{pool="h100"}', values: 2+0x9 3+0x130}
       - {series: 'gpuward_budget_limit{pool="h100"}', values: 3+0x140}
       - {series: 'gpuward_budget_in_use{pool="empty"}', values: 0+0x140}
