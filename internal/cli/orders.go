@@ -71,7 +71,7 @@ func clearCommand() *cobra.Command {
 	o := &orderOptions{}
 	cmd := o.order(contract.Clear, "Drop a node's quarantine holds, on your word that it is fit", func(n fleet.Node) bool {
 		return n.Managed && slices.ContainsFunc(n.Holds, func(h contract.Hold) bool {
-			return h.ID != string(record.Maintenance) && (h.ID == o.hold || (o.hold == "" && !h.Gate))
+			return plan.Clears(o.hold, h.ID, h.Gate)
 		})
 	})
 	cmd.Flags().StringVar(&o.hold, "hold", "", "drop only the hold with this id; unverified lifts the gate")

@@ -106,7 +106,11 @@ func (f *Facts) certifying() task.Step {
 	case unproven == nil:
 		return f.resting()
 	case unproven.Failed || unproven.Runs >= int(f.Pool.Spec.Proof.MaxRuns):
-		return needsHuman("the pool's proof has not passed%s; start a Certification to run it again, or send clear", f.lastTrial())
+		hold := unproven.ID
+		if unproven.Gate {
+			hold = contract.HoldUnverified
+		}
+		return needsHuman("the pool's proof has not passed%s; start a Certification to run it again, or send clear for the hold %s", f.lastTrial(), hold)
 	case len(f.Record.HoldsOf(record.Certification)) > 0 || f.hold(record.Found) != nil:
 		return f.resting()
 	}

@@ -116,16 +116,19 @@ func (f *Facts) clear(id string, seen task.Seen) (string, error) {
 		listed("; the fault is still reported for", standing) + listed("; still held by", f.Record.HoldIDs()), nil
 }
 
+// Clears reports whether a clear that names this hold, or none, drops the one with this id.
+func Clears(named, id string, gate bool) bool {
+	switch {
+	case id == string(record.NotReady) || id == string(record.Maintenance):
+		return false
+	case named == contract.HoldUnverified:
+		return gate
+	}
+	return !gate && (named == "" || named == id)
+}
+
 func (f *Facts) toClear(id string) ([]record.Hold, error) {
-	targets := slices.DeleteFunc(slices.Clone(f.Record.Holds), func(h record.Hold) bool {
-		switch {
-		case h.Kind == record.NotReady || h.Kind == record.Maintenance:
-			return true
-		case id == contract.HoldUnverified:
-			return !h.Gate
-		}
-		return h.Gate || (id != "" && h.ID != id)
-	})
+	targets := slices.DeleteFunc(slices.Clone(f.Record.Holds), func(h record.Hold) bool { return !Clears(id, h.ID, h.Gate) })
 	switch {
 	case len(targets) == 0:
 		return nil, fmt.Errorf(`nothing to clear%s%s; the gate needs {"hold":"unverified"}, and not-ready goes by itself`,
