@@ -14,7 +14,7 @@ const MaxLine = 16 << 10
 
 // Summary says how much of a saved log was understood.
 type Summary struct {
-	// Lines counts those that are not blank.
+	// Lines counts those that are not blank, from the first that is no remark of the reading program.
 	Lines int
 	// Foreign are lines with the words of a fault that the driver did not write.
 	Foreign Count
@@ -65,6 +65,9 @@ type saved struct {
 
 const minHeaderWidth = 8
 
+// remark is what journalctl and dmesg print in place of a log that they may not read.
+var remark = regexp.MustCompile(`^(-- .* --\s*$|dmesg: read kernel buffer failed|Hint: |Users in |Pass -q |No journal files )`)
+
 func (s *saved) line(line []byte) {
 	s.number++
 	indent := 0
@@ -75,7 +78,10 @@ func (s *saved) line(line []byte) {
 		return
 	}
 	continued := s.summary.Lines > 0 && indent >= s.indent+minHeaderWidth
-	if s.summary.Lines++; !continued {
+	if s.summary.Lines > 0 || !remark.Match(line) {
+		s.summary.Lines++
+	}
+	if !continued {
 		s.indent = indent
 	}
 	if has(line, "NVRM:") || has(line, "amdgpu") || has(line, "SXid (") || has(line, "peermem") {
