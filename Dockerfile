@@ -4,7 +4,8 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN go build -trimpath -ldflags='-s -w' -o /gpuward .
+ARG VERSION
+RUN go build -trimpath -ldflags="-s -w -X github.com/gpuward/gpuward/internal/cli.version=$VERSION" -o /gpuward .
 
 # The base has nsenter, through which the agent runs a host's commands.
 FROM debian:bookworm-slim

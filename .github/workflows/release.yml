@@ -43,7 +43,7 @@ jobs:
           ARCH: ${{ matrix.arch }}
         run: |
           printenv REGISTRY_TOKEN | docker login "${IMAGE%%/*}" --username "$REGISTRY_USER" --password-stdin
-          docker build --tag "${IMAGE:?}:${GITHUB_REF_NAME#v}-$ARCH" .
+          docker build --build-arg "VERSION=$GITHUB_REF_NAME" --tag "${IMAGE:?}:${GITHUB_REF_NAME#v}-$ARCH" .
           docker push "$IMAGE:${GITHUB_REF_NAME#v}-$ARCH"
 
   publish:

@@ -21,10 +21,13 @@ type build struct {
 	Record int `json:"record"`
 }
 
+// version is set by the image's build, which has no git history to tell it.
+var version string
+
 func thisBuild() build {
 	b := build{Version: "(devel)", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH, Record: record.Version}
 	if info, ok := debug.ReadBuildInfo(); ok {
-		b.Version = cmp.Or(info.Main.Version, b.Version)
+		b.Version = cmp.Or(version, info.Main.Version, b.Version)
 		for _, setting := range info.Settings {
 			if setting.Key == "vcs.revision" {
 				b.Commit = setting.Value
