@@ -80,7 +80,7 @@ type Change struct {
 	Rule     Rule
 }
 
-// Log writes the change as one line.
+// Log writes the change as one line, whatever the log's level.
 func (c Change) Log(log *zap.Logger) {
 	fields := []zap.Field{zap.String("setting", c.Name), zap.String("rule", string(c.Rule))}
 	if c.Name != DefaultTracking {
@@ -89,7 +89,7 @@ func (c Change) Log(log *zap.Logger) {
 	if !c.Sensitive {
 		fields = append(fields, zap.String("old", c.Show(c.Old)), zap.String("new", c.Show(c.New)))
 	}
-	log.Info("a setting has changed", fields...)
+	log.Log(min(max(log.Level(), zap.InfoLevel), zap.ErrorLevel), "a setting has changed", fields...)
 }
 
 // Start is what a start makes of the Secret's data.
