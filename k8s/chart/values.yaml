@@ -21,6 +21,8 @@ pool:
   name: default
   # Observe only reports. Enforce gates, quarantines and repairs.
   mode: Observe
+  # Lets an upgrade take the pool from Enforce back to Observe, which releases every held node.
+  confirmObserve: false
   # Any other field of the pool's spec. The API server checks these.
   spec: {}
 
