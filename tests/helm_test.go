@@ -193,6 +193,7 @@ func TestUninstallNeedsOnlyKubernetesAndReleasesAHeldNodeOnlyWhenTold(t *testing
 	output, err := w.runWith(nil, binary, "uninstall", "--yes")
 	w.must(err)
 	contains(t, "the output", output, "keep their taints and records: "+held+"\n")
+	w.awaitEvent(held, "HoldKept", "gpuward uninstall --yes --release-held")
 	equal(t, "pools", w.kubectl("get", "gpupools", "--output=name"), "")
 	equal(t, "policies and bindings", w.admissionObjects(), 0)
 	equal(t, "the healthy node is unmarked", unmarked(w.node(healthy)), true)

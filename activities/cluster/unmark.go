@@ -145,8 +145,12 @@ func (t *teardown) unmark(ctx context.Context, name string) (kept string, err er
 	if held := strings.Join(f.Record.HoldIDs(), ", "); held != "" && t.releases(f) {
 		err = t.tell(ctx, node, "LetGo", fmt.Sprintf("pool %s was deleted, and has dropped the node's holds: %s", t.pool.Name, held))
 	} else if held != "" {
+		way := "label it " + v1alpha1.LabelManaged + "=false while a controller runs"
+		if t.unattended {
+			way = "run gpuward uninstall --yes --release-held"
+		}
 		kept = fmt.Sprintf("pool %s was deleted, and the node keeps its taints and its record for %s. Another pool can take it over; "+
-			"to release it as it is, label it %s=false while a controller runs", t.pool.Name, text.Line(held, 400), v1alpha1.LabelManaged)
+			"to release it as it is, %s", t.pool.Name, text.Line(held, 400), way)
 		err = t.tell(ctx, node, "HoldKept", kept)
 	}
 	marks := f.Abandon(t.releases(f))
