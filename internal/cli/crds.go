@@ -14,29 +14,23 @@ import (
 	"k8s.io/client-go/dynamic"
 	"sigs.k8s.io/yaml"
 
-	"github.com/gpuward/gpuward/internal/process"
 	"github.com/gpuward/gpuward/k8s/chart"
 )
 
 func applyCRDsCommand() *cobra.Command {
-	return &cobra.Command{
+	o := &operator{}
+	return o.connecting(&cobra.Command{
 		Use:   "apply-crds",
 		Short: "Install this release's CRDs, or bring them up to date",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			config, err := process.Kubernetes()
+			objects, err := o.connectDynamic()
 			if err != nil {
 				return err
 			}
-			objects, err := dynamic.NewForConfig(config)
-			if err != nil {
-				return err
-			}
-			ctx, cancel := context.WithTimeout(cmd.Context(), time.Minute)
-			defer cancel()
-			return applyCRDs(ctx, objects, cmd.OutOrStdout())
+			return applyCRDs(cmd.Context(), objects, cmd.OutOrStdout())
 		},
-	}
+	}, time.Minute)
 }
 
 func applyCRDs(ctx context.Context, objects dynamic.Interface, out io.Writer) error {

@@ -79,10 +79,8 @@ func (o *pauseOptions) set(ctx context.Context, names []string, pause, done stri
 
 func (o *pauseOptions) setAll(ctx context.Context, pause string) error {
 	// In the wrong namespace, a new Secret would look like success and pause nothing.
-	if secret, err := settings.Load(ctx, o.kube, o.namespace); err != nil {
+	if _, err := fleet.Pause(ctx, o.kube, o.namespace); err != nil {
 		return err
-	} else if secret.ResourceVersion == "" {
-		return fmt.Errorf("namespace %s has no Secret %s; pass the controller's --namespace", o.namespace, settings.Secret)
 	}
 	warnings, err := settings.All.Set(ctx, o.kube, o.namespace, settings.Paused, cmp.Or(pause, "false"))
 	for _, warning := range warnings {

@@ -18,6 +18,7 @@ import (
 	"go.uber.org/zap"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -58,13 +59,18 @@ type operator struct {
 
 // flags gives a command what all of them share with kubectl.
 func (o *operator) flags(cmd *cobra.Command) *cobra.Command {
+	o.output.flag(cmd)
+	return o.connecting(cmd, 30*time.Second)
+}
+
+// connecting adds the flags that say which cluster is meant.
+func (o *operator) connecting(cmd *cobra.Command, requestTimeout time.Duration) *cobra.Command {
 	o.cmd = cmd
-	flags := cmd.Flags()
+	flags := cmd.PersistentFlags()
 	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "the kubeconfig file, in place of KUBECONFIG")
 	flags.StringVar(&o.context, "context", "", "the kubeconfig context")
 	flags.StringVarP(&o.namespace, "namespace", "n", "gpuward", "the controller's namespace")
-	flags.DurationVar(&o.requestTimeout, "request-timeout", 30*time.Second, "how long one request may take")
-	o.output.flag(cmd)
+	flags.DurationVar(&o.requestTimeout, "request-timeout", requestTimeout, "how long one request may take")
 	_ = cmd.RegisterFlagCompletionFunc("context", o.completeContexts) // the flag exists
 	return cmd
 }
@@ -114,6 +120,14 @@ func (o *operator) connect() (err error) {
 	}
 	o.kube, err = client.New(o.config, client.Options{Scheme: types})
 	return err
+}
+
+// connectDynamic also returns a client for the kinds that the scheme lacks.
+func (o *operator) connectDynamic() (dynamic.Interface, error) {
+	if err := o.connect(); err != nil {
+		return nil, err
+	}
+	return dynamic.NewForConfig(o.config)
 }
 
 // dialTemporal fails soon if Temporal is away, where the SDK would retry for as long as it is let.

@@ -8,49 +8,34 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/process"
 	"github.com/gpuward/gpuward/internal/settings"
 	"github.com/gpuward/gpuward/internal/text"
 )
 
 type settingsCommands struct {
-	namespace string
-	reveal    bool
+	operator
+	reveal bool
 }
 
 func settingsCommand() *cobra.Command {
 	s := &settingsCommands{}
-	cmd := &cobra.Command{Use: "settings", Short: "Show and change the fleet-wide settings", Args: cobra.NoArgs}
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-	cmd.PersistentFlags().StringVarP(&s.namespace, "namespace", "n", "gpuward", "the controller's namespace")
 	get := &cobra.Command{Use: "get NAME", Short: "Print one value, and on standard error the rule that owns it", Args: cobra.ExactArgs(1), RunE: s.get}
 	get.Flags().BoolVar(&s.reveal, "reveal", false, "print the value even if it is sensitive, or not valid")
-	cmd.AddCommand(get,
+	cmd := group("settings", "Show and change the fleet-wide settings", get,
 		&cobra.Command{Use: "list", Short: "List the values, and the rule that owns each", Args: cobra.NoArgs, RunE: s.list},
 		&cobra.Command{Use: "set NAME VALUE", Short: "Change one value; a VALUE of - is read from standard input", Args: cobra.ExactArgs(2), RunE: s.set},
 	)
-	return cmd
-}
-
-func (s *settingsCommands) connect() (client.Client, error) {
-	config, err := process.Kubernetes()
-	if err != nil {
-		return nil, err
-	}
-	config.Timeout = 30 * time.Second
-	return client.New(config, client.Options{})
+	return s.connecting(cmd, 30*time.Second)
 }
 
 func (s *settingsCommands) load(cmd *cobra.Command) (*corev1.Secret, error) {
-	kube, err := s.connect()
-	if err != nil {
+	if err := s.connect(); err != nil {
 		return nil, err
 	}
-	secret, err := settings.Load(cmd.Context(), kube, s.namespace)
+	secret, err := settings.Load(cmd.Context(), s.kube, s.namespace)
 	if err == nil && secret.ResourceVersion == "" {
-		cmd.PrintErrf("warning: namespace %s has no Secret %s, so these are the defaults\n", s.namespace, settings.Secret)
+		cmd.PrintErrf("warning: namespace %s has no Secret %s, so it has only the defaults; check --namespace\n", s.namespace, settings.Secret)
 	}
 	return secret, err
 }
@@ -105,11 +90,10 @@ func (s *settingsCommands) set(cmd *cobra.Command, args []string) error {
 	} else if setting.Sensitive && value != "" {
 		return fmt.Errorf("%s is sensitive, and others can see a command line: give - as the value, and the secret on standard input", setting.Name)
 	}
-	kube, err := s.connect()
-	if err != nil {
+	if _, err := s.load(cmd); err != nil {
 		return err
 	}
-	warnings, err := settings.All.Set(cmd.Context(), kube, s.namespace, setting.Name, value)
+	warnings, err := settings.All.Set(cmd.Context(), s.kube, s.namespace, setting.Name, value)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -71,7 +72,7 @@ func (o *statusOptions) follow(ctx context.Context, scope fleet.Scope, last flee
 			s.Paused = last.Paused
 		}
 		wasSilent := silent
-		if silent = err != nil && !apierrors.IsForbidden(err); silent && !wasSilent && ctx.Err() == nil {
+		if silent = err != nil && !apierrors.IsForbidden(err) && !errors.Is(err, fleet.ErrNoSettings); silent && !wasSilent && ctx.Err() == nil {
 			o.cmd.PrintErrln("warning: what is shown may be out of date:", plain(err.Error()))
 		}
 		if status := s.Status(o.all); !reflect.DeepEqual(gist(status), gist(last)) {

@@ -10,30 +10,23 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
-	kubescheme "k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/gpuward/gpuward/activities/cluster"
 	"github.com/gpuward/gpuward/internal/admission"
-	"github.com/gpuward/gpuward/internal/process"
 	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
 type uninstall struct {
-	options   cluster.TeardownOptions
-	confirmed bool
-	out       io.Writer
-	host      string
-	kube      client.Client
-	objects   dynamic.Interface
+	operator
+	options cluster.TeardownOptions
+	out     io.Writer
+	objects dynamic.Interface
 }
 
 func uninstallCommand() *cobra.Command {
@@ -43,13 +36,13 @@ func uninstallCommand() *cobra.Command {
 		Use:   "uninstall",
 		Short: "Delete every pool and remove what it made, with neither a controller nor Temporal",
 		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if timeout <= 0 {
 				return fmt.Errorf("--timeout is %s, and must be positive", timeout)
 			}
-			u.out = cmd.OutOrStdout()
+			u.out, u.options.Namespace = cmd.OutOrStdout(), u.namespace
 			u.options.Report = func(line string) { fmt.Fprintln(u.out, line) }
-			if err := u.connect(); err != nil {
+			if u.objects, err = u.connectDynamic(); err != nil {
 				return err
 			}
 			ctx, stop := untilSignal(cmd)
@@ -60,28 +53,10 @@ func uninstallCommand() *cobra.Command {
 		},
 	}
 	flags := cmd.Flags()
-	flags.BoolVar(&u.confirmed, "yes", false, "do it; without this, only name the cluster and the pools")
-	flags.StringVar(&u.options.Namespace, "namespace", "gpuward", "the controller's namespace")
+	flags.BoolVar(&u.yes, "yes", false, "do it; without this, only name the cluster and the pools")
 	flags.BoolVar(&u.options.ReleaseHeld, "release-held", false, "also return held nodes to service, unproven")
 	flags.DurationVar(&timeout, "timeout", 10*time.Minute, "how long to try; the command can be repeated")
-	return cmd
-}
-
-func (u *uninstall) connect() error {
-	ctrllog.SetLogger(logr.Discard())
-	config, err := process.Kubernetes()
-	if err != nil {
-		return err
-	}
-	scheme := runtime.NewScheme()
-	if err := errors.Join(kubescheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
-		return err
-	}
-	u.host = config.Host
-	if u.kube, err = client.New(config, client.Options{Scheme: scheme}); err == nil {
-		u.objects, err = dynamic.NewForConfig(config)
-	}
-	return err
+	return u.connecting(cmd, 5*time.Minute)
 }
 
 func (u *uninstall) run(ctx context.Context) error {
@@ -89,8 +64,8 @@ func (u *uninstall) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !u.confirmed {
-		return fmt.Errorf("this would tear down the pools %v of the cluster at %s: pass --yes", pools, u.host)
+	if !u.yes {
+		return fmt.Errorf("this would tear down the pools %v of the cluster at %s: pass --yes", pools, u.config.Host)
 	}
 	// All are deleted first, or the next pool would take over the nodes of the one before.
 	for _, name := range pools {
@@ -122,10 +97,10 @@ func (u *uninstall) survey(ctx context.Context) (pools, marked []string, err err
 	var objects v1alpha1.GPUPoolList
 	var nodes corev1.NodeList
 	if err := u.kube.List(ctx, &objects); client.IgnoreNotFound(err) != nil && !meta.IsNoMatchError(err) {
-		return nil, nil, fmt.Errorf("cannot list the pools at %s: %w", u.host, err)
+		return nil, nil, fmt.Errorf("cannot list the pools at %s: %w", u.config.Host, err)
 	}
 	if err := u.kube.List(ctx, &nodes); err != nil {
-		return nil, nil, fmt.Errorf("cannot list the nodes at %s: %w", u.host, err)
+		return nil, nil, fmt.Errorf("cannot list the nodes at %s: %w", u.config.Host, err)
 	}
 	names := map[string]bool{}
 	for _, pool := range objects.Items {

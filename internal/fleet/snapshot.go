@@ -4,6 +4,7 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -71,11 +72,16 @@ func Pools(ctx context.Context, kube client.Reader) ([]v1alpha1.GPUPool, error) 
 	return pools.Items, nil
 }
 
+// ErrNoSettings tells a wrong namespace from a fleet that is not paused.
+var ErrNoSettings = errors.New("has no Secret " + settings.Secret + "; pass the controller's --namespace")
+
 // Pause returns who paused all pools and why, or "".
 func Pause(ctx context.Context, kube client.Reader, namespace string) (string, error) {
 	secret, err := settings.Load(ctx, kube, namespace)
 	if err != nil {
 		return "", err
+	} else if secret.ResourceVersion == "" {
+		return "", fmt.Errorf("namespace %s %w", namespace, ErrNoSettings)
 	}
 	return new(settings.Store).Read(secret.Data).Paused(), nil
 }
