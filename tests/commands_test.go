@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -185,7 +186,7 @@ func TestStatusFollowsPausesAndABreakerUntilEachIsLifted(t *testing.T) {
 	statuses := json.NewDecoder(stream)
 	awaitTask := func(command string) {
 		t.Helper()
-		for status := (fleet.Status{}); len(status.Nodes) == 0 || status.Nodes[0].Command != command; {
+		for status := (fleet.Status{}); !slices.ContainsFunc(status.Nodes, func(n fleet.Node) bool { return n.Name == a && n.Command == command }); {
 			status = fleet.Status{}
 			w.must(statuses.Decode(&status))
 		}
@@ -205,7 +206,8 @@ func TestStatusFollowsPausesAndABreakerUntilEachIsLifted(t *testing.T) {
 	awaitTask("gpuward breaker reset " + w.id)
 	equal(t, "calls of the hook", len(hook.seen()), 0)
 
-	w.operate("breaker", "reset", w.id, "--by", "ana", "--reason", "they are real")
+	w.refused(b+"  Ready  a reset of the breaker quarantines the node for condition:Broken", "breaker", "reset", w.id)
+	w.operate("breaker", "reset", w.id, "--yes", "--by", "ana", "--reason", "they are real")
 	w.awaitEvent(w.id, "BreakerReset", "ana: they are real")
 	w.await("both are repaired", func() bool { return len(hook.seen()) == 2 }, a, b)
 	w.must(watch.Process.Signal(os.Interrupt))

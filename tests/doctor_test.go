@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -117,4 +118,28 @@ func TestSomeoneWhoMayOnlyReadGetsTheStatusAndLearnsFromDoctorWhatIsMissing(t *t
 	})
 	contains(t, "the report", printed, "you may not patch nodes", "controller failed no controller polls",
 		"search-attributes warning runs cannot be filtered by GpuwardNode", "daemonsets unknown cannot tell")
+}
+
+func TestDoctorFindsADeadAgentALostLeaderAndARefusedSpec(t *testing.T) {
+	w := common(t)
+	w.createPool(`{}`)
+	m := w.machine("a")
+	m.KillAgent()
+	equal(t, "what shows of an idle agent", w.diagnosis()["agents"], "")
+	w.must(w.Create(w.ctx, `{apiVersion: v1, kind: Pod, metadata: {namespace: `+w.id+`, name: agent,
+		labels: {app.kubernetes.io/name: gpuward, app.kubernetes.io/component: agent}}, spec: {nodeName: `+m.Name()+`, containers: [{name: c, image: c}]}}`))
+	w.await("the pod runs", func() bool { return w.pod("agent").Status.Phase == corev1.PodRunning })
+	equal(t, "what shows of a pod that is Ready", w.diagnosis()["agents"], "")
+	w.must(w.Kube.Status().Patch(w.ctx, w.pod("agent"), client.RawPatch(types.MergePatchType, []byte(`{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`))))
+	w.must(w.Create(w.ctx, `{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {namespace: `+w.id+`, name: gpuward},
+		spec: {renewTime: "2020-01-01T00:00:00.000000Z"}}`))
+	found := w.diagnosis()
+	contains(t, "agents", found["agents"], "failed: the agent of node "+m.Name()+" is not Ready")
+	contains(t, "the leader", found["leader"], "failed: no controller renews Lease")
+
+	w.changePool(`{faults: {rules: [{name: typo, match: finding.cod == "x", action: none}]}}`)
+	stdout, _, _ := w.typed("", "doctor", "-o", "wide")
+	contains(t, "the report", stdout, "pool "+w.id+" is refused in part", "typo")
+	_, warning, _ := w.typed("", "status", "-n", w.id)
+	contains(t, "the warning in a namespace without a controller", warning, "pass the controller's --namespace")
 }

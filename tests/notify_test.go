@@ -102,6 +102,7 @@ func (n night) paste(commands, node string) string {
 	n.t.Helper()
 	path := []string{filepath.Dir(binary), filepath.Dir(n.Tools["kubectl"]), filepath.Dir(n.Tools["temporal"]), os.Getenv("PATH")}
 	cmd := exec.CommandContext(n.ctx, "sh", "-euc", commands)
+	cmd.Stdin = strings.NewReader("y\n")
 	cmd.Dir, cmd.Env = n.home, n.Env("PATH="+strings.Join(path, ":"), "POOL="+n.id, "NODE="+node)
 	output, err := cmd.CombinedOutput()
 	if err != nil {

@@ -190,6 +190,9 @@ func TestAnObservingPoolListsWhatItsCanaryThenDoes(t *testing.T) {
 	})
 	would := w.pool().Status.Observed.Actions[0]
 	equal(t, "the node and its repair", fmt.Sprint(would.Node, " ", would.Repair, " ", would.Approval), m.Name()+" restart false")
+	equal(t, "the findings that explain shows", len(w.explained(m.Name()).Findings), 1)
+	contains(t, "the status", w.operate("status", m.Name(), "-o", "wide"), "it would hold it for service", "would hold 1 of its nodes")
+	contains(t, "the doctor", w.diagnosis()["agents"], "the agent of node "+fine.Name())
 	equal(t, "the marks and commands", fmt.Sprint(w.marksOn(m.Name()), m.Operations()), "[] []")
 
 	w.relabel(m.Name(), `{canary: `+w.id+`}`)
@@ -201,4 +204,19 @@ func TestAnObservingPoolListsWhatItsCanaryThenDoes(t *testing.T) {
 		return observed.Nodes == 1 && observed.WouldHold == 0
 	})
 	equal(t, "the marks of the other node", w.marksOn(fine.Name()), nil)
+}
+
+func TestAnObservingPoolSaysWhichFaultsTheSwitchWillIgnore(t *testing.T) {
+	w := common(t)
+	w.createPool(`{mode: Observe}`)
+	m := w.boot(w.registration("a"), dev.Hardware{})
+	w.must(m.Xid(0, 48))
+	w.awaitEvent(m.Name(), "WouldHold", "a switch to Enforce ignores what was logged before it: xid-48")
+	w.await("the pool lists the fault as logged", func() bool {
+		observed := w.pool().Status.Observed
+		return observed != nil && len(observed.Actions) == 1 && slices.Equal(observed.Actions[0].Logged, observed.Actions[0].Holds)
+	})
+	w.changePool(`{mode: Enforce}`)
+	w.awaitServing(m.Name())
+	equal(t, "quarantines", notes(w.record(m.Name()), "Quarantined"), nil)
 }

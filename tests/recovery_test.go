@@ -134,6 +134,7 @@ func TestAMultiNodeHoldWaitsAndShowsABisectionThatCanBeApplied(t *testing.T) {
 	w.awaitTaint(bad, quarantine)
 	equal(t, "outcome", w.request(contract.WorkflowCertification, good).Result, contract.Held)
 	equal(t, "reruns", len(w.trials(good)), 0)
+	w.awaitMetric(fmt.Sprintf(`gpuward_waiting_for_person{pool=%q,reason="CertificationFailed"} 2`, w.id))
 
 	_, manifest, _ := strings.Cut(w.details(contract.NodeWorkflowID(good)), "apply:\n\n")
 	contains(t, "the advice", manifest, "testScale: diagnose", good, bad, quarantine)
@@ -187,4 +188,10 @@ func TestAJobCanBeTheProofAndItsFailureNeedsAPerson(t *testing.T) {
 
 	kubelet.OnJob(nil)
 	equal(t, "outcome", w.request(contract.WorkflowCertification, r.Name).Result, contract.Ready)
+
+	kubelet.OnJob(func(*corev1.Pod) dev.JobResult { return dev.JobFails })
+	w.must(kubelet.Post(w.ctx, dev.Status{BootID: "boot-2"}))
+	w.awaitStatus(r.Name, "send clear for the hold unverified")
+	w.operate("clear", "-l", "pool="+w.id, "--hold", "unverified", "--yes")
+	w.awaitServing(r.Name)
 }

@@ -3,10 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"strings"
-	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuward/gpuward/internal/ownership"
 	"github.com/gpuward/gpuward/internal/plan"
@@ -75,30 +71,20 @@ func (c *Cluster) guard(ctx context.Context, unreadable *unreadableError) error 
 	return c.patch(ctx, node, plan.Marks{Taints: taints, Labels: node.Labels, Annotations: node.Annotations})
 }
 
-// observe works out what an observing pool would do if it were switched to Enforce now, and says so in an Event.
+// observe works out what an observing pool would have done had it been enforcing, and says so in an Event.
 func (c *Cluster) observe(ctx context.Context, f *plan.Facts) (*v1alpha1.ObservedAction, error) {
 	pools, err := c.pools(ctx, false)
 	observer := ownership.Observer(pools, f.Node)
 	if observer == nil {
 		return nil, err
 	}
-	f.Leaving, f.Pool = false, observer.DeepCopy()
-	f.Pool.Spec.Breaker.Disabled, f.Pool.Status.EnforcingSince = true, new(metav1.NewTime(f.Now.Add(time.Hour)))
+	f.Rehearse(observer)
 	if err := c.loadEvidence(ctx, f, cached); err != nil || !f.CertificationsKnown {
 		return nil, err
 	}
-	f.Hold()
-	would := &v1alpha1.ObservedAction{Node: f.Node.Name, Holds: f.Record.HoldIDs()}
-	if len(would.Holds) == 0 {
-		return would, nil
+	would, message := f.Would()
+	if len(would.Holds) > 0 {
+		c.Events.Standing(nodeEvent(f.Node, "WouldHold", message, true))
 	}
-	message := "pool " + observer.Name + " only observes; it would hold the node for " + strings.Join(would.Holds, ", ")
-	if f.Record.OpenIncident() != nil {
-		if choice := f.Choice(); choice.Action != "" {
-			would.Repair, would.Approval = choice.Action, choice.Approval
-			message += ", and try a " + string(choice.Action)
-		}
-	}
-	c.Events.Standing(nodeEvent(f.Node, "WouldHold", message, true))
 	return would, nil
 }

@@ -84,7 +84,8 @@ func noteObserved(pool *v1alpha1.GPUPool, t *roster.Tally) {
 		}
 		if now.WouldHold++; now.WouldHold <= maxListed {
 			now.Actions = append(now.Actions, v1alpha1.ObservedAction{
-				Node: s.Name, Holds: would.Holds[:min(len(would.Holds), 8)], Repair: would.Repair, Approval: would.Approval,
+				Node: s.Name, Holds: would.Holds[:min(len(would.Holds), 8)], Logged: would.Logged[:min(len(would.Logged), 8)],
+				Repair: would.Repair, Approval: would.Approval,
 			})
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -115,6 +116,7 @@ func breakerCommand() *cobra.Command {
 		Use: "reset POOL", Short: "Acknowledge the present faults, and let repairs go on",
 		Args: cobra.ExactArgs(1), ValidArgsFunction: o.completing(fleet.PoolNames),
 	}
+	reset.Flags().BoolVarP(&o.yes, "yes", "y", false, "do not ask before faults take their nodes out, and repairs start")
 	return group("breaker", "Deal with a pool's breaker", o.signed(o.command(reset, func(ctx context.Context, names []string) error {
 		pool, err := fleet.FindPool(ctx, o.kube, names[0])
 		if err != nil {
@@ -123,10 +125,26 @@ func breakerCommand() *cobra.Command {
 		if !brakes.Tripped(pool) { // a reset would also forget the faults that it is counting
 			return o.finish(resultOf("pool", pool.Name, "the breaker is closed, and was left alone", nil))
 		}
+		if err := o.confirmReset(ctx, pool.Name); err != nil {
+			return err
+		}
 		value := fmt.Sprintf("%s (%s)", o.signature(ctx), time.Now().UTC().Format(time.RFC3339Nano))
 		err = fleet.Annotate(ctx, o.kube, pool, v1alpha1.AnnotationBreakerReset, value)
 		return o.finish(resultOf("pool", pool.Name, "the faults are acknowledged, and the controller closes the breaker", err))
 	})))
+}
+
+// confirmReset shows the nodes that wait for it, which may be far more than opened the breaker.
+func (o *operator) confirmReset(ctx context.Context, pool string) error {
+	s, err := fleet.Load(ctx, o.kube, fleet.Scope{})
+	if err != nil {
+		return err
+	}
+	nodes := slices.DeleteFunc(s.Assess(), func(n fleet.Node) bool { return n.Pool != pool || n.WaitsFor != plan.AwaitsBreakerReset })
+	if len(nodes) == 0 {
+		return nil
+	}
+	return o.confirm(ctx, nodes)
 }
 
 func recordCommand() *cobra.Command {

@@ -168,6 +168,9 @@ func printTasks(p *page, status fleet.Status) {
 		if pool.BreakerOpen {
 			add("gpuward breaker reset "+pool.Name, "the breaker is open: no disruptive step starts, and soft faults hold no node")
 		}
+		if pool.WouldHold > 0 {
+			add("kubectl describe gpupool "+pool.Name, fmt.Sprintf("the pool only observes, and would hold %d of its nodes", pool.WouldHold))
+		}
 		if pool.Halted != "" {
 			add("kubectl describe gpupool "+pool.Name, "disruption is halted: "+pool.Halted)
 		}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -128,7 +129,7 @@ func (o *operator) confirm(ctx context.Context, nodes []fleet.Node) error {
 	}
 	const shown = 20
 	for _, n := range nodes[:min(len(nodes), shown)] {
-		o.cmd.PrintErrln(" ", plain(fmt.Sprintf("%s  %s  %s", n.Name, n.Phase, holdIDs(n))))
+		o.cmd.PrintErrln(" ", plain(fmt.Sprintf("%s  %s  %s", n.Name, n.Phase, cmp.Or(holdIDs(n), n.Next))))
 	}
 	if len(nodes) > shown {
 		o.cmd.PrintErrf("  and %d more\n", len(nodes)-shown)

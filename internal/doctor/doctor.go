@@ -71,6 +71,7 @@ func (d *Doctor) Examine(ctx context.Context) Report {
 		{"your-permissions", Warning, d.Kube != nil, d.ownPermissions},
 		{"controller-permissions", Failed, d.KubeErr == nil, d.controllerPermissions},
 		{"controller", Failed, d.TemporalErr == nil, d.controller},
+		{"leader", Failed, d.KubeErr == nil, d.leader},
 		{"search-attributes", Warning, d.TemporalErr == nil, d.searchAttributes},
 		{"pools", Failed, d.KubeErr == nil, d.pools},
 		{"agents", Failed, d.KubeErr == nil, d.silentAgents},

@@ -30,6 +30,7 @@ var operatorRights = []right{
 	{verbs: "patch", resource: "nodes", need: "pause, resume, report, maintenance and record reset"},
 	{verbs: "patch", group: "gpuward.io", resource: "gpupools", need: "pause --pool and breaker reset"},
 	{verbs: "list", resource: "configmaps", local: true, need: "evidence"},
+	{verbs: "list", resource: "pods", local: true, need: "doctor's look at the agents' pods"},
 	{verbs: "get update", resource: "secrets", name: settings.Secret, local: true, need: "pause --all"},
 }
 
@@ -45,6 +46,7 @@ var controllerRights = []right{
 	{verbs: "list", group: "nvcre.nvidia.com", resource: "certifications", need: "releasing any node"},
 	{verbs: "create", resource: "configmaps", local: true, need: "evidence"},
 	{verbs: "get watch", resource: "secrets", name: settings.Secret, local: true, need: "the settings"},
+	{verbs: "get update", group: "coordination.k8s.io", resource: "leases", name: leaseName, local: true, need: "electing a leader"},
 }
 
 func (d *Doctor) ownPermissions(ctx context.Context) ([]string, error) {

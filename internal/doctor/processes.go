@@ -11,7 +11,11 @@ import (
 	"go.temporal.io/api/serviceerror"
 	taskqueuepb "go.temporal.io/api/taskqueue/v1"
 	"go.temporal.io/api/workflowservice/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/internal/fleet"
 	"github.com/gpuward/gpuward/internal/plan"
@@ -25,6 +29,7 @@ const (
 	pollAge = 90 * time.Second
 	// maxAgentsAsked bounds the calls to Temporal while a whole fleet is being verified.
 	maxAgentsAsked = 50
+	leaseName      = "gpuward"
 )
 
 func (d *Doctor) polled(ctx context.Context, queue string, kind enumspb.TaskQueueType) (bool, error) {
@@ -71,15 +76,49 @@ func (d *Doctor) pools(context.Context) (problems []string, err error) {
 	return problems, nil
 }
 
-// silentAgents has two signs to go by, since an idle agent neither writes nor polls.
+// leader has nothing to say of a controller that runs without an election.
+func (d *Doctor) leader(ctx context.Context) ([]string, error) {
+	var lease coordinationv1.Lease
+	if err := d.Kube.Get(ctx, client.ObjectKey{Namespace: d.Namespace, Name: leaseName}, &lease); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	if renewed := lease.Spec.RenewTime; renewed != nil && time.Since(renewed.Time) < pollAge {
+		return nil, nil
+	}
+	return []string{fmt.Sprintf("no controller renews Lease %s/%s, so no new fault takes a node out; look at the controllers' logs", d.Namespace, leaseName)}, nil
+}
+
+// unreadyAgents names the agent's pod on each node where that is not Ready.
+func (d *Doctor) unreadyAgents(ctx context.Context) (map[string]string, error) {
+	var pods corev1.PodList
+	err := d.Kube.List(ctx, &pods, client.InNamespace(d.Namespace), client.MatchingLabels{"app.kubernetes.io/name": "gpuward", "app.kubernetes.io/component": "agent"})
+	if err != nil && !apierrors.IsForbidden(err) { // your-permissions tells of that
+		return nil, err
+	}
+	unready := map[string]string{}
+	for _, pod := range pods.Items {
+		if !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }) {
+			unready[pod.Spec.NodeName] = pod.Name
+		}
+	}
+	return unready, nil
+}
+
+// silentAgents has three signs to go by, since an idle agent neither writes nor polls.
 func (d *Doctor) silentAgents(ctx context.Context) (problems []string, err error) {
+	unready, err := d.unreadyAgents(ctx)
+	if err != nil {
+		return nil, err
+	}
 	asked := 0
 	for _, n := range d.nodes {
-		if !n.Managed || d.snapshot.Pool(n.Pool).Spec.Agent == v1alpha1.AgentNone || !plan.Ready(n.Object) {
+		if pool := d.snapshot.Pool(n.Pool); (!n.Managed && !n.Observed) || pool == nil || pool.Spec.Agent == v1alpha1.AgentNone || !plan.Ready(n.Object) {
 			continue
 		}
 		wanted := n.Object.Annotations[v1alpha1.AnnotationAgentWanted] == "true"
-		if report := d.snapshot.Reports[n.Name]; report == nil || report.BootID != n.Object.Status.NodeInfo.BootID {
+		if pod := unready[n.Name]; pod != "" {
+			problems = append(problems, fmt.Sprintf("the agent of node %s is not Ready; look at pod %s/%s and its log", n.Name, d.Namespace, pod))
+		} else if report := d.snapshot.Reports[n.Name]; report == nil || report.BootID != n.Object.Status.NodeInfo.BootID {
 			problems = append(problems, fmt.Sprintf("the agent of node %s has not reported on this boot; look at its pod and its log", n.Name))
 		} else if wanted && d.TemporalErr == nil && asked < maxAgentsAsked && n.Record.AttemptIn(record.Started) == nil {
 			asked++ // one that is running a command may have no poll open

@@ -1,8 +1,10 @@
 package fleet
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,8 +28,10 @@ type Node struct {
 	Name string `json:"name"`
 	Pool string `json:"pool,omitempty"`
 	// Managed is true if a pool in Enforce mode looks after the node.
-	Managed bool           `json:"managed"`
-	Phase   v1alpha1.Phase `json:"phase,omitempty"`
+	Managed bool `json:"managed"`
+	// Observed is true if Pool only observes it.
+	Observed bool           `json:"observed,omitempty"`
+	Phase    v1alpha1.Phase `json:"phase,omitempty"`
 	// Out is true if the node has a hold, or one of gpuward's taints.
 	Out      bool            `json:"out"`
 	Since    time.Time       `json:"since,omitzero"`
@@ -78,7 +82,7 @@ func (s *Snapshot) assess(object *corev1.Node) Node {
 		n.Phase, n.WaitsFor = v1alpha1.PhaseNeedsHuman, AwaitsRecordReset
 	case pool == nil:
 		n.setHolds(n.Record.Holds)
-		if n.Next = s.whyUnmanaged(object); n.Out {
+		if s.unmanaged(&n); n.Out {
 			n.WaitsFor = AwaitsPool
 		}
 	default:
@@ -88,17 +92,37 @@ func (s *Snapshot) assess(object *corev1.Node) Node {
 	return n
 }
 
-func (s *Snapshot) plan(n *Node, pool *v1alpha1.GPUPool) {
+func (s *Snapshot) facts(n *Node, pool *v1alpha1.GPUPool) *plan.Facts {
 	changing, _ := record.Of(n.Object) // a copy for the planner
-	f := &plan.Facts{
+	return &plan.Facts{
 		Now: s.Now, Node: n.Object, Pool: pool, Record: changing, Health: s.Reports[n.Name], Pause: n.Paused, FleetPause: s.Paused,
 		CertificationsKnown: true, Runs: remembered(n.Record), Rules: s.rules[pool.Name],
 	}
+}
+
+func (s *Snapshot) plan(n *Node, pool *v1alpha1.GPUPool) {
+	f := s.facts(n, pool)
 	f.Hold()
 	step := f.Next()
 	n.facts, n.Phase, n.Next, n.Until, n.WaitsFor = f, step.Phase, step.Doing, step.Until, f.Awaits(step)
 	n.setHolds(f.Record.Holds)
 	n.Pending = !slices.Equal(f.Record.HoldIDs(), n.Record.HoldIDs())
+	if braked := f.Braked(); len(braked) > 0 {
+		n.WaitsFor, n.Next = plan.AwaitsBreakerReset, "a reset of the breaker quarantines the node for "+strings.Join(braked, ", ")
+	}
+}
+
+func (s *Snapshot) unmanaged(n *Node) {
+	switch pool := ownership.Observer(s.Pools, n.Object); {
+	case ownership.OptedOut(n.Object):
+		n.Next = "a label opts the node out"
+	case pool == nil:
+		n.Next = "no pool in Enforce mode looks after the node"
+	default:
+		n.Pool, n.Observed, n.facts = cmp.Or(n.Pool, pool.Name), true, s.facts(n, pool)
+		n.facts.Rehearse(pool)
+		_, n.Next = n.facts.Would()
+	}
 }
 
 // remembered stands in for the Certifications, which may be thousands of objects. With runs that list
@@ -141,16 +165,6 @@ func (n *Node) command() string {
 	default:
 		return ""
 	}
-}
-
-func (s *Snapshot) whyUnmanaged(node *corev1.Node) string {
-	if ownership.OptedOut(node) {
-		return "a label opts the node out"
-	}
-	if pool := ownership.Observer(s.Pools, node); pool != nil {
-		return "pool " + pool.Name + " only observes the node"
-	}
-	return "no pool in Enforce mode looks after the node"
 }
 
 // tainted knows the default keys too, which an admission policy or a node template may still set after its pool has gone.

@@ -30,6 +30,8 @@ type Pool struct {
 	Budget      int32         `json:"budget"`
 	BreakerOpen bool          `json:"breakerOpen"`
 	Paused      string        `json:"paused,omitempty"`
+	// WouldHold counts the nodes that an observing pool would hold, in the whole pool.
+	WouldHold int32 `json:"wouldHold,omitempty"`
 	// Halted says why the budget gives out no slot.
 	Halted string `json:"halted,omitempty"`
 }
@@ -52,6 +54,7 @@ func (s *Snapshot) Status(all bool) Status {
 		status.Pools = append(status.Pools, Pool{
 			Name: p.Name, Mode: p.Spec.Mode, Nodes: members[p.Name], Out: out[p.Name], Disrupted: p.Status.Budget.InUse, Budget: p.Status.Budget.Limit,
 			BreakerOpen: brakes.Tripped(p), Paused: plan.PauseOf(p.Annotations), Halted: p.Status.Budget.Halted,
+			WouldHold: cmp.Or(p.Status.Observed, &v1alpha1.Observed{}).WouldHold,
 		})
 	}
 	return status

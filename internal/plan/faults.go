@@ -77,6 +77,19 @@ func (f *Facts) admits(finding Finding) bool {
 	return finding.Hard
 }
 
+// Braked returns the findings that would hold the node but for the open breaker.
+func (f *Facts) Braked() (ids []string) {
+	if !brakes.Tripped(f.Pool) || f.upgrading() || f.inMaintenance() || len(f.Record.HoldsOf(record.Fault)) > 0 {
+		return nil
+	}
+	for _, finding := range f.Findings() {
+		if f.open(finding) {
+			ids = append(ids, finding.ID)
+		}
+	}
+	return ids
+}
+
 // state is what the evidence says of a fault, from the best to the worst.
 type state int
 

@@ -56,6 +56,10 @@ type ObservedAction struct {
 	Node string `json:"node"`
 	// +listType=atomic
 	Holds []string `json:"holds"`
+	// Logged are the holds that rest on kernel lines. A switch to Enforce ignores the lines from before it.
+	// +listType=atomic
+	// +optional
+	Logged []string `json:"logged,omitempty"`
 	// Repair is the first rung that would be tried.
 	// +optional
 	Repair Action `json:"repair,omitempty"`

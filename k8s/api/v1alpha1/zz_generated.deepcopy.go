@@ -5,7 +5,7 @@
 package v1alpha1
 
 import (
-	"k8s.io/apimachinery/pkg/apis/meta/v1"
+	v1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
@@ -697,6 +697,11 @@ func (in *ObservedAction) DeepCopyInto(out *ObservedAction) {
 	*out = *in
 	if in.Holds != nil {
 		in, out := &in.Holds, &out.Holds
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
+	if in.Logged != nil {
+		in, out := &in.Logged, &out.Logged
 		*out = make([]string, len(*in))
 		copy(*out, *in)
 	}

@@ -1321,6 +1321,13 @@ spec:
                             type: string
                           type: array
                           x-kubernetes-list-type: atomic
+                        logged:
+                          description: Logged are the holds that rest on kernel lines.
+                            A switch to Enforce ignores the lines from before it.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
                         node:
                           type: string
                         repair:
