@@ -65,6 +65,38 @@ func TestALoggedFaultEndsOnlyByItsRepairAndLeavesEvidence(t *testing.T) {
 	contains(t, "the evidence", saved.Items[0].Data["evidence.json"], "NVRM: Xid", gpu.Serial, gpu.UUID, `"readings"`, `"driverVersion":"570.86.15"`)
 }
 
+func TestACuredKernelLineStaysCuredWhenTheNodeLosesItsRecord(t *testing.T) {
+	w := common(t)
+	w.createPool(`{repair: {` + unattended + `}}`)
+	m := w.machine("a")
+	w.must(m.Xid(3, 119))
+	w.awaitRecovery(m, resetGPU)
+	w.await("the agent knows of the cure", func() bool { return w.health(m.Name()).Findings[0].Dismissed })
+	w.relabel(m.Name(), `{gpuward.io/managed: "false"}`)
+	w.awaitUnmarked(m.Name())
+	killAgent(w, m)
+	w.relabel(m.Name(), `{gpuward.io/managed: null}`)
+	w.awaitServing(m.Name())
+	equal(t, "commands", m.Operations(), actions{resetGPU})
+}
+
+func TestAResetAfterWhichNVMLCannotTellLeadsToNoRebootAndNoRelease(t *testing.T) {
+	w := common(t)
+	w.createPool(`{repair: {` + unattended + `}}`)
+	m := w.machine("a")
+	finish := w.block(m, resetGPU)
+	w.must(m.BreakGPU(0, "ecc-uncorrectable", resetGPU))
+	w.awaitOperation(m, resetGPU)
+	w.refused("is still running", "record", "reset", m.Name(), "--yes")
+	w.must(m.UnloadDriver())
+	finish()
+	w.await("the attempt has been looked at twice", func() bool { return w.record(m.Name()).Look.Tries > 1 || len(m.Reboots()) > 0 }, m.Name())
+	equal(t, "the finding is unconfirmed", w.health(m.Name()).Findings[0].Unconfirmed, true)
+	equal(t, "quarantined", w.tainted(m.Name(), quarantine), true)
+	w.must(m.Heal())
+	w.awaitRecovery(m, resetGPU)
+}
+
 func TestAFaultThatCanWaitLetsTheJobEndAndClearsOnFreshEvidence(t *testing.T) {
 	w := common(t)
 	w.createPool(`{repair: {ladder: [{action: reset-gpu, approval: false}]}}`)

@@ -73,3 +73,15 @@ func TestMaintenanceStopsAnApprovedRepairAndKeepsItsFault(t *testing.T) {
 	w.operate("maintenance", "end", m.Name())
 	equal(t, "the host is healthy", m.Healthy(), true)
 }
+
+func TestMaintenanceLetsTheJobsOfADrainRuleFinishFirst(t *testing.T) {
+	w := common(t)
+	w.createPool(`{agent: None, repair: {drain: {rules: [{podSelector: {matchLabels: {job: long}}, mode: Finish}]}}}`)
+	name := w.bare("a").Name()
+	w.runPod(name, "training", 8, `labels: {job: long}`)
+	w.operate("maintenance", "begin", name, "--wait=false")
+	w.awaitStatus(name, "letting jobs finish before the maintenance", "training")
+	equal(t, "the job is being deleted", w.pod("training").DeletionTimestamp != nil, false)
+	w.must(w.Kube.Delete(w.ctx, w.pod("training")))
+	w.awaitWaitsFor(name, plan.AwaitsMaintenanceEnd)
+}

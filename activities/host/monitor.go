@@ -32,6 +32,7 @@ func (h *Host) Monitor(ctx context.Context) {
 	})
 	loops.Go(func() { h.mergeHostEnvOnce(ctx) })
 	for pause(ctx, h.config.Checks.Interval.Duration) == nil {
+		h.followRecord(ctx)
 		h.watchService(ctx)
 	}
 }

@@ -98,6 +98,7 @@ func (h *Host) launch(ctx context.Context, lock *attempt.Lock, job attempt.Job) 
 			return err
 		}
 		defer h.probing.done()
+		h.update(func(m *health.Memory) { m.GPUs.Reset = true })
 	}
 	h.mergeHostEnv() // a service that this attempt starts should see the variables
 	h.sweep()
@@ -132,7 +133,7 @@ func (h *Host) reasonToLeaveAlone(ctx context.Context) (string, error) {
 		return "", err
 	}
 	memory, reason := h.remembered(), "the host has no open finding"
-	actionable := func(f v1alpha1.Finding) bool { return health.Actionable(f.Code, f.Detail) }
+	actionable := func(f v1alpha1.Finding) bool { return health.Actionable(f.Code, f.Detail) && !f.Unconfirmed }
 	switch {
 	case slices.ContainsFunc(memory.GPUs.Findings, actionable): // even if NVML hangs now, as it often does after losing a GPU
 		return "", nil

@@ -36,6 +36,7 @@ func TestSlotsGoToThoseWhoWaitedLongestWithinEveryLimit(t *testing.T) {
 		"a percentage rounds down":            {grant(budget("29%"), nil, queue(10)), "[n9 n8]"},
 		"and is at least 1":                   {grant(budget("1%"), nil, queue(10)), "[n9]"},
 		"a full rack does not block the next": {grant(perRack, nil, queue(10)), "[n9 n4]"},
+		"a slot from before the racks counts": {grant(perRack, taken[:1], queue(10)), "[n0 n9]"},
 		"a lower limit takes no slot away":    {grant(budget("1"), taken, queue(10)), "[n0 n1]"},
 		"too many that need a person":         {grant(budget("5"), nil, sick), "[]"},
 	} {

@@ -50,8 +50,12 @@ func Grant(budget v1alpha1.Budget, inUse []v1alpha1.Slot, census Census) v1alpha
 	status := v1alpha1.BudgetStatus{Limit: int32(limit), Slots: slices.Clone(inUse)}
 	status.Halted = tooManyNeedHuman(budget, census)
 	used := map[string]int{}
-	for _, slot := range inUse {
-		used[slot.Domain]++
+	for i, slot := range inUse {
+		// The pool may have been split by another label since the slot was given.
+		if at := slices.IndexFunc(census.Ticketed, func(m Member) bool { return m.Ticket == slot.Ticket }); at >= 0 {
+			status.Slots[i].Domain = census.Ticketed[at].Domain
+		}
+		used[status.Slots[i].Domain]++
 	}
 	for _, m := range waiting(census.Ticketed, inUse) {
 		d := m.Domain

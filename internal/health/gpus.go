@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpuward/gpuward/internal/verdict"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -42,6 +43,8 @@ type GPUs struct {
 	Hangs      int         `json:"hangs,omitempty"`
 	Suspicions []Suspicion `json:"suspicions,omitempty"`
 	Best       []Best      `json:"best,omitempty"`
+	// Reset is true from the start of a GPU reset to the first probe after it.
+	Reset bool `json:"reset,omitempty"`
 	// Seen has every GPU of this boot. One that leaves NVML's list is lost.
 	Seen []v1alpha1.GPU `json:"seen,omitempty"`
 	// Earlier is Seen of an earlier boot. It only names a GPU that cannot be read, since GPUs may
@@ -49,17 +52,32 @@ type GPUs struct {
 	Earlier []v1alpha1.GPU `json:"earlier,omitempty"`
 }
 
-// NextBoot returns what still holds after a reboot.
+// NextBoot returns what still holds after a reboot. Lost GPUs and hangs show by themselves in the next boot.
 func (g *GPUs) NextBoot() GPUs {
+	next := GPUs{Earlier: g.Seen, Best: unlinked(g.Best), Findings: g.Findings}
 	if len(g.Seen) == 0 {
-		return GPUs{Earlier: g.Earlier, Best: unlinked(g.Best)}
+		next.Earlier = g.Earlier
 	}
-	return GPUs{Earlier: g.Seen, Best: unlinked(g.Best)}
+	next.doubt()
+	next.Findings = slices.DeleteFunc(next.Findings, func(f v1alpha1.Finding) bool { return !f.Unconfirmed })
+	return next
+}
+
+// doubt has the faults shown anew, since a repair may have cured them. One that may pass must last anew, too.
+func (g *GPUs) doubt() {
+	g.Findings, g.Suspicions = slices.Clone(g.Findings), nil
+	for i, f := range g.Findings {
+		g.Findings[i].Unconfirmed = Actionable(f.Code, f.Detail) && f.Code != verdict.GPULost && f.Code != verdict.NVMLHangs
+	}
 }
 
 // Observe takes in one probe. An incomplete one changes no inventory. A problem that may pass, such
 // as a slowdown, is a finding once it has lasted as long as sustained.
 func (g *GPUs) Observe(probe Probe, sustained time.Duration, now time.Time) {
+	if g.Reset {
+		g.Reset = false
+		g.doubt()
+	}
 	devices, complete := g.identify(probe), probe.Unknown == ""
 	g.Unknown, g.Hangs = Clip(probe.Unknown, MaxMessage), min(g.Hangs+1, confirmations)
 	if !probe.Hung {
@@ -73,10 +91,21 @@ func (g *GPUs) Observe(probe Probe, sustained time.Duration, now time.Time) {
 		if version != g.DriverVersion {
 			g.Best = unlinked(g.Best)
 		}
+		g.forgetReplaced(devices)
 		devices = g.takeInventory(devices)
 		g.DriverVersion, g.Unchecked = version, unchecked(devices)
 	}
 	g.judge(devices, complete, sustained, now)
+}
+
+// forgetReplaced drops the doubts about a GPU whose slot now has another.
+func (g *GPUs) forgetReplaced(devices []Device) {
+	known := slices.Concat(g.Seen, g.Earlier)
+	for _, d := range devices {
+		if d.UUID != "" && !slices.ContainsFunc(known, func(gpu v1alpha1.GPU) bool { return gpu.UUID == d.UUID }) {
+			g.Findings = slices.DeleteFunc(slices.Clone(g.Findings), func(f v1alpha1.Finding) bool { return f.Unconfirmed && f.Device == d.Address })
+		}
+	}
 }
 
 // identify names the faulty devices from memory: by address, or else by their place in a list that still fits.

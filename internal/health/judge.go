@@ -84,17 +84,22 @@ type judgement struct {
 }
 
 func (j *judgement) take(d Device, s sign) {
-	if !s.known {
+	at := slices.IndexFunc(j.open, func(f v1alpha1.Finding) bool { return f.Code == s.code && f.Device == d.Address })
+	fault := at >= 0 && Actionable(s.code, j.open[at].Detail)
+	// A slowdown may change its cause from one probe to the next, and is still the same fault.
+	same := at >= 0 && s.problem != "" && weight(s.code, s.detail) == weight(s.code, j.open[at].Detail)
+	switch {
+	case fault && s.early:
+		j.open[at].Unconfirmed = true
+		return
+	case !s.known && (!fault || !s.restored), same && !j.open[at].Unconfirmed:
 		return
 	}
-	if at := slices.IndexFunc(j.open, func(f v1alpha1.Finding) bool { return f.Code == s.code && f.Device == d.Address }); at >= 0 {
-		// A slowdown may change its cause from one probe to the next, and is still the same fault.
-		if s.problem != "" && weight(s.code, s.detail) == weight(s.code, j.open[at].Detail) {
-			return
-		}
+	shown := s.problem != "" && (!s.passing || j.lasted(d, s))
+	if at >= 0 && (shown || !same) {
 		j.open = slices.Delete(j.open, at, at+1)
 	}
-	if s.problem != "" && (!s.passing || j.lasted(d, s)) {
+	if shown {
 		message := Clip(cmp.Or(d.UUID, "a GPU")+" "+s.problem, MaxMessage)
 		j.open = append(j.open, v1alpha1.Finding{Code: s.code, Detail: s.detail, Device: d.Address, Message: message, Since: since(j.now)})
 	}

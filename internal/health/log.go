@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/gpuward/gpuward/internal/kernlog"
+	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -41,11 +42,24 @@ func (l *Log) AfterAttempt(mark int64) (ended bool) {
 	return len(l.Ledger) > 0
 }
 
+// Follow takes from the node's record which incidents have been dealt with. It ends those from before
+// the adoption, which count for nothing, so that a fault that is still being logged counts from then on.
+func (l *Log) Follow(r *record.Record) (changed bool) {
+	for i, finding := range l.findings() {
+		e := &l.Ledger[i]
+		before := *e
+		e.Dismissed = e.Dismissed || r.Dismissed[record.FaultID(finding)].Equal(finding.Since.Time)
+		e.Ended = e.Ended || e.Since.Before(r.Adopted)
+		changed = changed || *e != before
+	}
+	return changed
+}
+
 func (l *Log) findings() []v1alpha1.Finding {
 	var findings []v1alpha1.Finding
 	for _, e := range l.Ledger {
 		findings = append(findings, v1alpha1.Finding{
-			Code: e.Code, Detail: e.Detail, Device: e.Device, Message: e.Message, Since: since(e.Since), Logged: true,
+			Code: e.Code, Detail: e.Detail, Device: e.Device, Message: e.Message, Since: since(e.Since), Logged: true, Dismissed: e.Dismissed,
 		})
 	}
 	return findings

@@ -15,6 +15,10 @@ type sign struct {
 	problem, detail string
 	// passing problems also occur on a healthy GPU, so they count only once they have lasted.
 	passing bool
+	// early readings come from a GPU that has not finished starting. They neither show a fault nor prove its cure.
+	early bool
+	// restored is for a reading that is not known to be good, but as good as before a fault.
+	restored bool
 }
 
 const (
@@ -91,7 +95,7 @@ func fabric(f Fabric) sign {
 	case f.Error != "":
 		return when(true, "", "failed to join the NVLink fabric: %s", f.Error)
 	case !f.Joined:
-		return when(true, verdict.DetailPending, "has not joined the NVLink fabric")
+		return sign{known: true, early: true, detail: verdict.DetailPending, problem: "has not joined the NVLink fabric"}
 	case is(routeUnhealthyShift):
 		return when(true, "", "has an unhealthy route in the NVLink fabric")
 	}
@@ -105,7 +109,7 @@ func links(up int, mig bool, best Best, neighbours int) sign {
 		return sign{known: true}
 	case up == 0 && !best.Linked:
 		// The fabric manager has yet to train them, or the bridges were taken out while the host was off.
-		return sign{known: true}
+		return sign{known: true, early: true}
 	case up < best.NVLinks:
 		return when(true, "", "has %d of its %d NVLinks up", up, best.NVLinks)
 	}
@@ -117,7 +121,7 @@ func width(link PCIe, best Best) sign {
 	case link.Width >= link.MaxWidth:
 		return sign{known: true}
 	case !link.Busy:
-		return sign{}
+		return sign{restored: link.Width >= best.Width}
 	case link.Width < best.Width:
 		return when(true, verdict.DetailShrunk, "has a PCIe link of x%d that was x%d", link.Width, best.Width)
 	}

@@ -29,6 +29,8 @@ type Entry struct {
 	Last time.Duration `json:"last"`
 	// Ended makes the next line a new incident, however soon it comes.
 	Ended bool `json:"ended,omitempty"`
+	// Dismissed is true once the latest incident has been dealt with. The ledger's owner sets it.
+	Dismissed bool `json:"dismissed,omitempty"`
 }
 
 // Verdict is the built-in one.
@@ -61,7 +63,7 @@ func (l *Ledger) Add(event Event, limit int) (begun *Entry) {
 		at, *l = len(*l), append(*l, entry)
 	}
 	begun = &(*l)[at]
-	begun.Message, begun.Last, begun.Ended = text.Line(string(event.Text), maxMessage), event.At, false
+	begun.Message, begun.Last, begun.Ended, begun.Dismissed = text.Line(string(event.Text), maxMessage), event.At, false, false
 	begun.Incidents++
 	return begun
 }

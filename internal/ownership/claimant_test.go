@@ -47,7 +47,7 @@ func TestWhichOfTwoPoolsLooksAfterANode(t *testing.T) {
 			pool.Spec.Mode, pool.Spec.NodeSelector.MatchLabels = v1alpha1.ModeEnforce, map[string]string{"gpu": "yes"}
 		}
 		c.younger(&pools[0])
-		c.Older(&pools[1])
+		c.older(&pools[1])
 		got := ""
 		if pool := ownership.Owner(pools, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", Labels: map[string]string{"gpu": "yes"}}}, c.present, c.held); pool != nil {
 			got = pool.Name

@@ -28,7 +28,7 @@ const (
 func (f *Facts) Awaits(step task.Step) Awaited {
 	intended := f.Record.AttemptIn(record.Intended)
 	switch halted := f.halted(); {
-	case step.Phase == v1alpha1.PhaseNeedsHuman:
+	case step.Phase == v1alpha1.PhaseNeedsHuman && step.Final:
 		return AwaitsPerson
 	case step.Procedure != "" && BlockedDrain(f.Record) != nil:
 		return AwaitsPerson

@@ -55,6 +55,10 @@ func (f *Facts) obstacle(a *record.Attempt, choice ladder.Choice) (task.Step, bo
 		}
 	case choice.Approval && !a.Approved:
 		step = waiting("", "the %s of incident %s waits for approve", a.Action, f.Record.Incident.ID)
+		// It has no slot any more, so only the cap on these keeps a bad boot image from taking node after node down.
+		if !f.ready() && slices.Contains(f.Record.Incident.Exhausted, v1alpha1.ActionReboot) {
+			step.Phase = v1alpha1.PhaseNeedsHuman
+		}
 	case brake != "":
 		step = waiting("", "the %s waits: %s", a.Action, brake)
 	case f.Now.Before(a.NotBefore):

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/verdict"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -21,6 +23,7 @@ func (f *Facts) followDriver() {
 	r := f.Record
 	switch {
 	case !slices.Contains(activeUpgradeStates, f.Node.Labels[labelUpgradeState]):
+		f.excuseUpgrade()
 		r.Upgrading, r.UpgradeOverdue = time.Time{}, false
 	case r.Upgrading.IsZero():
 		r.Upgrading = f.Now
@@ -34,6 +37,18 @@ func (f *Facts) followDriver() {
 	}
 	if r.Driver != "" && report.DriverVersion != "" && report.DriverVersion != r.Driver {
 		f.closeGate(contract.WorkflowReboot, fmt.Sprintf("the driver has changed from %s to %s", r.Driver, report.DriverVersion))
+	}
+}
+
+// excuseUpgrade forgets the failed starts that a change of driver brings about. A GPU that stays away is missed in the inventory.
+func (f *Facts) excuseUpgrade() {
+	if !f.upgrading() || len(f.Record.Inventory) == 0 {
+		return
+	}
+	for _, finding := range f.reported(f.report()) {
+		if finding.Code == verdict.InitFailed && !finding.Since.Time.Before(f.Record.Upgrading) && f.Record.Hold(finding.ID) == nil {
+			f.dismiss(record.Hold{ID: finding.ID, Finding: finding.Since.UTC()})
+		}
 	}
 }
 

@@ -20,11 +20,12 @@ const maxFaults = 16
 // open reports whether the finding calls for action, and has been neither cured nor cleared.
 func (f *Facts) open(finding Finding) bool {
 	dismissed, ok := f.Record.Dismissed[finding.ID]
-	return finding.First != "" && (!ok || !dismissed.Equal(finding.Since.Time))
+	return finding.First != "" && !finding.Dismissed && (!ok || !dismissed.Equal(finding.Since.Time))
 }
 
 func (f *Facts) holdFaults() {
 	f.followAllocatable()
+	f.forgetEndedConditions()
 	if f.upgrading() || f.inMaintenance() {
 		return
 	}
@@ -34,7 +35,9 @@ func (f *Facts) holdFaults() {
 			Code: finding.Code, Device: finding.Device, Logged: finding.Logged, Finding: finding.Since.UTC(),
 		}
 		if finding.Symptom == v1alpha1.SymptomGPU {
-			hold.GPUs = knownGPUs(f.report())
+			hold.GPUs = f.knownGPUs()
+		} else if finding.Symptom == v1alpha1.SymptomDevicePlugin {
+			hold.GPUs = f.unallocatable()
 		}
 		switch held := f.Record.Hold(finding.ID); {
 		case held != nil && held.Finding.Equal(hold.Finding) && held.Code == hold.Code:
@@ -42,7 +45,7 @@ func (f *Facts) holdFaults() {
 		case held != nil:
 			hold.Since, hold.Marked, hold.Evicted, hold.GPUs = held.Since, held.Marked, held.Evicted, max(hold.GPUs, held.GPUs)
 			f.Record.Put(hold)
-		case !f.open(finding) || len(f.Record.HoldsOf(record.Fault)) >= maxFaults:
+		case !f.open(finding) || f.crowdedOut(finding):
 		case finding.Symptom == v1alpha1.SymptomService && f.gate() != nil && !f.gate().Inspected:
 			// After a boot the service may only need starting, which the first inspection does.
 		case f.admits(finding):
@@ -52,15 +55,31 @@ func (f *Facts) holdFaults() {
 	}
 }
 
-// knownGPUs counts those that NVML lists and those that a finding names. A node that has no
+// crowdedOut is never true for a finding graver than all that are held, whose lines their repair could erase.
+func (f *Facts) crowdedOut(finding Finding) bool {
+	held := f.Record.HoldsOf(record.Fault)
+	return len(held) >= maxFaults && slices.ContainsFunc(held, func(h record.Hold) bool { return ladder.Severity(h.First) >= ladder.Severity(finding.First) })
+}
+
+// forgetEndedConditions lets a condition count again however soon it returns. Its time has whole seconds, or is absent.
+func (f *Facts) forgetEndedConditions() {
+	for id := range f.Record.Dismissed {
+		if strings.HasPrefix(id, codeCondition+":") && f.conditionState(id) == cured {
+			delete(f.Record.Dismissed, id)
+		}
+	}
+}
+
+// knownGPUs counts those that NVML lists and those that an open finding names. A node that has no
 // inventory yet must still not pass without the GPU that failed.
-func knownGPUs(report *v1alpha1.NodeHealthStatus) int {
+func (f *Facts) knownGPUs() int {
 	addresses := map[string]bool{}
-	for _, gpu := range report.GPUs {
+	for _, gpu := range f.report().GPUs {
 		addresses[gpu.Address] = true
 	}
-	for _, finding := range report.Findings {
-		if finding.Device != "" && !strings.HasPrefix(finding.Code, "sxid-") { // that names a switch
+	for _, finding := range f.reported(f.report()) {
+		// NVML lists no switch, and no card of AMD's.
+		if finding.Device != "" && f.open(finding) && !strings.HasPrefix(finding.Code, "sxid-") && !strings.HasPrefix(finding.Code, "amdgpu-") {
 			addresses[finding.Device] = true
 		}
 	}
@@ -114,11 +133,11 @@ func (f *Facts) stateOf(h record.Hold, report *v1alpha1.NodeHealthStatus) state 
 	case h.Symptom == v1alpha1.SymptomNotReady:
 		return faultyIf(!f.ready())
 	case h.Symptom == v1alpha1.SymptomDevicePlugin:
-		return faultyIf(f.unallocatable() > 0)
+		return f.pluginState(h, report)
 	case h.Code == codeReported:
 		return faultyIf(f.personsFinding() != nil && !f.repaired(h))
 	case h.Code == codeCondition:
-		return f.conditionState(h)
+		return f.conditionState(h.ID)
 	case report == nil:
 		return unknown
 	case h.Symptom == v1alpha1.SymptomService:
@@ -143,13 +162,30 @@ func (f *Facts) gpuState(h record.Hold, report *v1alpha1.NodeHealthStatus) state
 		return faulty
 	case report.GPUsUnknown != "":
 		return unknown
+	case len(report.GPUs) < f.expectedGPUs():
+		return faulty // after a reboot, a lost GPU is simply not there
+	case unconfirmed(h, report):
+		return unknown
 	}
-	return faultyIf(len(report.GPUs) < f.expectedGPUs()) // after a reboot, a lost GPU is simply not there
+	return cured
 }
 
-func (f *Facts) conditionState(h record.Hold) state {
+func unconfirmed(h record.Hold, report *v1alpha1.NodeHealthStatus) bool {
+	return slices.ContainsFunc(report.Findings, func(f v1alpha1.Finding) bool { return f.Unconfirmed && f.Code == h.Code && f.Device == h.Device })
+}
+
+// pluginState does not go by the capacity, which a restarted plugin may have lowered to what is allocatable.
+func (f *Facts) pluginState(h record.Hold, report *v1alpha1.NodeHealthStatus) state {
+	present := h.GPUs
+	if report != nil && report.GPUsUnknown == "" {
+		present = wholeGPUs(report)
+	}
+	return faultyIf(f.Resource() != "" && f.allocatable() < present)
+}
+
+func (f *Facts) conditionState(id string) state {
 	for _, fault := range f.Pool.Spec.Faults.Conditions {
-		if h.ID != codeCondition+":"+fault.Type {
+		if id != codeCondition+":"+fault.Type {
 			continue
 		}
 		if f.condition(fault.Type).Status == corev1.ConditionUnknown {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -70,7 +71,7 @@ func (f *Facts) reported(report *v1alpha1.NodeHealthStatus) []Finding {
 			found = append(found, service)
 		case finding.Logged && f.beforeAdoption(finding.Since.Time):
 			// Someone may have dealt with it long ago. What is still wrong shows in the GPU's state.
-		case known:
+		case known && !finding.Unconfirmed:
 			found = append(found, *f.judgedAs(finding, v1alpha1.SymptomGPU, builtIn))
 		}
 	}
@@ -93,14 +94,7 @@ func (f *Facts) judgedAs(finding v1alpha1.Finding, symptom v1alpha1.Symptom, v v
 	if override != nil {
 		v.Action, v.Urgency = verdict.Action(override.Action), verdict.Urgency(override.Urgency)
 	}
-	id := finding.Code
-	if finding.Detail != "" {
-		id += ":" + finding.Detail
-	}
-	if finding.Device != "" {
-		id += "/" + finding.Device
-	}
-	return &Finding{Finding: finding, ID: id, Remedy: record.Remedy{
+	return &Finding{Finding: finding, ID: record.FaultID(finding), Remedy: record.Remedy{
 		Symptom: symptom, First: firstRungs[v.Action], Urgent: v.Urgency != verdict.JobEnd, Patient: v.Urgency == verdict.JobEnd, Hard: v.Hard,
 	}}
 }
@@ -153,7 +147,7 @@ func (f *Facts) conditionFindings() []Finding {
 			c := f.condition(fault.Type)
 			finding := v1alpha1.Finding{
 				Code: codeCondition, Detail: fault.Type, Since: metav1.NewMicroTime(due.Add(-fault.For.Value())),
-				Message: text.Line(c.Reason+": "+c.Message, record.MaxMessage),
+				Message: text.Line(cmp.Or(strings.Trim(c.Reason+": "+c.Message, ": "), "its status is "+fault.Status), record.MaxMessage),
 			}
 			v := verdict.Verdict{Action: verdict.Action(fault.Action), Urgency: verdict.Urgency(fault.Urgency)}
 			found = append(found, *f.judgedAs(finding, v1alpha1.SymptomOutside, v))

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"pgregory.net/rapid"
 
+	"github.com/gpuward/gpuward/internal/health"
 	"github.com/gpuward/gpuward/internal/holds"
 	"github.com/gpuward/gpuward/internal/policy"
 	"github.com/gpuward/gpuward/internal/record"
@@ -35,7 +36,7 @@ var (
 
 // model is a node, its host, and the part that the controller plays, without any I/O.
 type model struct {
-	t      *rapid.T
+	t      rapid.TB
 	now    time.Time
 	node   *corev1.Node
 	pool   *v1alpha1.GPUPool
@@ -43,6 +44,9 @@ type model struct {
 	runs   []holds.Run
 	step   task.Step
 	seen   task.Seen
+
+	// agent, if set, makes the reports in place of findings.
+	agent *health.Memory
 
 	leaving  bool
 	findings []v1alpha1.Finding
@@ -52,6 +56,10 @@ type model struct {
 }
 
 func newModel(t *rapid.T) *model {
+	return modelOf(t, rapid.Bool().Draw(t, "recovery"), rapid.Bool().Draw(t, "proof"))
+}
+
+func modelOf(t rapid.TB, recovery, proof bool) *model {
 	now := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	m := &model{t: t, now: now, node: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "uid", CreationTimestamp: metav1.NewTime(now)}}}
 	m.node.Status = corev1.NodeStatus{
@@ -64,13 +72,13 @@ func newModel(t *rapid.T) *model {
 		Verification: v1alpha1.Verification{GPUs: 1, Deadline: "30m", FlapLimit: 3, FlapWindow: "10m", StableFor: "5m"},
 		Faults:       v1alpha1.Faults{RepeatLimit: 3}, Repair: v1alpha1.Repair{Backoff: "10s", MaxBackoff: "5m", RelapseWindow: "1h", NotReadyAfter: "10m"},
 		Certification: v1alpha1.Certification{Recovery: v1alpha1.Recovery{
-			Enabled: rapid.Bool().Draw(t, "recovery"), MaxReruns: 2, Deadline: "1h", SingleNodeVariants: []string{"v"},
+			Enabled: recovery, MaxReruns: 2, Deadline: "1h", SingleNodeVariants: []string{"v"},
 		}},
 	}, Status: v1alpha1.GPUPoolStatus{EnforcingSince: new(metav1.NewTime(now.Add(-time.Hour)))}}
 	for _, action := range []v1alpha1.Action{"restart", "reinstall", "reset-gpu", "reboot", "hook"} {
 		m.pool.Spec.Repair.Ladder = append(m.pool.Spec.Repair.Ladder, v1alpha1.Rung{Action: action, Timeout: "15m", Approval: new(action == "reboot")})
 	}
-	if rapid.Bool().Draw(t, "proof") {
+	if proof {
 		m.pool.Spec.Proof = &v1alpha1.Proof{After: []v1alpha1.Occasion{"Enrollment", "Reboot", "Repair"}, Deadline: "1h", MaxRuns: 2}
 	}
 	m.edit(nil)
@@ -78,6 +86,9 @@ func newModel(t *rapid.T) *model {
 }
 
 func (m *model) report() *v1alpha1.NodeHealthStatus {
+	if m.agent != nil {
+		return new(m.agent.Report([]v1alpha1.Action{"reset-gpu", "reboot"}))
+	}
 	report := &v1alpha1.NodeHealthStatus{
 		BootID: m.node.Status.NodeInfo.BootID, GPUs: []v1alpha1.GPU{{UUID: "a", Address: "0000:07:00"}}, Findings: m.findings,
 		Service: v1alpha1.Service{State: v1alpha1.ServiceHealthy, Actions: []v1alpha1.Action{"restart", "reinstall", "reset-gpu", "reboot"}},
@@ -154,7 +165,7 @@ func (m *model) take(f *Facts, step task.Step) {
 	case task.Preserve:
 		f.Preserved("", nil)
 	case task.Start:
-		if len(m.findings)+len(m.runs) == 0 && f.ready() && !slices.ContainsFunc(f.Record.Holds, func(h record.Hold) bool { return h.Logged }) {
+		if m.agent == nil && len(m.findings)+len(m.runs) == 0 && f.ready() && !slices.ContainsFunc(f.Record.Holds, func(h record.Hold) bool { return h.Logged }) {
 			m.t.Fatalf("an attempt starts on a healthy node: %+v", step)
 		}
 		f.Start()
@@ -183,7 +194,7 @@ func (m *model) run(order task.HostRun) task.Ran {
 		return task.Ran{State: task.NotStarted}
 	}
 	m.ran = append(m.ran, order.Attempt)
-	return task.Ran{State: rapid.SampledFrom([]task.RunState{task.Finished, task.Failed, task.Unavailable}).Draw(m.t, "ran")}
+	return task.Ran{State: rapid.SampledFrom([]task.RunState{task.Finished, task.Failed, task.Unavailable}).Draw(m.t.(*rapid.T), "ran")}
 }
 
 func (m *model) check(t *rapid.T) {

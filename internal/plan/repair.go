@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -30,6 +31,9 @@ func (f *Facts) followIncident() {
 	case !active && open != nil:
 		open.Closed, open.Attempt, open.Repaired, open.RerunAsked, open.Repeated = f.Now, nil, false, false, ""
 	}
+	if open := r.OpenIncident(); open != nil {
+		open.Devices = slices.Compact(slices.Sorted(slices.Values(append(f.troubledDevices(), open.Devices...))))
+	}
 	if a := r.AttemptIn(record.Intended); a != nil {
 		f.followIntended(a)
 	}
@@ -53,12 +57,28 @@ func (f *Facts) followEvidence(incident *record.Incident) {
 }
 
 func (f *Facts) openIncident() {
-	if last := f.Record.Incident; last != nil && f.Now.Sub(last.Closed) < f.Pool.Spec.Repair.RelapseWindow.Value() {
+	if last := f.Record.Incident; last != nil && f.Now.Sub(last.Closed) < f.Pool.Spec.Repair.RelapseWindow.Value() && related(last.Devices, f.troubledDevices()) {
 		last.Closed, last.Progress = time.Time{}, f.Now
 		f.note("Relapsed", "the trouble is back, so incident %s goes on", last.ID)
 		return
 	}
 	f.Record.Incident = &record.Incident{ID: f.unique(), Opened: f.Now, Progress: f.Now}
+}
+
+// troubledDevices has an empty name for trouble that names no device.
+func (f *Facts) troubledDevices() (devices []string) {
+	for _, h := range f.Record.Holds {
+		if !h.Gate && h.Kind != record.Unproven {
+			devices = append(devices, h.Device)
+		}
+	}
+	return devices
+}
+
+// related is false only if each trouble names its devices, and they have none in common.
+func related(before, now []string) bool {
+	return len(before) == 0 || len(now) == 0 || slices.Contains(before, "") ||
+		slices.ContainsFunc(now, func(device string) bool { return device == "" || slices.Contains(before, device) })
 }
 
 // unique is an id that no other node, and no other moment, gets.
@@ -126,10 +146,17 @@ func (f *Facts) beyondRepair(choice ladder.Choice) task.Step {
 }
 
 func (f *Facts) doubt() string {
-	if report := f.report(); report != nil {
-		return strings.TrimSuffix(": "+cmp.Or(serviceProblem(report), report.GPUsUnknown), ": ")
+	report := f.report()
+	if report == nil {
+		return ""
 	}
-	return ""
+	var unproven []string
+	for _, h := range f.Record.HoldsOf(record.Fault) {
+		if unconfirmed(h, report) {
+			unproven = append(unproven, h.ID)
+		}
+	}
+	return strings.TrimSuffix(": "+cmp.Or(serviceProblem(report), report.GPUsUnknown, listed("no reading shows the cure of", unproven)), ": ")
 }
 
 func (f *Facts) spent() []string {

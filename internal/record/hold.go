@@ -76,6 +76,18 @@ type Hold struct {
 	Failed bool `json:"failed,omitempty"`
 }
 
+// FaultID is the id of the hold that a finding raises.
+func FaultID(finding v1alpha1.Finding) string {
+	id := finding.Code
+	if finding.Detail != "" {
+		id += ":" + finding.Detail
+	}
+	if finding.Device != "" {
+		id += "/" + finding.Device
+	}
+	return id
+}
+
 // Remedy is a fault's verdict.
 type Remedy struct {
 	Symptom v1alpha1.Symptom `json:"symptom,omitempty"`

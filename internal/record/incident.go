@@ -15,6 +15,8 @@ type Incident struct {
 	Progress time.Time `json:"progress"`
 	// Evidence sums up the faults' states when they last changed.
 	Evidence string `json:"evidence,omitempty"`
+	// Devices are those that its holds have named. An empty one stands for the holds that named none.
+	Devices []string `json:"devices,omitempty"`
 
 	// Spent counts the started attempts of each rung in this round.
 	Spent map[v1alpha1.Action]int `json:"spent,omitempty"`

@@ -147,6 +147,14 @@ type Finding struct {
 	// the fault is cured, and its Since moves when the fault recurs.
 	// +optional
 	Logged bool `json:"logged,omitempty"`
+	// Dismissed is true for a logged finding that has been cured or cleared. The agent remembers that
+	// for the boot, in case the node loses its record.
+	// +optional
+	Dismissed bool `json:"dismissed,omitempty"`
+	// Unconfirmed is true for a finding of which no reading has told since a reset or a reboot. It
+	// calls for no repair, and is not cured either.
+	// +optional
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
 	// Device is the PCI address of the GPU or switch concerned, if it is known.
 	// +kubebuilder:validation:MaxLength=32
 	// +optional

@@ -99,6 +99,11 @@ spec:
                         concerned, if it is known.
                       maxLength: 32
                       type: string
+                    dismissed:
+                      description: |-
+                        Dismissed is true for a logged finding that has been cured or cleared. The agent remembers that
+                        for the boot, in case the node loses its record.
+                      type: boolean
                     logged:
                       description: |-
                         Logged is true for a finding from the kernel log. It stays for the rest of the boot, even if
@@ -112,6 +117,11 @@ spec:
                         same while the fault lasts, across restarts of the agent.'
                       format: date-time
                       type: string
+                    unconfirmed:
+                      description: |-
+                        Unconfirmed is true for a finding of which no reading has told since a reset or a reboot. It
+                        calls for no repair, and is not cured either.
+                      type: boolean
                   required:
                   - code
                   - since

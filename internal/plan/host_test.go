@@ -1,0 +1,260 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpuward/gpuward/internal/health"
+	"github.com/gpuward/gpuward/internal/kernlog"
+	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/verdict"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// host joins the planner to the agent's own judgement of eight GPUs. No rung needs approval but the hook.
+type host struct {
+	*model
+	nvml    health.Probe
+	repairs []v1alpha1.Action
+	// after is what each repair makes of the hardware.
+	after func(v1alpha1.Action)
+	// training counts the probes that will find no link up on the first GPU.
+	training int
+}
+
+func address(i int) string { return fmt.Sprintf("0000:%02x:00", i) }
+
+func gpus(count int64) corev1.ResourceList {
+	return corev1.ResourceList{"nvidia.com/gpu": *resource.NewQuantity(count, resource.DecimalSI)}
+}
+
+func newHost(t *testing.T) *host {
+	h := &host{model: modelOf(t, false, false), nvml: health.Probe{DriverVersion: "570"}, after: func(v1alpha1.Action) {}}
+	spec := &h.pool.Spec
+	spec.Faults.UnallocatableAfter, spec.Repair.UpgradeDeadline, spec.Repair.Drain.JobDeadline = "10m", "2h", "24h"
+	for i := range spec.Repair.Ladder {
+		spec.Repair.Ladder[i].Approval = new(spec.Repair.Ladder[i].Action == v1alpha1.ActionHook)
+	}
+	for i := range 8 {
+		h.nvml.Devices = append(h.nvml.Devices, health.Device{
+			GPU:      v1alpha1.GPU{UUID: fmt.Sprint("GPU-", i), Address: address(i)},
+			Readings: health.Readings{NVLinks: new(18), PCIe: &health.PCIe{Width: 16, MaxWidth: 16, Busy: true}},
+		})
+	}
+	h.agent, h.node.Status.Allocatable, h.node.Status.Capacity = &health.Memory{BootID: "boot"}, gpus(8), gpus(8)
+	h.pass(time.Minute)
+	return h
+}
+
+func (h *host) gpu() *health.Readings { return &h.nvml.Devices[0].Readings }
+
+func (h *host) log(code, device string) {
+	h.now = h.now.Add(time.Second)
+	h.agent.Log.Observe(kernlog.Event{Code: code, Device: device, At: time.Duration(h.now.UnixNano())}, h.now)
+}
+
+func (h *host) probe() {
+	h.now = h.now.Add(30 * time.Second)
+	probe := h.nvml
+	if h.training--; h.training >= 0 {
+		probe.Devices = slices.Clone(probe.Devices)
+		probe.Devices[0].Readings.NVLinks = new(0)
+	}
+	h.agent.GPUs.Observe(probe, 2*time.Minute, h.now)
+}
+
+func (h *host) reboot() {
+	h.boot(fmt.Sprint(h.now))
+	*h.agent = h.agent.For(h.node.Status.NodeInfo.BootID, "")
+}
+
+// pass lets the agent look and the controller work for some time.
+func (h *host) pass(span time.Duration) {
+	for end := h.now.Add(span); h.now.Before(end); {
+		h.probe()
+		for h.edit(nil); h.step.Do != task.Wait && h.step.Do != task.Done; h.edit(nil) {
+			h.takeStep(h.step)
+		}
+		if r, err := record.Decode(h.stored); err == nil {
+			h.agent.Log.Follow(r)
+		}
+	}
+}
+
+func (h *host) takeStep(step task.Step) {
+	if step.Do == task.Inspect {
+		for h.probe(); h.agent.GPUs.Suspects(); {
+			h.probe()
+		}
+	}
+	if step.Do != task.Run {
+		h.edit(func(f *Facts) { h.take(f, step) })
+		return
+	}
+	h.edit(func(f *Facts) { f.Ended(task.Ran{State: task.Finished}) })
+	action := step.Attempt.Action
+	h.repairs, h.agent.GPUs.Reset = append(h.repairs, action), action == v1alpha1.ActionResetGPU
+	h.agent.Log.AfterAttempt(int64(len(h.repairs)))
+	if h.after(action); action == v1alpha1.ActionReboot && Ready(h.node) {
+		h.reboot()
+	}
+}
+
+// adopt starts the node's record afresh, as that of a node which is older than its pool.
+func (h *host) adopt() {
+	h.now, h.stored, h.node.CreationTimestamp = h.now.Add(time.Second), "", metav1.NewTime(h.now.Add(-48*time.Hour))
+	h.pass(time.Second)
+}
+
+func (h *host) clear() {
+	h.edit(nil)
+	h.edit(func(f *Facts) { f.Obey(task.Order{Name: "clear", Seen: h.seen}) })
+}
+
+func (h *host) setCondition(status corev1.ConditionStatus) {
+	h.pool.Spec.Faults.Conditions = []v1alpha1.ConditionFault{{Type: "Bad", Status: "True", For: "0s"}}
+	h.pool.Spec.Faults.Conditions[0].Action = "human"
+	h.node.Status.Conditions = append(h.node.Status.Conditions[:1], corev1.NodeCondition{Type: "Bad", Status: status})
+	h.pass(time.Minute)
+}
+
+type story struct {
+	// want is the phase an hour later, and the repairs until then.
+	want string
+	play func(*host)
+}
+
+func playAll(t *testing.T, stories map[string]story) {
+	for name, s := range stories {
+		t.Run(name, func(t *testing.T) {
+			h := newHost(t)
+			s.play(h)
+			if h.pass(time.Hour); fmt.Sprint(h.step.Phase, " ", h.repairs) != s.want {
+				t.Fatalf("got %s %v, want %s; the step is %+v, and the record %s", h.step.Phase, h.repairs, s.want, h.step, h.stored)
+			}
+		})
+	}
+}
+
+func TestOnlyAGoodReadingProvesACure(t *testing.T) {
+	playAll(t, map[string]story{
+		"a reset that works": {"Ready [reset-gpu]", func(h *host) {
+			h.gpu().ECC, h.after = &health.ECC{Uncorrected: 1}, func(v1alpha1.Action) { h.gpu().ECC = &health.ECC{} }
+		}},
+		"a fault that outlasts both repairs": {"Quarantined [reset-gpu reboot]", func(h *host) { h.gpu().ECC = &health.ECC{Uncorrected: 1} }},
+		"a GPU that never joins the fabric again": {"NeedsHuman [reset-gpu]", func(h *host) {
+			h.gpu().Fabric, h.after = &health.Fabric{Error: "timeout"}, func(v1alpha1.Action) { h.gpu().Fabric = &health.Fabric{} }
+		}},
+		"links that are never trained again": {"NeedsHuman [reset-gpu reboot]", func(h *host) { h.gpu().NVLinks = new(0) }},
+		"a narrow link on a GPU that has no work": {"NeedsHuman [reboot]", func(h *host) {
+			h.gpu().PCIe.Width, h.after = 4, func(v1alpha1.Action) { h.gpu().PCIe.Busy = false }
+		}},
+		"a link that is as wide as it ever was": {"Ready [reboot]", func(h *host) {
+			h.gpu().PCIe, h.after = &health.PCIe{Width: 4, MaxWidth: 32, Busy: true}, func(v1alpha1.Action) { h.gpu().PCIe = &health.PCIe{Width: 16, MaxWidth: 32} }
+		}},
+		"a call that fails after someone's reboot": {"NeedsHuman []", func(h *host) {
+			h.gpu().Rows = &health.Rows{Failed: true}
+			h.pass(time.Minute)
+			h.gpu().Rows = nil
+			h.reboot()
+		}},
+		"another GPU in that slot": {"Ready []", func(h *host) {
+			h.gpu().Rows = &health.Rows{Failed: true}
+			h.pass(time.Minute)
+			h.gpu().Rows, h.nvml.Devices[0].UUID = nil, "GPU-new"
+			h.reboot()
+		}},
+		"a plugin that comes back with fewer GPUs": {"Quarantined [restart]", func(h *host) {
+			h.pool.Spec.Agent, h.node.Status.Allocatable = v1alpha1.AgentNone, gpus(7)
+			h.after = func(v1alpha1.Action) { h.node.Status.Capacity = gpus(7) }
+		}},
+	})
+}
+
+func TestNoRepairIsSpentOnWhatIsNoFault(t *testing.T) {
+	afterReset := func(change func(*host)) func(*host) {
+		return func(h *host) { h.gpu().ECC, h.after = &health.ECC{Uncorrected: 1}, func(v1alpha1.Action) { change(h) } }
+	}
+	loseRecord := func(h *host) {
+		h.pass(5 * time.Minute)
+		h.stored = ""
+	}
+	playAll(t, map[string]story{
+		"NVML gives no answer after a reset": {"NeedsHuman [reset-gpu]", afterReset(func(h *host) { h.nvml = health.Probe{Unknown: "version mismatch"} })},
+		"one call fails after a reset":       {"NeedsHuman [reset-gpu]", afterReset(func(h *host) { h.gpu().ECC = nil })},
+		"links take some time to train after a reset": {"Ready [reset-gpu]", func(h *host) {
+			h.gpu().NVLinks, h.after = new(17), func(v1alpha1.Action) {
+				h.gpu().NVLinks, h.training = new(18), 4
+			}
+		}},
+		"another maker's card is in the log": {"Ready [reset-gpu]", func(h *host) {
+			h.log(verdict.AMDReset, address(20))
+			h.log("xid-48", address(0))
+		}},
+		"a person has accepted that a GPU is gone": {"Ready [reset-gpu]", func(h *host) {
+			h.log(verdict.InitFailed, address(8))
+			h.clear()
+			h.log("xid-48", address(0))
+		}},
+		"a cured line outlives the record": {"Ready [reset-gpu]", func(h *host) {
+			h.log("xid-48", address(0))
+			loseRecord(h)
+		}},
+		"so does a cleared one": {"Ready []", func(h *host) {
+			h.log(verdict.InitFailed, address(0))
+			h.clear()
+			loseRecord(h)
+		}},
+		"a start fails while the driver is upgraded": {"Ready []", func(h *host) {
+			h.node.Labels[labelUpgradeState] = "pod-restart-required"
+			h.pass(time.Minute)
+			h.log(verdict.InitFailed, address(0))
+			h.nvml.DriverVersion = "580"
+			h.pass(time.Minute)
+			h.node.Labels[labelUpgradeState] = "upgrade-done"
+		}},
+		"another GPU fails soon after a reset": {"Ready [reset-gpu reset-gpu]", func(h *host) {
+			h.log("xid-48", address(0))
+			h.pass(10 * time.Minute)
+			h.log("xid-109", address(5))
+		}},
+		"but the same one climbs on": {"Ready [reset-gpu reboot]", func(h *host) {
+			h.log("xid-48", address(0))
+			h.pass(10 * time.Minute)
+			h.log("xid-109", address(0))
+		}},
+	})
+}
+
+func TestNoFaultIsLostSightOf(t *testing.T) {
+	playAll(t, map[string]story{
+		"a condition returns with the same time": {"NeedsHuman []", func(h *host) {
+			for _, status := range []corev1.ConditionStatus{"True", "False", "True"} {
+				h.setCondition(status)
+			}
+		}},
+		"a storm goes on across the adoption": {"Ready [reset-gpu]", func(h *host) {
+			h.log("xid-119", address(0))
+			h.adopt()
+			h.log("xid-119", address(0))
+		}},
+		"the seventeenth fault is the gravest": {"NeedsHuman []", func(h *host) {
+			for i := range maxFaults {
+				h.log([]string{"xid-48", "xid-119"}[i/8], address(i%8))
+			}
+			h.edit(nil)
+			h.log("xid-74", address(3))
+		}},
+		"a node that a reboot has lost waits for its hook": {"NeedsHuman [reboot]", func(h *host) {
+			h.after = func(v1alpha1.Action) { h.node.Status.Conditions[0].Status = corev1.ConditionUnknown }
+			h.log("xid-151", address(0))
+		}},
+	})
+}
