@@ -15,7 +15,6 @@ import (
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/activities/cluster"
 	"github.com/gpuward/gpuward/dev"
 	"github.com/gpuward/gpuward/internal/plan"
 	"github.com/gpuward/gpuward/internal/record"
@@ -106,7 +105,7 @@ func (w *world) editNode(name string, edit func(*corev1.Node)) error {
 
 // recordOf is empty for a node that has no readable record.
 func recordOf(node *corev1.Node) *record.Record {
-	if r, _ := cluster.RecordOf(node); r != nil {
+	if r, _ := record.Of(node); r != nil {
 		return r
 	}
 	return &record.Record{}
