@@ -25,7 +25,7 @@ func (d *Decision) answer(id string, c claim, passed time.Time) bool {
 		return true
 	}
 	switch {
-	case c.Open && c.listed:
+	case c.Open:
 		return false
 	case c.At.Before(answered.Before):
 		return true

@@ -156,6 +156,9 @@ func addRemembered(claims map[string][]claim, in Input) {
 			if i < 0 && !s.Own && !in.KeepOnDelete {
 				continue
 			}
+			if i < 0 && s.Open {
+				s.At = in.Now // its start would make an earlier pass look later
+			}
 			if i < 0 || !in.Runs[i].Ended.IsZero() {
 				s.Open = false
 			}

@@ -109,6 +109,8 @@ func TestWhatHoldsANode(t *testing.T) {
 		"a clear during the run covers its end":                {newNode().see(run("x", 0, "a/slow")).clear("a/slow").see(x), ""},
 		"but not its next end":                                 {newNode().see(run("x", 0, "a/slow")).clear("a/slow").see(x).see(run("x", 30, "a/slow")), held},
 		"an unreadable list keeps the hold":                    {newNode().see(x).see(unreadable(run("x", 10))), held},
+		"also in a run that goes on past an earlier pass":      {newNode().see(run("x", 0, "a/slow")).see(unreadable(run("x", 0)), run("y", 20, "+a")), held},
+		"which does not answer it once it is deleted either":   {newNode().keeping().see(run("x", 0, "a/slow")).see(run("y", 20, "+a")), held},
 		"an unreadable run passes nothing":                     {newNode().see(x, unreadable(run("y", 20, "+a"))), held},
 		"a pass counts only after an unreadable run's end":     {newNode().see(x).see(unreadable(run("x", 30)), run("y", 20, "+a")), held},
 		"our own verdict outlives its object":                  {newNode().see(own(x)).see(), held},
