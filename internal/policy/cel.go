@@ -86,7 +86,10 @@ func (e expressions) first(variables map[string]any) (int, error) {
 // boundedInputs tells the estimator how long a string can be; it would assume no bound.
 type boundedInputs struct{}
 
-func (boundedInputs) EstimateSize(checker.AstNode) *checker.SizeEstimate {
+func (boundedInputs) EstimateSize(node checker.AstNode) *checker.SizeEstimate {
+	if path := node.Path(); len(path) > 0 && path[0] == "@items" {
+		return nil // the items of a literal list, whose sizes it knows
+	}
 	return &checker.SizeEstimate{Max: MaxInput}
 }
 

@@ -26,6 +26,7 @@ func TestABadPolicyIsRefusedWithItsNameAndPosition(t *testing.T) {
 func TestPoliciesAreORedAndOneThatFailsCountsOnlyIfNoneMatches(t *testing.T) {
 	set, err := Compile([]v1alpha1.Policy{
 		{Name: "fragile", Match: `int(failedNode.message) > 1`},
+		{Name: "words", Match: `["NCCL", "timeout"].exists(word, failedNode.message.contains(word))`},
 		{Name: "usual", Match: `category.domain == 'training' && failedNode.message.lowerAscii().contains('ecc') || failedNode.name.matches('^gpu-[0-9]+$')`},
 	})
 	if err != nil {
