@@ -59,7 +59,9 @@ func (h *Host) checkService(ctx context.Context) health.Check {
 	result := h.ask(ctx, service.CheckCommand())
 	check := service.Judge(result)
 	if check.Verdict != health.Good && (service.Check != nil || check.Verdict == health.CannotTell) {
-		check.Output = result.Excerpt(h.secrets())
+		if secrets, known := h.secrets(); known {
+			check.Output = result.Excerpt(secrets)
+		}
 	}
 	return check
 }

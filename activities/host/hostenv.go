@@ -103,9 +103,10 @@ func (h *Host) serviceEnv() (map[string]string, error) {
 }
 
 // secrets are the values that must not reach a report or a history if a command prints them.
-func (h *Host) secrets() []string {
-	variables, _ := h.serviceEnv()
-	values := slices.AppendSeq(slices.Collect(maps.Values(variables)), maps.Values(h.hostEnv))
+// If they are not known, no output may be kept at all.
+func (h *Host) secrets() (values []string, known bool) {
+	variables, err := h.serviceEnv()
+	values = slices.AppendSeq(slices.Collect(maps.Values(variables)), maps.Values(h.hostEnv))
 	values = slices.DeleteFunc(values, func(value string) bool { return len(value) < minSecret })
-	return append(values, variables[h.config.Service.AuthTokenKey])
+	return append(values, variables[h.config.Service.AuthTokenKey]), err == nil
 }

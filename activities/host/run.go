@@ -164,7 +164,8 @@ func (h *Host) plan(ctx context.Context, in task.HostRun) (*attempt.Job, task.Ra
 	if err != nil {
 		return refuse(task.Unavailable, "cannot %s: %v", in.Action, err)
 	}
-	job := &attempt.Job{Action: in.Action, Steps: steps, Timeout: in.Timeout, Secrets: h.secrets()}
+	secrets, known := h.secrets()
+	job := &attempt.Job{Action: in.Action, Steps: steps, Timeout: in.Timeout, Secrets: secrets, Quiet: !known}
 	if job.Timeout <= 0 {
 		job.Timeout = defaultTimeout
 	}
