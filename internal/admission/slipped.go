@@ -28,7 +28,8 @@ const lag = 2 * time.Second
 
 // unverifiedSince is the earliest time at which a pod can have landed on what this gate now guards.
 func unverifiedSince(node *corev1.Node, pool *v1alpha1.GPUPool, r *record.Record, gate *record.Hold) time.Time {
-	if r.VerifiedBoot == "" {
+	// An older node that is enrolled has just got its label, or has lost its record, and its pods came by right.
+	if r.VerifiedBoot == "" && gate.Since.Sub(node.CreationTimestamp.Time) < pool.Spec.Verification.Deadline.Value() {
 		return pool.Status.EnforcingSince.Time
 	}
 	// Nothing says when a node booted. A change of readiness since gpuward last put it in service comes close.
