@@ -52,7 +52,9 @@ func (c *Cluster) prune(ctx context.Context, like client.Object, ours map[string
 	if err := c.Live.List(ctx, &list, client.InNamespace(like.GetNamespace()), client.MatchingLabels(ours)); err != nil {
 		return err
 	}
-	earlier := slices.DeleteFunc(list.Items, func(o metav1.PartialObjectMetadata) bool { return o.Name == like.GetName() })
+	earlier := slices.DeleteFunc(list.Items, func(o metav1.PartialObjectMetadata) bool {
+		return o.Name == like.GetName() || !owned.By(ours[v1alpha1.LabelPool], &o)
+	})
 	slices.SortFunc(earlier, func(a, b metav1.PartialObjectMetadata) int {
 		return b.CreationTimestamp.Compare(a.CreationTimestamp.Time)
 	})
