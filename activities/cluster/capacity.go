@@ -135,18 +135,11 @@ func (c *Cluster) registryStock(ctx context.Context, pool *v1alpha1.GPUPool, vie
 }
 
 func (c *Cluster) nodeStock(ctx context.Context, pool *v1alpha1.GPUPool, view View) (stock capacity.Stock, err error) {
-	read := func(t *roster.Tally) { stock = t.Stock(pool) }
-	if err := c.tally(ctx, pool, view, read); err != nil {
-		return stock, err
+	if capacity.Resource(pool) != "" {
+		if err := view.AwaitPods(ctx); err != nil {
+			return stock, fmt.Errorf("cannot read the pods: %w", err)
+		}
 	}
-	// While every node counts, pods cannot hold more than is on offer, and need not be watched.
-	if capacity.Resource(pool) == "" || !slices.ContainsFunc(stock.Hosts, func(h capacity.Host) bool { return h.Out }) {
-		clear(stock.InUse)
-		return stock, nil
-	}
-	if err := view.AwaitPods(ctx); err != nil {
-		return stock, fmt.Errorf("cannot read the pods: %w", err)
-	}
-	err = c.tally(ctx, pool, view, read)
+	err = c.tally(ctx, pool, view, func(t *roster.Tally) { stock = t.Stock(pool) })
 	return stock, err
 }
