@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev"
@@ -226,4 +227,16 @@ func capacityFromTheRegistry(w *world) {
 	stock.Hosts = nil
 	registry.SetStock("z1", stock)
 	w.awaitDevices(2)
+}
+
+func TestPodsSetTheFloorWhenAllocatableGPUsDropBeneathThem(t *testing.T) {
+	w := common(t)
+	w.createPool(`{agent: None}`)
+	name := w.bare("a").Name()
+	w.runPod(name, "training", 8, ``)
+	w.must(w.Kube.Status().Patch(w.ctx, w.node(name), client.RawPatch(types.MergePatchType, []byte(`{"status":{"allocatable":{"nvidia.com/gpu":"7"}}}`))))
+	w.await("7 GPUs count, and 8 are on offer", func() bool {
+		counted := w.pool().Status.Capacity
+		return counted != nil && len(counted.Offers) == 1 && counted.Offers[0].HostGPUs == 7 && counted.GPUs == 8
+	})
 }

@@ -67,3 +67,12 @@ func TestNothingIsWrittenIfNothingDiffersOrTheFileIsDamaged(t *testing.T) {
 		}
 	}
 }
+
+func TestNoOutputIsKeptWhileTheFileHidesItsSecrets(t *testing.T) {
+	r := newRig(t)
+	r.write("etc/env", "TOKEN=hunter2\nPROXY='cut")
+	r.open(withEnvFile)
+	if ran := r.repair(v1alpha1.ActionRestart, "", task.Failed); strings.Contains(ran.Detail, "hunter2") {
+		t.Errorf("got %+v", ran)
+	}
+}

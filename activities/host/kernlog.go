@@ -10,7 +10,6 @@ import (
 
 	"github.com/gpuward/gpuward/internal/health"
 	"github.com/gpuward/gpuward/internal/kernlog"
-	"github.com/gpuward/gpuward/internal/record"
 )
 
 const (
@@ -78,21 +77,6 @@ func (h *Host) checkpointLog(ctx context.Context) error {
 	defer h.reading.done()
 	h.storeLog()
 	return nil
-}
-
-// followRecord lets what has been dealt with outlive the record, which goes with a label or with the Node.
-func (h *Host) followRecord(ctx context.Context) {
-	node := h.cluster.CachedNode()
-	if node == nil || h.reading.take(ctx) != nil {
-		return
-	}
-	defer h.reading.done()
-	if len(h.follower.log.Ledger) == 0 {
-		return
-	}
-	if r, _ := record.Of(node); r != nil && h.follower.log.Follow(r) { // one that cannot be read tells nothing
-		h.storeLog()
-	}
 }
 
 func (h *Host) storeLog() {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpuward/gpuward/internal/attempt"
 	"github.com/gpuward/gpuward/internal/health"
+	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -34,6 +35,24 @@ func (h *Host) Monitor(ctx context.Context) {
 	for pause(ctx, h.config.Checks.Interval.Duration) == nil {
 		h.followRecord(ctx)
 		h.watchService(ctx)
+	}
+}
+
+// followRecord lets what has been dealt with outlive the record, which goes with a label or with the Node.
+func (h *Host) followRecord(ctx context.Context) {
+	node, memory := h.cluster.CachedNode(), h.remembered()
+	if node == nil || len(memory.Log.Ledger)+len(memory.GPUs.Findings) == 0 {
+		return
+	}
+	r, _ := record.Of(node) // one that cannot be read tells nothing
+	// Findings outlive a reboot, and until the gate is on, the record is still that of the boot before.
+	if r == nil || !r.Knows(h.journal.BootID) || h.reading.take(ctx) != nil {
+		return
+	}
+	defer h.reading.done()
+	h.update(func(m *health.Memory) { m.GPUs.Follow(r) })
+	if h.follower.log.Follow(r) {
+		h.storeLog()
 	}
 }
 

@@ -148,8 +148,10 @@ func (r *reader) links() *int {
 }
 
 func (r *reader) fabric() *health.Fabric {
+	failures := len(r.failed)
 	info := ask(r, "nvmlDeviceGetGpuFabricInfoV", r.device.GetGpuFabricInfoV().V2)
-	if info == nil {
+	// The old call has no health mask, so it would pass a fault of the routes for cured.
+	if info == nil && len(r.failed) == failures {
 		info = ask(r, "nvmlDeviceGetGpuFabricInfo", func() (nvml.GpuFabricInfo_v2, nvml.Return) {
 			old, ret := r.device.GetGpuFabricInfo()
 			return nvml.GpuFabricInfo_v2{State: old.State, Status: old.Status}, ret

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/internal/verdict"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -59,15 +60,15 @@ func (g *GPUs) NextBoot() GPUs {
 		next.Earlier = g.Earlier
 	}
 	next.doubt()
-	next.Findings = slices.DeleteFunc(next.Findings, func(f v1alpha1.Finding) bool { return !f.Unconfirmed })
+	next.Findings = slices.DeleteFunc(next.Findings, func(f v1alpha1.Finding) bool { return !f.Unconfirmed || f.Dismissed })
 	return next
 }
 
-// doubt has the faults shown anew, since a repair may have cured them. One that may pass must last anew, too.
+// doubt has the findings shown anew, since a repair may have cured them. One that may pass must last anew, too.
 func (g *GPUs) doubt() {
 	g.Findings, g.Suspicions = slices.Clone(g.Findings), nil
 	for i, f := range g.Findings {
-		g.Findings[i].Unconfirmed = Actionable(f.Code, f.Detail) && f.Code != verdict.GPULost && f.Code != verdict.NVMLHangs
+		g.Findings[i].Unconfirmed = f.Code != verdict.GPULost && f.Code != verdict.NVMLHangs
 	}
 }
 
@@ -98,13 +99,22 @@ func (g *GPUs) Observe(probe Probe, sustained time.Duration, now time.Time) {
 	g.judge(devices, complete, sustained, now)
 }
 
-// forgetReplaced drops the doubts about a GPU whose slot now has another.
+// forgetReplaced drops the doubts about a GPU whose slot has another, or has gone while the host has as many GPUs as before.
 func (g *GPUs) forgetReplaced(devices []Device) {
-	known := slices.Concat(g.Seen, g.Earlier)
-	for _, d := range devices {
-		if d.UUID != "" && !slices.ContainsFunc(known, func(gpu v1alpha1.GPU) bool { return gpu.UUID == d.UUID }) {
-			g.Findings = slices.DeleteFunc(slices.Clone(g.Findings), func(f v1alpha1.Finding) bool { return f.Unconfirmed && f.Device == d.Address })
+	g.Findings = slices.DeleteFunc(slices.Clone(g.Findings), func(f v1alpha1.Finding) bool {
+		at := slices.IndexFunc(devices, func(d Device) bool { return d.Address == f.Device })
+		if !f.Unconfirmed || at < 0 {
+			return f.Unconfirmed && len(g.Seen) == 0 && len(devices) >= len(g.Earlier)
 		}
+		return devices[at].UUID != "" && slices.ContainsFunc(g.Best, func(b Best) bool { return b.Address == f.Device && b.UUID != devices[at].UUID })
+	})
+}
+
+// Follow takes from the node's record which findings a person has cleared.
+func (g *GPUs) Follow(r *record.Record) {
+	g.Findings = slices.Clone(g.Findings)
+	for i, f := range g.Findings {
+		g.Findings[i].Dismissed = r.Dismisses(f)
 	}
 }
 

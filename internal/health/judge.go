@@ -85,21 +85,25 @@ type judgement struct {
 
 func (j *judgement) take(d Device, s sign) {
 	at := slices.IndexFunc(j.open, func(f v1alpha1.Finding) bool { return f.Code == s.code && f.Device == d.Address })
-	fault := at >= 0 && Actionable(s.code, j.open[at].Detail)
+	var open v1alpha1.Finding
+	if at >= 0 {
+		open = j.open[at]
+	}
 	// A slowdown may change its cause from one probe to the next, and is still the same fault.
-	same := at >= 0 && s.problem != "" && weight(s.code, s.detail) == weight(s.code, j.open[at].Detail)
+	same := at >= 0 && s.problem != "" && weight(s.code, s.detail) == weight(s.code, open.Detail)
 	switch {
-	case fault && s.early:
+	case at >= 0 && s.early && open.Detail != verdict.DetailPending:
 		j.open[at].Unconfirmed = true
 		return
-	case !s.known && (!fault || !s.restored), same && !j.open[at].Unconfirmed:
+	case same:
+		j.open[at].Unconfirmed = open.Unconfirmed && s.passing && !j.lasted(d, s)
 		return
-	}
-	shown := s.problem != "" && (!s.passing || j.lasted(d, s))
-	if at >= 0 && (shown || !same) {
+	case !s.known && (!s.restored || !Actionable(open.Code, open.Detail)):
+		return
+	case at >= 0:
 		j.open = slices.Delete(j.open, at, at+1)
 	}
-	if shown {
+	if s.problem != "" && (!s.passing || j.lasted(d, s)) {
 		message := Clip(cmp.Or(d.UUID, "a GPU")+" "+s.problem, MaxMessage)
 		j.open = append(j.open, v1alpha1.Finding{Code: s.code, Detail: s.detail, Device: d.Address, Message: message, Since: since(j.now)})
 	}

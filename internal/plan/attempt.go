@@ -211,6 +211,9 @@ func (f *Facts) tooEarly(a *record.Attempt, result state) bool {
 func (f *Facts) judged(a *record.Attempt, result state) {
 	incident := f.Record.Incident
 	a.State, incident.Progress, incident.Repaired = record.Judged, f.Now, true
+	if changesDriver(a) {
+		f.Record.DriverChanged = f.Now
+	}
 	dequeue(a)
 	if f.hold(record.RepairRunning) != nil {
 		f.Record.Drop(string(record.RepairRunning)) // a person has cleared the node, and wants no proof

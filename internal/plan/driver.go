@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/gpuward/gpuward/internal/record"
-	"github.com/gpuward/gpuward/internal/verdict"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -23,7 +23,9 @@ func (f *Facts) followDriver() {
 	r := f.Record
 	switch {
 	case !slices.Contains(activeUpgradeStates, f.Node.Labels[labelUpgradeState]):
-		f.excuseUpgrade()
+		if f.upgrading() {
+			r.DriverChanged = f.Now
+		}
 		r.Upgrading, r.UpgradeOverdue = time.Time{}, false
 	case r.Upgrading.IsZero():
 		r.Upgrading = f.Now
@@ -40,16 +42,9 @@ func (f *Facts) followDriver() {
 	}
 }
 
-// excuseUpgrade forgets the failed starts that a change of driver brings about. A GPU that stays away is missed in the inventory.
-func (f *Facts) excuseUpgrade() {
-	if !f.upgrading() || len(f.Record.Inventory) == 0 {
-		return
-	}
-	for _, finding := range f.reported(f.report()) {
-		if finding.Code == verdict.InitFailed && !finding.Since.Time.Before(f.Record.Upgrading) && f.Record.Hold(finding.ID) == nil {
-			f.dismiss(record.Hold{ID: finding.ID, Finding: finding.Since.UTC()})
-		}
-	}
+// changesDriver is true for an attempt that replaces the GPU Operator's driver pod.
+func changesDriver(a *record.Attempt) bool {
+	return a != nil && a.InCluster && (a.Action == v1alpha1.ActionReinstall || a.Action == v1alpha1.ActionRollback)
 }
 
 func (f *Facts) upgrading() bool { return !f.Record.Upgrading.IsZero() && !f.Record.UpgradeOverdue }

@@ -10,6 +10,7 @@ import (
 	"github.com/gpuward/gpuward/internal/brakes"
 	"github.com/gpuward/gpuward/internal/ladder"
 	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/verdict"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -150,7 +151,9 @@ func (f *Facts) stateOf(h record.Hold, report *v1alpha1.NodeHealthStatus) state 
 
 // repaired reports whether a fault that shows in no state has had the repair that it needs.
 func (f *Facts) repaired(h record.Hold) bool {
-	return h.First != ladder.Human && (h.Repaired || h.Boot != f.boot())
+	// GPUs fail to start while their driver is being changed. One that stays away is missed in the count.
+	excused := h.Code == verdict.InitFailed && (changesDriver(f.Record.AttemptIn(record.Started)) || h.Finding.Before(f.Record.DriverChanged))
+	return h.First != ladder.Human && (h.Repaired || h.Boot != f.boot() || excused)
 }
 
 func (f *Facts) gpuState(h record.Hold, report *v1alpha1.NodeHealthStatus) state {
@@ -164,14 +167,10 @@ func (f *Facts) gpuState(h record.Hold, report *v1alpha1.NodeHealthStatus) state
 		return unknown
 	case len(report.GPUs) < f.expectedGPUs():
 		return faulty // after a reboot, a lost GPU is simply not there
-	case unconfirmed(h, report):
+	case slices.ContainsFunc(f.unconfirmed(report), func(finding Finding) bool { return finding.ID == h.ID }):
 		return unknown
 	}
 	return cured
-}
-
-func unconfirmed(h record.Hold, report *v1alpha1.NodeHealthStatus) bool {
-	return slices.ContainsFunc(report.Findings, func(f v1alpha1.Finding) bool { return f.Unconfirmed && f.Code == h.Code && f.Device == h.Device })
 }
 
 // pluginState does not go by the capacity, which a restarted plugin may have lowered to what is allocatable.

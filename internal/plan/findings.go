@@ -78,6 +78,25 @@ func (f *Facts) reported(report *v1alpha1.NodeHealthStatus) []Finding {
 	return found
 }
 
+// unconfirmed returns the findings that would call for action, and of which no reading has told since a repair.
+func (f *Facts) unconfirmed(report *v1alpha1.NodeHealthStatus) (found []Finding) {
+	for _, finding := range report.Findings {
+		if builtIn, known := verdict.Of(finding.Code, finding.Detail); known && finding.Unconfirmed {
+			if judged := f.judgedAs(finding, v1alpha1.SymptomGPU, builtIn); f.open(*judged) {
+				found = append(found, *judged)
+			}
+		}
+	}
+	return found
+}
+
+func (f *Facts) unconfirmedProblem(report *v1alpha1.NodeHealthStatus) string {
+	if found := f.unconfirmed(report); len(found) > 0 {
+		return "no reading shows the cure of " + found[0].ID
+	}
+	return ""
+}
+
 // beforeAdoption is false in an observing pool, which shows all that the log has.
 func (f *Facts) beforeAdoption(at time.Time) bool {
 	return f.Pool.Spec.Mode == v1alpha1.ModeEnforce && at.Before(f.Record.Adopted)

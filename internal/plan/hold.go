@@ -170,8 +170,14 @@ func (f *Facts) learn() {
 	if f.Record.Driver == "" {
 		f.Record.Driver = report.DriverVersion
 	}
-	if version := report.Service.Version; report.Service.State == v1alpha1.ServiceHealthy && version != "" {
+	if version := report.Service.Version; report.Service.State == v1alpha1.ServiceHealthy && version != "" && !f.onProbation(version) {
 		f.Record.LastGood = version
 		f.Record.BadVersions = slices.DeleteFunc(f.Record.BadVersions, func(bad string) bool { return bad == version })
 	}
+}
+
+// onProbation keeps a version that dies soon after each restart from becoming the one to roll back to.
+func (f *Facts) onProbation(version string) bool {
+	last := f.Record.Incident
+	return last != nil && f.Record.LastGood != "" && last.Update != version && (last.Closed.IsZero() || f.mayRelapse(last))
 }

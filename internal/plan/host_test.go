@@ -12,10 +12,13 @@ import (
 
 	"github.com/gpuward/gpuward/internal/health"
 	"github.com/gpuward/gpuward/internal/kernlog"
+	"github.com/gpuward/gpuward/internal/ladder"
+	"github.com/gpuward/gpuward/internal/policy"
 	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/internal/task"
 	"github.com/gpuward/gpuward/internal/verdict"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+	"github.com/gpuward/gpuward/workflows/contract"
 )
 
 // host joins the planner to the agent's own judgement of eight GPUs. No rung needs approval but the hook.
@@ -84,6 +87,7 @@ func (h *host) pass(span time.Duration) {
 		}
 		if r, err := record.Decode(h.stored); err == nil {
 			h.agent.Log.Follow(r)
+			h.agent.GPUs.Follow(r)
 		}
 	}
 }
@@ -113,9 +117,39 @@ func (h *host) adopt() {
 	h.pass(time.Second)
 }
 
-func (h *host) clear() {
+func (h *host) clear(hold string) {
 	h.edit(nil)
-	h.edit(func(f *Facts) { f.Obey(task.Order{Name: "clear", Seen: h.seen}) })
+	h.edit(func(f *Facts) { f.Obey(task.Order{Name: "clear", Seen: h.seen, Command: contract.Command{Hold: hold}}) })
+}
+
+func (h *host) maintain(work func()) {
+	h.node.Annotations[v1alpha1.AnnotationMaintenance] = "someone"
+	if h.pass(time.Minute); !h.record().Hold("maintenance").Evicted {
+		h.t.Fatalf("the node is not drained: %+v", h.step)
+	}
+	work()
+	h.pass(time.Minute)
+	delete(h.node.Annotations, v1alpha1.AnnotationMaintenance)
+}
+
+func (h *host) upgrade(work func()) {
+	h.node.Labels[labelUpgradeState] = "pod-restart-required"
+	h.pass(time.Minute)
+	h.nvml.DriverVersion = "580"
+	work()
+	h.pass(time.Minute)
+	h.node.Labels[labelUpgradeState] = "upgrade-done"
+}
+
+// serve gives the host a service of this profile, which has just been checked.
+func (h *host) serve(profile, version string, verdict health.Verdict) {
+	h.agent.Profile, h.agent.Service.Version = profile, version
+	h.agent.Service.Observe(health.Check{Verdict: verdict}, health.Debounce{Failures: 1}, h.now)
+}
+
+func (h *host) loseTheFabric() {
+	h.gpu().Fabric, h.after = &health.Fabric{Error: "timeout"}, func(v1alpha1.Action) { h.gpu().Fabric = &health.Fabric{} }
+	h.pass(time.Hour)
 }
 
 func (h *host) setCondition(status corev1.ConditionStatus) {
@@ -148,9 +182,49 @@ func TestOnlyAGoodReadingProvesACure(t *testing.T) {
 		"a reset that works": {"Ready [reset-gpu]", func(h *host) {
 			h.gpu().ECC, h.after = &health.ECC{Uncorrected: 1}, func(v1alpha1.Action) { h.gpu().ECC = &health.ECC{} }
 		}},
-		"a fault that outlasts both repairs": {"Quarantined [reset-gpu reboot]", func(h *host) { h.gpu().ECC = &health.ECC{Uncorrected: 1} }},
-		"a GPU that never joins the fabric again": {"NeedsHuman [reset-gpu]", func(h *host) {
-			h.gpu().Fabric, h.after = &health.Fabric{Error: "timeout"}, func(v1alpha1.Action) { h.gpu().Fabric = &health.Fabric{} }
+		"a fault that outlasts both repairs":      {"Quarantined [reset-gpu reboot]", func(h *host) { h.gpu().ECC = &health.ECC{Uncorrected: 1} }},
+		"a GPU that never joins the fabric again": {"NeedsHuman [reset-gpu]", (*host).loseTheFabric},
+		"and whose Node is registered anew": {"NeedsHuman [reset-gpu]", func(h *host) {
+			h.loseTheFabric()
+			h.stored, h.node.Spec.Taints = "", nil
+		}},
+		"until a person vouches for it, which outlasts a reboot": {"Ready [reset-gpu]", func(h *host) {
+			h.loseTheFabric()
+			h.stored, h.node.Spec.Taints = "", nil
+			h.clear(contract.HoldUnverified)
+			h.pass(time.Minute)
+			h.reboot()
+		}},
+		"or mends it in a maintenance": {"Ready [reset-gpu]", func(h *host) {
+			h.loseTheFabric()
+			h.maintain(func() { h.gpu().Fabric.Joined = true })
+		}},
+		"what only a rule makes a fault": {"NeedsHuman [reboot]", func(h *host) {
+			rule := v1alpha1.FaultRule{Policy: v1alpha1.Policy{Name: "strict", Match: `finding.detail == "degraded"`}}
+			rule.Action = "reboot"
+			h.rules, _ = policy.CompileRules([]v1alpha1.FaultRule{rule})
+			h.gpu().Fabric, h.after = &health.Fabric{Joined: true, HealthMask: 1}, func(v1alpha1.Action) { h.gpu().Fabric = nil }
+		}},
+		"the same card, after a boot without it": {"NeedsHuman [reboot]", func(h *host) {
+			all := h.nvml.Devices
+			h.gpu().PCIe.Width, h.after = 4, func(v1alpha1.Action) { all[0].Readings.PCIe.Busy, h.nvml.Devices = false, all[1:] }
+			h.pass(20 * time.Minute)
+			h.nvml.Devices = all
+			h.reboot()
+		}},
+		"a new board with other addresses": {"Ready []", func(h *host) {
+			h.gpu().Rows = &health.Rows{Failed: true}
+			h.pass(time.Minute)
+			for i := range h.nvml.Devices {
+				h.nvml.Devices[i] = health.Device{GPU: v1alpha1.GPU{UUID: fmt.Sprint("GPU-new-", i), Address: address(16 + i)}}
+			}
+			h.reboot()
+		}},
+		"a GPU that the new driver cannot start": {"NeedsHuman []", func(h *host) {
+			h.upgrade(func() {
+				h.log(verdict.InitFailed, address(7))
+				h.nvml.Unknown, h.nvml.Devices[7] = "cannot read GPU 7", health.Device{}
+			})
 		}},
 		"links that are never trained again": {"NeedsHuman [reset-gpu reboot]", func(h *host) { h.gpu().NVLinks = new(0) }},
 		"a narrow link on a GPU that has no work": {"NeedsHuman [reboot]", func(h *host) {
@@ -200,7 +274,7 @@ func TestNoRepairIsSpentOnWhatIsNoFault(t *testing.T) {
 		}},
 		"a person has accepted that a GPU is gone": {"Ready [reset-gpu]", func(h *host) {
 			h.log(verdict.InitFailed, address(8))
-			h.clear()
+			h.clear("")
 			h.log("xid-48", address(0))
 		}},
 		"a cured line outlives the record": {"Ready [reset-gpu]", func(h *host) {
@@ -209,16 +283,38 @@ func TestNoRepairIsSpentOnWhatIsNoFault(t *testing.T) {
 		}},
 		"so does a cleared one": {"Ready []", func(h *host) {
 			h.log(verdict.InitFailed, address(0))
-			h.clear()
+			h.clear("")
 			loseRecord(h)
 		}},
 		"a start fails while the driver is upgraded": {"Ready []", func(h *host) {
-			h.node.Labels[labelUpgradeState] = "pod-restart-required"
-			h.pass(time.Minute)
-			h.log(verdict.InitFailed, address(0))
-			h.nvml.DriverVersion = "580"
-			h.pass(time.Minute)
-			h.node.Labels[labelUpgradeState] = "upgrade-done"
+			h.upgrade(func() { h.log(verdict.InitFailed, address(0)) })
+		}},
+		"or in a maintenance": {"Ready []", func(h *host) { h.maintain(func() { h.log(verdict.InitFailed, address(0)) }) }},
+		"or while its pod is replaced": {"Ready [restart reinstall]", func(h *host) {
+			h.serve(ladder.ProfileGPUOperator, "v1", health.Bad)
+			h.after = func(action v1alpha1.Action) {
+				if action == v1alpha1.ActionReinstall {
+					h.log(verdict.InitFailed, address(0))
+					h.serve(ladder.ProfileGPUOperator, "v1", health.Good)
+				}
+			}
+		}},
+		"a cleared link outlasts another GPU's reset": {"Ready [reset-gpu]", func(h *host) {
+			h.gpu().NVLinks = new(17)
+			for range 5 {
+				h.probe()
+			}
+			h.clear("")
+			h.log("xid-48", address(5))
+		}},
+		"a version that dies after each start is rolled back": {"Ready [restart reinstall rollback]", func(h *host) {
+			h.pool.Spec.Repair.Ladder = slices.Insert(h.pool.Spec.Repair.Ladder, 2, v1alpha1.Rung{Action: v1alpha1.ActionRollback, Timeout: "15m"})
+			h.serve("systemd", "v1", health.Good)
+			h.after = func(v1alpha1.Action) { h.serve("systemd", "v2", health.Good) }
+			for range 3 {
+				h.pass(5 * time.Minute)
+				h.serve("systemd", "v2", health.Bad)
+			}
 		}},
 		"another GPU fails soon after a reset": {"Ready [reset-gpu reset-gpu]", func(h *host) {
 			h.log("xid-48", address(0))

@@ -26,6 +26,11 @@ func (f *Facts) inMaintenance() bool {
 	return f.maintenanceAsked() != "" || f.hold(record.Maintenance) != nil
 }
 
+// givesWayToMaintenance is true for an attempt that only lacks its judgement, and has called for a person.
+func (f *Facts) givesWayToMaintenance(a *record.Attempt) bool {
+	return a.Ran && f.inMaintenance() && !f.Now.Before(f.attemptDue(a))
+}
+
 // holdMaintenance comes after holdFoundTaints, so that its hold does not explain a taint that was there first.
 func (f *Facts) holdMaintenance() {
 	switch asked, held := f.maintenanceAsked(), f.hold(record.Maintenance); {
@@ -94,7 +99,7 @@ func (f *Facts) EndMaintenance() {
 	f.note("MaintenanceEnded", "the node is enrolled again")
 	// What happened while people worked on the node counts towards no deadline, and is no flapping.
 	f.Record.Drop(string(record.Unverified))
-	f.Record.ReadyLost = nil
+	f.Record.ReadyLost, f.Record.DriverChanged = nil, f.Now
 	if lost := f.hold(record.NotReady); lost != nil {
 		lost.Since = f.Now
 	}

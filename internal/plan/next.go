@@ -47,7 +47,7 @@ func (f *Facts) next() task.Step {
 	switch {
 	case mark || evict:
 		return task.Step{Procedure: contract.WorkflowRepair, Do: task.Alert, Key: fmt.Sprint("alert/", evict), Doing: "alerting the pods that use the GPUs"}
-	case started != nil:
+	case started != nil && !f.givesWayToMaintenance(started):
 		return f.running(started)
 	case f.Pause != "" && !f.Leaving:
 		return waiting("", "paused (%s); send resume to go on", f.Pause)

@@ -143,6 +143,11 @@ func (f *Facts) dropByHand(h record.Hold) {
 	switch h.Kind {
 	case record.Unverified:
 		f.openGate()
+		for _, finding := range f.unconfirmed(cmp.Or(f.report(), &v1alpha1.NodeHealthStatus{})) {
+			if f.Record.Hold(finding.ID) == nil {
+				f.dismiss(record.Hold{ID: finding.ID, Finding: finding.Since.UTC()})
+			}
+		}
 	case record.Fault:
 		f.dismiss(h)
 	case record.Certification:

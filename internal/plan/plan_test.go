@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -42,6 +43,7 @@ type model struct {
 	pool   *v1alpha1.GPUPool
 	stored string
 	runs   []holds.Run
+	rules  *policy.Rules
 	step   task.Step
 	seen   task.Seen
 
@@ -87,7 +89,7 @@ func modelOf(t rapid.TB, recovery, proof bool) *model {
 
 func (m *model) report() *v1alpha1.NodeHealthStatus {
 	if m.agent != nil {
-		return new(m.agent.Report([]v1alpha1.Action{"reset-gpu", "reboot"}))
+		return new(m.agent.Report([]v1alpha1.Action{"restart", "reinstall", "rollback", "reset-gpu", "reboot"}))
 	}
 	report := &v1alpha1.NodeHealthStatus{
 		BootID: m.node.Status.NodeInfo.BootID, GPUs: []v1alpha1.GPU{{UUID: "a", Address: "0000:07:00"}}, Findings: m.findings,
@@ -104,7 +106,7 @@ func (m *model) edit(change func(*Facts)) bool {
 	m.now = m.now.Add(time.Millisecond)
 	f := &Facts{
 		Now: m.now, Node: m.node, Pool: m.pool, Leaving: m.leaving, Health: m.report(), Pause: PauseOf(m.node.Annotations),
-		CertificationsKnown: true, Runs: m.runs, Policies: defaultPolicies, Rules: noRules,
+		CertificationsKnown: true, Runs: m.runs, Policies: defaultPolicies, Rules: cmp.Or(m.rules, noRules),
 	}
 	if f.Record, _ = record.Decode(m.stored); f.Record == nil && m.leaving {
 		return false
@@ -161,7 +163,13 @@ func (m *model) take(f *Facts, step task.Step) {
 	case task.AwaitJobs:
 		f.JobsSeen(Pods{})
 	case task.Drain:
-		f.DrainSeen(Pods{})
+		if step.Key == KeyMaintenanceDrain {
+			f.MaintenanceDrainSeen(Pods{})
+		} else {
+			f.DrainSeen(Pods{})
+		}
+	case task.EndMaintenance:
+		f.EndMaintenance()
 	case task.Preserve:
 		f.Preserved("", nil)
 	case task.Start:

@@ -57,12 +57,16 @@ func (f *Facts) followEvidence(incident *record.Incident) {
 }
 
 func (f *Facts) openIncident() {
-	if last := f.Record.Incident; last != nil && f.Now.Sub(last.Closed) < f.Pool.Spec.Repair.RelapseWindow.Value() && related(last.Devices, f.troubledDevices()) {
+	if last := f.Record.Incident; last != nil && f.mayRelapse(last) && related(last.Devices, f.troubledDevices()) {
 		last.Closed, last.Progress = time.Time{}, f.Now
 		f.note("Relapsed", "the trouble is back, so incident %s goes on", last.ID)
 		return
 	}
 	f.Record.Incident = &record.Incident{ID: f.unique(), Opened: f.Now, Progress: f.Now}
+}
+
+func (f *Facts) mayRelapse(closed *record.Incident) bool {
+	return f.Now.Sub(closed.Closed) < f.Pool.Spec.Repair.RelapseWindow.Value()
 }
 
 // troubledDevices has an empty name for trouble that names no device.
@@ -150,13 +154,7 @@ func (f *Facts) doubt() string {
 	if report == nil {
 		return ""
 	}
-	var unproven []string
-	for _, h := range f.Record.HoldsOf(record.Fault) {
-		if unconfirmed(h, report) {
-			unproven = append(unproven, h.ID)
-		}
-	}
-	return strings.TrimSuffix(": "+cmp.Or(serviceProblem(report), report.GPUsUnknown, listed("no reading shows the cure of", unproven)), ": ")
+	return strings.TrimSuffix(": "+cmp.Or(serviceProblem(report), report.GPUsUnknown, f.unconfirmedProblem(report)), ": ")
 }
 
 func (f *Facts) spent() []string {

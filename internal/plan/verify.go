@@ -89,7 +89,7 @@ func (f *Facts) gpuProblem(report *v1alpha1.NodeHealthStatus) string {
 			return "the agent reports " + finding.ID
 		}
 	}
-	return ""
+	return f.unconfirmedProblem(report)
 }
 
 func (f *Facts) tooFewGPUs(report *v1alpha1.NodeHealthStatus) string {

@@ -36,6 +36,8 @@ type Record struct {
 	Upgrading time.Time `json:"upgrading,omitzero"`
 	// UpgradeOverdue is true once that has passed its deadline.
 	UpgradeOverdue bool `json:"upgradeOverdue,omitempty"`
+	// DriverChanged is the last end of an upgrade, a repair or a maintenance that may have changed the driver.
+	DriverChanged time.Time `json:"driverChanged,omitzero"`
 
 	Holds      []Hold `json:"holds,omitempty"`
 	Gate       Taint  `json:"gate,omitzero"`
@@ -121,6 +123,14 @@ func (r *Record) Hold(id string) *Hold {
 		return &r.Holds[i]
 	}
 	return nil
+}
+
+// Knows reports whether this is the boot that has been verified last, or is being verified.
+func (r *Record) Knows(boot string) bool {
+	if gate := r.Hold(string(Unverified)); gate != nil {
+		return gate.Boot == boot
+	}
+	return r.VerifiedBoot == boot
 }
 
 // HoldsOf returns copies of the holds of one kind.
