@@ -35,10 +35,12 @@ func (f *Facts) holdFaults() {
 			ID: finding.ID, Kind: record.Fault, Since: f.Now, Message: finding.Message, Boot: f.boot(), Remedy: finding.Remedy,
 			Code: finding.Code, Device: finding.Device, Logged: finding.Logged, Finding: finding.Since.UTC(),
 		}
-		if finding.Symptom == v1alpha1.SymptomGPU {
+		switch finding.Symptom {
+		case v1alpha1.SymptomGPU:
 			hold.GPUs = f.knownGPUs()
-		} else if finding.Symptom == v1alpha1.SymptomDevicePlugin {
+		case v1alpha1.SymptomDevicePlugin:
 			hold.GPUs = f.unallocatable()
+		default:
 		}
 		switch held := f.Record.Hold(finding.ID); {
 		case held != nil && held.Finding.Equal(hold.Finding) && held.Code == hold.Code:
