@@ -87,12 +87,12 @@ func (g *GPUs) Observe(probe Probe, sustained time.Duration, now time.Time) {
 			g.Best = unlinked(g.Best) // the driver is gone, and the next one trains the links anew
 		}
 	}
+	g.forgetReplaced(devices, complete)
 	if complete {
 		version := Clip(probe.DriverVersion, 64)
 		if version != g.DriverVersion {
 			g.Best = unlinked(g.Best)
 		}
-		g.forgetReplaced(devices)
 		devices = g.takeInventory(devices)
 		g.DriverVersion, g.Unchecked = version, unchecked(devices)
 	}
@@ -100,19 +100,19 @@ func (g *GPUs) Observe(probe Probe, sustained time.Duration, now time.Time) {
 }
 
 // forgetReplaced drops the doubts about a GPU whose slot has another, or has gone while the host has as many GPUs as before.
-func (g *GPUs) forgetReplaced(devices []Device) {
+func (g *GPUs) forgetReplaced(devices []Device, complete bool) {
 	g.Findings = slices.DeleteFunc(slices.Clone(g.Findings), func(f v1alpha1.Finding) bool {
 		at := slices.IndexFunc(devices, func(d Device) bool { return d.Address == f.Device })
 		if !f.Unconfirmed || at < 0 {
-			return f.Unconfirmed && len(g.Seen) == 0 && len(devices) >= len(g.Earlier)
+			return complete && f.Unconfirmed && len(g.Seen) == 0 && len(devices) >= len(g.Earlier)
 		}
 		return devices[at].UUID != "" && slices.ContainsFunc(g.Best, func(b Best) bool { return b.Address == f.Device && b.UUID != devices[at].UUID })
 	})
 }
 
-// Follow takes from the node's record which findings a person has cleared.
+// Follow takes from the node's record which findings a person has cleared. A doubt that is cleared is over.
 func (g *GPUs) Follow(r *record.Record) {
-	g.Findings = slices.Clone(g.Findings)
+	g.Findings = slices.DeleteFunc(slices.Clone(g.Findings), func(f v1alpha1.Finding) bool { return f.Unconfirmed && !f.Dismissed && r.Dismisses(f) })
 	for i, f := range g.Findings {
 		g.Findings[i].Dismissed = r.Dismisses(f)
 	}

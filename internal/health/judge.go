@@ -97,6 +97,9 @@ func (j *judgement) take(d Device, s sign) {
 		return
 	case same:
 		j.open[at].Unconfirmed = open.Unconfirmed && s.passing && !j.lasted(d, s)
+		if open.Unconfirmed && !j.open[at].Unconfirmed && !open.Dismissed {
+			j.open[at].Since = since(j.now) // news to whoever has cleared only the doubt
+		}
 		return
 	case !s.known && (!s.restored || !Actionable(open.Code, open.Detail)):
 		return

@@ -48,7 +48,7 @@ func (l *Log) Follow(r *record.Record) (changed bool) {
 	for i, finding := range l.findings() {
 		e := &l.Ledger[i]
 		before := *e
-		e.Dismissed = r.Dismisses(finding)
+		e.Dismissed = e.Dismissed || r.Dismisses(finding)
 		e.Ended = e.Ended || e.Since.Before(r.Adopted)
 		changed = changed || *e != before
 	}

@@ -21,7 +21,8 @@ const maxFaults = 16
 // open reports whether the finding calls for action, and has been neither cured nor cleared.
 func (f *Facts) open(finding Finding) bool {
 	dismissed, ok := f.Record.Dismissed[finding.ID]
-	return finding.First != "" && !finding.Dismissed && (!ok || !dismissed.Equal(finding.Since.Time))
+	remembered := finding.Logged && finding.Dismissed
+	return finding.First != "" && !remembered && (!ok || !dismissed.Equal(finding.Since.Time))
 }
 
 func (f *Facts) holdFaults() {
@@ -49,6 +50,8 @@ func (f *Facts) holdFaults() {
 			hold.Since, hold.Marked, hold.Evicted, hold.GPUs = held.Since, held.Marked, held.Evicted, max(hold.GPUs, held.GPUs)
 			f.Record.Put(hold)
 		case !f.open(finding) || f.crowdedOut(finding):
+		case finding.Code == verdict.InitFailed && f.gpuState(hold, f.report()) == cured && len(f.report().GPUs) >= hold.GPUs:
+			f.dismiss(hold) // a driver's rollout must not open the breaker
 		case finding.Symptom == v1alpha1.SymptomService && f.gate() != nil && !f.gate().Inspected:
 			// After a boot the service may only need starting, which the first inspection does.
 		case f.admits(finding):

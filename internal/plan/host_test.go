@@ -242,8 +242,10 @@ func TestOnlyAGoodReadingProvesACure(t *testing.T) {
 		"another GPU in that slot": {"Ready []", func(h *host) {
 			h.gpu().Rows = &health.Rows{Failed: true}
 			h.pass(time.Minute)
-			h.gpu().Rows, h.nvml.Devices[0].UUID = nil, "GPU-new"
+			h.gpu().Rows, h.nvml.Devices[0].UUID, h.nvml.Unknown = nil, "GPU-new", "another GPU is slow to answer"
 			h.reboot()
+			h.probe()
+			h.nvml.Unknown = ""
 		}},
 		"a plugin that comes back with fewer GPUs": {"Quarantined [restart]", func(h *host) {
 			h.pool.Spec.Agent, h.node.Status.Allocatable = v1alpha1.AgentNone, gpus(7)
@@ -286,7 +288,8 @@ func TestNoRepairIsSpentOnWhatIsNoFault(t *testing.T) {
 			h.clear("")
 			loseRecord(h)
 		}},
-		"a start fails while the driver is upgraded": {"Ready []", func(h *host) {
+		"a start fails in an upgrade, behind an open breaker": {"Ready []", func(h *host) {
+			h.pool.Spec.Breaker.Disabled, h.pool.Status.Breaker.State = false, v1alpha1.BreakerOpen
 			h.upgrade(func() { h.log(verdict.InitFailed, address(0)) })
 		}},
 		"or in a maintenance": {"Ready []", func(h *host) { h.maintain(func() { h.log(verdict.InitFailed, address(0)) }) }},
@@ -305,6 +308,7 @@ func TestNoRepairIsSpentOnWhatIsNoFault(t *testing.T) {
 				h.probe()
 			}
 			h.clear("")
+			h.pass(time.Minute)
 			h.log("xid-48", address(5))
 		}},
 		"a version that dies after each start is rolled back": {"Ready [restart reinstall rollback]", func(h *host) {
@@ -335,6 +339,19 @@ func TestNoFaultIsLostSightOf(t *testing.T) {
 			for _, status := range []corev1.ConditionStatus{"True", "False", "True"} {
 				h.setCondition(status)
 			}
+		}},
+		"a doubt is cleared, and a job then proves it right": {"Quarantined [reboot]", func(h *host) {
+			h.gpu().PCIe.Width, h.after = 4, func(v1alpha1.Action) { h.gpu().PCIe.Busy = false }
+			h.pass(time.Hour)
+			h.clear("")
+			h.gpu().PCIe.Busy, h.pool.Spec.Repair.Ladder[3].Approval = true, new(true)
+		}},
+		"a Repair takes a clear back": {"Ready [reset-gpu]", func(h *host) {
+			h.gpu().ECC, h.after = &health.ECC{Uncorrected: 1}, func(v1alpha1.Action) { h.gpu().ECC = &health.ECC{} }
+			h.probe()
+			h.clear("")
+			h.pass(5 * time.Minute)
+			h.edit(func(f *Facts) { _ = f.File(contract.WorkflowRepair, record.Caller{Run: "by hand"}) })
 		}},
 		"a storm goes on across the adoption": {"Ready [reset-gpu]", func(h *host) {
 			h.log("xid-119", address(0))

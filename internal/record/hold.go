@@ -90,7 +90,7 @@ func FaultID(finding v1alpha1.Finding) string {
 
 // Dismisses reports whether this occurrence of the finding has been cured or cleared.
 func (r *Record) Dismisses(finding v1alpha1.Finding) bool {
-	return finding.Dismissed || r.Dismissed[FaultID(finding)].Equal(finding.Since.Time)
+	return r.Dismissed[FaultID(finding)].Equal(finding.Since.Time)
 }
 
 // Remedy is a fault's verdict.

@@ -147,8 +147,8 @@ type Finding struct {
 	// the fault is cured, and its Since moves when the fault recurs.
 	// +optional
 	Logged bool `json:"logged,omitempty"`
-	// Dismissed is true for a finding that has been cleared, or a logged one that has been cured. The agent
-	// remembers that for the boot, in case the node loses its record.
+	// Dismissed is true for a finding that has been cleared, or a logged one that has been cured. A logged
+	// one stays so for the boot, even if the node loses its record.
 	// +optional
 	Dismissed bool `json:"dismissed,omitempty"`
 	// Unconfirmed is true for a finding of which no reading has told since a reset or a reboot. It

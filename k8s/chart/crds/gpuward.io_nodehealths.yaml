@@ -101,8 +101,8 @@ spec:
                       type: string
                     dismissed:
                       description: |-
-                        Dismissed is true for a finding that has been cleared, or a logged one that has been cured. The agent
-                        remembers that for the boot, in case the node loses its record.
+                        Dismissed is true for a finding that has been cleared, or a logged one that has been cured. A logged
+                        one stays so for the boot, even if the node loses its record.
                       type: boolean
                     logged:
                       description: |-
