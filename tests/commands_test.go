@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"slices"
@@ -211,7 +212,8 @@ func TestStatusFollowsPausesAndABreakerUntilEachIsLifted(t *testing.T) {
 	w.awaitEvent(w.id, "BreakerReset", "ana: they are real")
 	w.await("both are repaired", func() bool { return len(hook.seen()) == 2 }, a, b)
 	w.must(watch.Process.Signal(os.Interrupt))
-	w.must(watch.Wait())
+	_, err = io.Copy(io.Discard, stream) // other tests' pools can fill the pipe, and a blocked writer never ends
+	w.must(errors.Join(err, watch.Wait()))
 }
 
 func TestResettingARecordReleasesNoNode(t *testing.T) {
