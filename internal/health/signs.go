@@ -107,8 +107,8 @@ func links(up int, mig bool, best Best, neighbours int) sign {
 	switch {
 	case mig: // which switches them off
 		return sign{known: true}
-	case up == 0 && !best.Linked:
-		// The fabric manager has yet to train them, or the bridges were taken out while the host was off.
+	case up == 0 && !best.Linked && (best.NVLinks == 0 || neighbours == 0):
+		// The fabric manager has yet to train any GPU's links, or the card has no bridge now.
 		return sign{known: true, early: true}
 	case up < best.NVLinks:
 		return when(true, "", "has %d of its %d NVLinks up", up, best.NVLinks)

@@ -99,6 +99,28 @@ func TestWhatWasNeverBetterAsksForNoAction(t *testing.T) {
 	}
 }
 
+func TestAGPUThatBootsWithNoLinkIsFaultyOnceItsNeighboursHaveTheirs(t *testing.T) {
+	t.Parallel()
+	untrained := twoGPUs(readings{"links_down": 18})
+	untrained.Settings = append(untrained.Settings, fakenvml.Setting{GPU: 0, Key: "links_down", Value: 18})
+	healthy, cutOff := probe(t, twoGPUs(nil)), probe(t, twoGPUs(readings{"links_down": 18}))
+	var g health.GPUs
+	lasting(&g, healthy)
+	g = g.NextBoot()
+	if got := lasting(&g, probe(t, untrained)); got != "" {
+		t.Errorf("before any link is trained: %q", got)
+	}
+	if g.Observe(cutOff, 2*time.Minute, time.Unix(0, 0)); len(g.Findings) > 0 || !g.Suspects() {
+		t.Errorf("a GPU that may only be trained last is not awaited: %+v", g)
+	}
+	if got := lasting(&g, cutOff); got != "nvlink-down" {
+		t.Errorf("a GPU that stays cut off gives %q", got)
+	}
+	if got := lasting(&g, healthy); got != "" {
+		t.Errorf("its links' return leaves %q", got)
+	}
+}
+
 func TestACheckWithoutAnAnswerOpensNothingAndClosesNothing(t *testing.T) {
 	t.Parallel()
 	sick := twoGPUs(readings{"remap_pending": 1, "links_down": 2})
