@@ -137,6 +137,7 @@ func TestANightOfFaults(t *testing.T) {
 		{"every change of phase is an Event", phaseEvents},
 		{"the metrics tell what happened", metricsOfTheNight},
 		{"every query finds what the controller serves", queries},
+		{"a node that reboots with an unreadable record is told of", unreadableRecord},
 	} {
 		if !t.Run(part.name, func(t *testing.T) {
 			w := *n.world
@@ -197,6 +198,14 @@ func approvalAndBreaker(n night) {
 	n.must(n.setCondition(n.name(4), "Dead", corev1.ConditionFalse))
 	n.awaitLedger(5)
 	equal(n.t, "the log shows a secret", strings.Contains(n.controllerLogged(), "-secret"), false)
+}
+
+func unreadableRecord(n night) {
+	name := n.name(5)
+	_, before := n.receiver.seen()
+	n.patch(n.node(name), `{metadata: {annotations: {gpuward.io/record: "{not JSON"}}}`)
+	n.must(n.Kubelets.Node(name).Post(n.ctx, dev.Status{BootID: "boot-unreadable"}))
+	contains(n.t, "the message", n.awaitMessage(len(before)+1), "1 node needs a person", "gpuward record reset "+name)
 }
 
 // breakSaying reports the condition Broken in these words.

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuward/gpuward/internal/brakes"
+	"github.com/gpuward/gpuward/internal/ownership"
 	"github.com/gpuward/gpuward/internal/plan"
 	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/internal/text"
@@ -34,7 +35,7 @@ type Matter struct {
 	Reason  string    `json:"reason"`
 	Pool    string    `json:"pool"`
 	Node    string    `json:"node,omitempty"`
-	Since   time.Time `json:"since"`
+	Since   time.Time `json:"since,omitzero"`
 	Message string    `json:"message"`
 	// key stays the same for as long as the matter does.
 	key string
@@ -68,17 +69,37 @@ func breakerMatter(pool *v1alpha1.GPUPool) Matter {
 	}
 }
 
-// mayWait spares the decoding of most records.
+// mayWait spares the decoding of a settled node's record, and keeps a wave of verifications from waking the notifier.
 func mayWait(node *corev1.Node) bool {
 	phase := v1alpha1.Phase(node.Labels[v1alpha1.LabelPhase])
-	return phase != "" && phase != v1alpha1.PhaseReady && phase != v1alpha1.PhaseVerifying
+	// A reboot gates a node whose record is unreadable, and leaves its phase as it was.
+	rebooted := node.Annotations[v1alpha1.AnnotationVerifiedBoot] != node.Status.NodeInfo.BootID
+	if phase == v1alpha1.PhaseVerifying || (phase == v1alpha1.PhaseReady && rebooted) {
+		_, unreadable := record.Of(node)
+		return unreadable != nil
+	}
+	return phase != "" && phase != v1alpha1.PhaseReady
+}
+
+func unreadableMatter(node *corev1.Node, pools []v1alpha1.GPUPool, cause error) (Matter, bool) {
+	pool := ownership.Owner(pools, node, "", false)
+	if pool == nil {
+		return Matter{}, false
+	}
+	return Matter{
+		Reason: NeedsHuman, Pool: pool.Name, Node: node.Name, key: text.Digest(string(node.UID), "unreadable"),
+		Message: "the record cannot be read: " + text.Line(cause.Error(), 300) + "; run the release that wrote it, or gpuward record reset " + node.Name,
+	}, true
 }
 
 func nodeMatter(node *corev1.Node, pools []v1alpha1.GPUPool) (Matter, bool) {
 	if !mayWait(node) {
 		return Matter{}, false
 	}
-	r, _ := record.Of(node) // one that is unreadable has an alert of its own
+	r, unreadable := record.Of(node)
+	if unreadable != nil {
+		return unreadableMatter(node, pools, unreadable)
+	}
 	if r == nil || len(r.Holds) == 0 {
 		return Matter{}, false
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/gpuward/gpuward/internal/lane"
 	"github.com/gpuward/gpuward/internal/metrics"
 	"github.com/gpuward/gpuward/internal/settings"
+	"github.com/gpuward/gpuward/internal/slim"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -114,7 +115,7 @@ func (n *Notifier) look(ctx context.Context) error {
 	var secret corev1.Secret
 	if err := errors.Join(
 		n.Cache.List(ctx, &pools, client.UnsafeDisableDeepCopy),
-		n.Cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy, client.MatchingFields{mayWaitIndex: "true"}),
+		slim.Reader{Cache: n.Cache}.List(ctx, &nodes, client.UnsafeDisableDeepCopy, client.MatchingFields{mayWaitIndex: "true"}),
 		client.IgnoreNotFound(n.Cache.Get(ctx, client.ObjectKey{Namespace: n.Namespace, Name: settings.Secret}, &secret)),
 	); err != nil {
 		return err
