@@ -229,7 +229,8 @@ func TestResettingARecordReleasesNoNode(t *testing.T) {
 	w.refused("nothing was changed", "record", "reset", r.Name)
 
 	kept := w.node(idle).Annotations[v1alpha1.AnnotationRecord]
-	contains(t, "the answer", w.operate("record", "reset", "-l", "pool="+w.id, "--yes"), "the node stays out")
+	contains(t, "the answer", w.operate("record", "reset", "-l", "pool="+w.id, "--yes", "--by", "ana", "--reason", "a bad edit"), "the node stays out")
+	w.awaitEvent(r.Name, "RecordReset", "ana: a bad edit")
 	equal(t, "a readable record", w.node(idle).Annotations[v1alpha1.AnnotationRecord], kept)
 	w.must(kubelet.Post(w.ctx, dev.Status{Ready: corev1.ConditionTrue}))
 	w.awaitHolds(r.Name, "found-tainted")

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/internal/brakes"
+	"github.com/gpuward/gpuward/internal/events"
 	"github.com/gpuward/gpuward/internal/fleet"
 	"github.com/gpuward/gpuward/internal/plan"
 	"github.com/gpuward/gpuward/internal/settings"
@@ -149,7 +150,8 @@ func (o *operator) confirmReset(ctx context.Context, pool string) error {
 
 func recordCommand() *cobra.Command {
 	o := &operator{}
-	return group("record", "Deal with the record on a Node", o.action("reset", "Discard a node's record; one that is out stays out", o.resetRecords))
+	reset := o.action("reset", "Discard a node's record; one that is out stays out", o.resetRecords)
+	return group("record", "Deal with the record on a Node", o.signed(reset))
 }
 
 func (o *operator) resetRecords(ctx context.Context, names []string) error {
@@ -160,11 +162,21 @@ func (o *operator) resetRecords(ctx context.Context, names []string) error {
 	if err != nil {
 		return err
 	}
+	signature := o.signature(ctx)
 	return o.finish(each(nodes, func(_ int, n fleet.Node) (string, error) {
 		out, err := fleet.ResetRecord(ctx, o.kube, n.Name)
-		if out {
-			return "the record is discarded, and the node stays out; gpuward explain " + n.Name + " shows what releases it", err
+		if err != nil {
+			return "", err
 		}
-		return "the record is discarded", err
+		done := "the record is discarded"
+		// The timeline has gone with the record, so only an Event can say who did it.
+		event := events.Event{Object: events.About("v1", "Node", n.Object), Reason: "RecordReset", Message: done + " by " + signature, Warning: true}
+		if out {
+			done += ", and the node stays out; gpuward explain " + n.Name + " shows what releases it"
+		}
+		if err := o.kube.Create(ctx, event.Resource()); err != nil {
+			done += "; no Event tells of it: " + err.Error()
+		}
+		return done, nil
 	})...)
 }

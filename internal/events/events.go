@@ -49,8 +49,8 @@ func About(apiVersion, kind string, object metav1.Object) corev1.ObjectReference
 	return corev1.ObjectReference{APIVersion: apiVersion, Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID()}
 }
 
-// Record never blocks. Events are no source of truth, so one that finds the backlog full is only logged.
-func (r *Recorder) Record(e Event) {
+// Resource is the Event as Kubernetes stores it, dated now.
+func (e Event) Resource() *corev1.Event {
 	now := metav1.Now()
 	event := &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{
@@ -60,9 +60,17 @@ func (r *Recorder) Record(e Event) {
 		InvolvedObject: e.Object, Reason: e.Reason, Message: text.Line(e.Message, 1024), Type: corev1.EventTypeNormal,
 		Source: corev1.EventSource{Component: "gpuward"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}
-	level := zap.InfoLevel
 	if e.Warning {
-		level, event.Type = zap.WarnLevel, corev1.EventTypeWarning
+		event.Type = corev1.EventTypeWarning
+	}
+	return event
+}
+
+// Record never blocks. Events are no source of truth, so one that finds the backlog full is only logged.
+func (r *Recorder) Record(e Event) {
+	event, level := e.Resource(), zap.InfoLevel
+	if e.Warning {
+		level = zap.WarnLevel
 	}
 	r.log.Log(level, event.Message, zap.String("kind", e.Object.Kind), zap.String("name", e.Object.Name), zap.String("reason", e.Reason))
 	select {
