@@ -1,15 +1,14 @@
-CONTROLLER_GEN_VERSION := v0.23.0
-WORKFLOWCHECK_VERSION  := v0.6.0
-TEMPORAL_VERSION       := v1.31.2
+WORKFLOWCHECK_VERSION := v0.6.0
+TEMPORAL_VERSION      := v1.31.2
 
 # The version is in the path, so a new pin installs itself.
-CONTROLLER_GEN := .tools/controller-gen-$(CONTROLLER_GEN_VERSION)/controller-gen
 WORKFLOWCHECK  := .tools/workflowcheck-$(WORKFLOWCHECK_VERSION)/workflowcheck
 TEMPORAL_SERVER := .tools/temporal-server-$(TEMPORAL_VERSION)
 
 # Prints the paths of the named programs, and installs those that are missing.
 GET      := go run ./dev/internal/tools/get
-GENERATE := $(CONTROLLER_GEN) object crd paths=./k8s/api/...
+# go.mod pins controller-gen, so that it shares the compiled Kubernetes packages with gpuward.
+GENERATE := go tool controller-gen object crd paths=./k8s/api/...
 REFERENCE := go run ./dev/internal/reference k8s/chart/crds/gpuward.io_gpupools.yaml
 
 VERSION ?= $(shell sed -n 's/^appVersion: //p' k8s/chart/Chart.yaml)
@@ -23,11 +22,11 @@ build:
 tools:
 	@$(GET) etcd kube-apiserver kube-scheduler kube-controller-manager kubectl temporal helm prometheus
 
-generate: $(CONTROLLER_GEN)
+generate:
 	$(GENERATE) output:crd:dir=k8s/chart/crds
 	$(REFERENCE) > docs/pool-reference.md
 
-check-generated: $(CONTROLLER_GEN)
+check-generated:
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \
 	$(GENERATE) output:crd:dir="$$fresh/crds" output:object:dir="$$fresh" && \
 	if ! { diff -ru k8s/chart/crds "$$fresh/crds" && diff -u k8s/api/v1alpha1/zz_generated.deepcopy.go "$$fresh" && \
@@ -85,9 +84,6 @@ dist:
 	tar -czf dist/gpuward-$(VERSION)-linux-$$(go env GOARCH).tar.gz LICENSE -C dist gpuward
 	helm=$$($(GET) helm) && "$$helm" package k8s/chart --version $(VERSION) --app-version $(VERSION) --destination dist
 	cd dist && sha256sum *.tar.gz *.tgz > SHA256SUMS
-
-$(CONTROLLER_GEN):
-	GOBIN="$(CURDIR)/$(@D)" go install sigs.k8s.io/controller-tools/cmd/controller-gen@$(CONTROLLER_GEN_VERSION)
 
 $(WORKFLOWCHECK):
 	GOBIN="$(CURDIR)/$(@D)" go install go.temporal.io/sdk/contrib/tools/workflowcheck@$(WORKFLOWCHECK_VERSION)
