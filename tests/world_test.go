@@ -2,6 +2,7 @@ package tests
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -86,11 +87,22 @@ func common(t *testing.T) *world {
 	w := newWorld(t, s)
 	t.Cleanup(func() {
 		// A node that is left held would keep the shared controller busy.
-		if err := s.Kube.DeleteAllOf(context.Background(), &corev1.Node{}, client.MatchingLabels{"pool": w.id}); err != nil {
+		err := s.Kube.DeleteAllOf(context.Background(), &corev1.Node{}, client.MatchingLabels{"pool": w.id})
+		if err = errors.Join(err, w.dropPool(context.Background())); err != nil {
 			t.Error(err)
 		}
 	})
 	return w
+}
+
+// dropPool deletes the pool with no teardown. Left there, it would be counted again for every other test's node.
+func (w *world) dropPool(ctx context.Context) error {
+	pool := &v1alpha1.GPUPool{ObjectMeta: metav1.ObjectMeta{Name: w.id}}
+	err := w.Kube.Delete(ctx, pool)
+	if err == nil {
+		err = w.Kube.Patch(ctx, pool, client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`)))
+	}
+	return client.IgnoreNotFound(err)
 }
 
 // own starts a site for this test alone, with a controller.

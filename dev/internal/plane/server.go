@@ -14,7 +14,6 @@ import (
 const (
 	startTimeout = 2 * time.Minute
 	probeTimeout = 5 * time.Second
-	pollInterval = 25 * time.Millisecond
 	portAttempts = 5
 
 	// lessGC trades memory for the processor time that the two large servers spend collecting garbage.
@@ -112,11 +111,11 @@ func (s *server) awaitReady(ctx context.Context, process *proc.Process) error {
 	return await(ctx, func(ctx context.Context) error { return s.probe(ctx, s.ports, process) })
 }
 
-// await repeats a probe until it succeeds.
+// await repeats a probe until it succeeds. It slows down, since each probe takes time from a server that is starting.
 func await(ctx context.Context, probe func(context.Context) error) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("not ready after %s", startTimeout))
 	defer cancel()
-	for {
+	for pause := 25 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
 		probeCtx, cancelProbe := context.WithTimeout(ctx, probeTimeout)
 		err := probe(probeCtx)
 		cancelProbe()
@@ -126,7 +125,7 @@ func await(ctx context.Context, probe func(context.Context) error) error {
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("%w (last seen: %w)", context.Cause(ctx), err)
-		case <-time.After(pollInterval):
+		case <-time.After(pause):
 		}
 	}
 }
