@@ -226,7 +226,20 @@ func TestOnlyAGoodReadingProvesACure(t *testing.T) {
 				h.nvml.Unknown, h.nvml.Devices[7] = "cannot read GPU 7", health.Device{}
 			})
 		}},
-		"links that are never trained again": {"NeedsHuman [reset-gpu reboot]", func(h *host) { h.gpu().NVLinks = new(0) }},
+		"links that are never trained again": {"NeedsHuman [reset-gpu reboot]", func(h *host) {
+			for i := range h.nvml.Devices {
+				h.nvml.Devices[i].Readings.NVLinks = new(0)
+			}
+		}},
+		"one GPU that stays cut off from the others": {"Quarantined [reset-gpu reboot]", func(h *host) { h.gpu().NVLinks = new(0) }},
+		"one that is cut off by someone's reboot": {"Quarantined [reset-gpu reboot]", func(h *host) {
+			h.gpu().NVLinks = new(0)
+			h.reboot()
+		}},
+		"one that is only trained last": {"Ready []", func(h *host) {
+			h.training = 3
+			h.reboot()
+		}},
 		"a narrow link on a GPU that has no work": {"NeedsHuman [reboot]", func(h *host) {
 			h.gpu().PCIe.Width, h.after = 4, func(v1alpha1.Action) { h.gpu().PCIe.Busy = false }
 		}},
