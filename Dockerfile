@@ -5,7 +5,8 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 ARG VERSION
-RUN go build -trimpath -ldflags="-s -w -X github.com/gpuward/gpuward/internal/cli.version=$VERSION" -o /gpuward .
+# The tag leaves out the demo, with its simulators and its downloader.
+RUN go build -tags nodemo -trimpath -ldflags="-s -w -X github.com/gpuward/gpuward/internal/cli.version=$VERSION" -o /gpuward .
 
 # The base has nsenter, through which the agent runs a host's commands.
 FROM debian:bookworm-slim

@@ -1,3 +1,5 @@
+//go:build !nodemo
+
 package cli
 
 import (
@@ -8,7 +10,7 @@ import (
 	"github.com/gpuward/gpuward/dev"
 )
 
-func demoCommand() *cobra.Command {
+func demoCommands() []*cobra.Command {
 	var exit bool
 	cmd := &cobra.Command{
 		Use:   "demo",
@@ -25,5 +27,5 @@ func demoCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&exit, "exit", false, "end after the stories, with status 0 only if all ended right")
-	return cmd
+	return []*cobra.Command{cmd}
 }

@@ -20,7 +20,8 @@ func Main() int {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(demoCommand(), controllerCommand(), agentCommand(), scanCommand(), settingsCommand())
+	root.AddCommand(demoCommands()...)
+	root.AddCommand(controllerCommand(), agentCommand(), scanCommand(), settingsCommand())
 	root.AddCommand(applyCRDsCommand(), uninstallCommand())
 	root.AddCommand(hiddenCommands()...)
 	addOperatorCommands(root)
