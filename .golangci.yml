@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [ui, soak]
+  build-tags: [ui, soak, node]
   allow-serial-runners: true
 
 linters:

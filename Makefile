@@ -14,7 +14,7 @@ REFERENCE := go run ./dev/internal/reference k8s/chart/crds/gpuward.io_gpupools.
 VERSION ?= $(shell sed -n 's/^appVersion: //p' k8s/chart/Chart.yaml)
 
 # No target passes compiler flags, so all of them share one compilation of the dependencies.
-.PHONY: build tools generate check-generated lint test test-postgres test-ui test-alerts bench soak guards replay demo dist
+.PHONY: build tools generate check-generated lint test test-postgres test-ui test-node test-alerts bench soak guards replay demo dist
 
 build:
 	go build -o gpuward .
@@ -53,6 +53,10 @@ test-postgres: tools $(TEMPORAL_SERVER)/server
 # Needs Chromium. With ARGS="-screenshot $PWD/docs/repair.png" it renews the manual's picture.
 test-ui: tools
 	go test -vet=off -tags ui -count 1 ./tests/ui $(ARGS)
+
+# Needs QEMU and the programs that build its guest, and names those that are missing.
+test-node: tools
+	go test -vet=off -tags node -count 1 -v -timeout 90m ./dev/node $(ARGS)
 
 test-alerts:
 	promtool=$$($(GET) promtool) && cd k8s/monitoring && \

@@ -23,7 +23,8 @@ var (
 	//go:embed c/health.c
 	checks string
 
-	source = inventory + checks
+	// Source is the library's C code.
+	Source = inventory + checks
 )
 
 // Path is where Install puts the library under a root, and StatePath the file that drives it.
@@ -82,13 +83,14 @@ func Install(root string, state State) error {
 	if err != nil {
 		return err
 	}
-	if err := hostfs.Root(root).Write(StatePath, state.text()); err != nil {
+	if err := hostfs.Root(root).Write(StatePath, state.Text()); err != nil {
 		return err
 	}
 	return hostfs.Root(root).Write(Path, library)
 }
 
-func (s State) text() []byte {
+// Text is the content of the file at StatePath.
+func (s State) Text() []byte {
 	text := fmt.Appendf(nil, "driver %s\n", s.DriverVersion)
 	for _, gpu := range s.GPUs {
 		mig := 0
@@ -129,7 +131,7 @@ func build(without []string) ([]byte, error) {
 	if err != nil {
 		cache = os.TempDir()
 	}
-	sum := sha256.Sum256([]byte(runtime.GOARCH + strings.Join(args, " ") + source))
+	sum := sha256.Sum256([]byte(runtime.GOARCH + strings.Join(args, " ") + Source))
 	cached := filepath.Join(cache, "gpuward", "fakenvml", fmt.Sprintf("%x.so", sum[:12]))
 
 	building.Lock()
@@ -142,7 +144,7 @@ func build(without []string) ([]byte, error) {
 	}
 	partial := fmt.Sprintf("%s.%d", cached, os.Getpid()) // other processes share the cache
 	cc := exec.Command("cc", append(args, "-o", partial)...)
-	cc.Stdin = strings.NewReader(source)
+	cc.Stdin = strings.NewReader(Source)
 	if output, err := cc.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("cannot build the stand-in for NVML: install a C compiler as cc: %w\n%s", err, output)
 	}

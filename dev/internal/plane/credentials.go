@@ -5,6 +5,7 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
@@ -50,28 +51,34 @@ func newCredentials(dir string) (*credentials, error) {
 	return c, errors.Join(os.WriteFile(c.certFile, c.cert, 0o600), os.WriteFile(c.keyFile, c.key, 0o600))
 }
 
-func (c *credentials) generate() error {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return err
-	}
-	template := &x509.Certificate{
+func (c *credentials) generate() (err error) {
+	c.cert, c.key, err = issue(&x509.Certificate{
 		Subject:               pkix.Name{CommonName: "admin", Organization: []string{"system:masters"}},
-		NotBefore:             time.Now().Add(-time.Hour),
-		NotAfter:              time.Now().AddDate(1, 0, 0),
-		IPAddresses:           []net.IP{net.IPv4(127, 0, 0, 1)},
+		IPAddresses:           []net.IP{net.IPv4(127, 0, 0, 1), net.IPv4(10, 0, 0, 1)}, // the second is the kubernetes Service's
 		KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
 		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 		IsCA:                  true,
 		BasicConstraintsValid: true,
-	}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	if err != nil {
-		return err
-	}
-	c.cert = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-	c.key, err = keyutil.MarshalPrivateKeyToPEM(key)
+	}, nil)
 	return err
+}
+
+// issue returns a certificate and its new key, as PEM. With no authority, the certificate signs itself.
+func issue(template *x509.Certificate, authority *tls.Certificate) (certPEM, keyPEM []byte, err error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, nil, err
+	}
+	if authority == nil {
+		authority = &tls.Certificate{Leaf: template, PrivateKey: key}
+	}
+	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().AddDate(1, 0, 0)
+	der, err := x509.CreateCertificate(rand.Reader, template, authority.Leaf, key.Public(), authority.PrivateKey)
+	if err != nil {
+		return nil, nil, err
+	}
+	keyPEM, err = keyutil.MarshalPrivateKeyToPEM(key)
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), keyPEM, err
 }
 
 func (c *credentials) restConfig(address string) *rest.Config {
@@ -83,13 +90,35 @@ func (c *credentials) restConfig(address string) *rest.Config {
 }
 
 func (c *credentials) writeKubeconfig(path, address string) error {
+	admin := clientcmdapi.AuthInfo{ClientCertificateData: c.cert, ClientKeyData: c.key}
+	return clientcmd.WriteToFile(kubeconfig(clientcmdapi.Cluster{Server: "https://" + address, CertificateAuthorityData: c.cert}, admin), path)
+}
+
+func kubeconfig(cluster clientcmdapi.Cluster, user clientcmdapi.AuthInfo) clientcmdapi.Config {
 	const name = "gpuward-dev"
-	return clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: "https://" + address, CertificateAuthorityData: c.cert}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificateData: c.cert, ClientKeyData: c.key}},
+	return clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{name: &cluster},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: &user},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,
-	}, path)
+	}
+}
+
+// KubeconfigFor returns a kubeconfig for another user, who reaches the API server through a forwarded address.
+func (p *Plane) KubeconfigFor(address, user string, groups ...string) ([]byte, error) {
+	authority, err := tls.X509KeyPair(p.credentials.cert, p.credentials.key)
+	if err != nil {
+		return nil, err
+	}
+	cert, key, err := issue(&x509.Certificate{
+		Subject:     pkix.Name{CommonName: user, Organization: groups},
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}, &authority)
+	if err != nil {
+		return nil, err
+	}
+	cluster := clientcmdapi.Cluster{Server: "https://" + address, TLSServerName: "127.0.0.1", CertificateAuthorityData: p.credentials.cert}
+	return clientcmd.Write(kubeconfig(cluster, clientcmdapi.AuthInfo{ClientCertificateData: cert, ClientKeyData: key}))
 }
 
 // probe returns a check that the server on the first port answers a path with 200.

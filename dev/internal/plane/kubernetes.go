@@ -89,17 +89,23 @@ func (p *Plane) newAPIServer() *server {
 			"--client-ca-file=" + cert, "--authorization-mode=RBAC",
 			"--service-account-issuer=https://kubernetes.default.svc",
 			"--service-account-key-file=" + key, "--service-account-signing-key-file=" + key,
-			// That plugin refuses pods until the controller manager has made the default account.
-			"--disable-admission-plugins=ServiceAccount",
 			"--feature-gates=MutatingAdmissionPolicy=true",
 			"--runtime-config=admissionregistration.k8s.io/v1beta1=true",
 			"--allow-privileged", "--enable-priority-and-fairness=false", "--profiling=false",
-		}, p.opts.APIServerArgs)
+		}, p.admissionArgs(), p.opts.APIServerArgs)
 	}
 	return &server{
 		plane: p, tool: tools.APIServer, portCount: 1, args: args,
 		env: []string{lessGC}, probe: p.credentials.probe("/readyz"),
 	}
+}
+
+func (p *Plane) admissionArgs() []string {
+	if p.opts.RealNodes {
+		return []string{"--authorization-mode=Node", "--enable-admission-plugins=NodeRestriction"}
+	}
+	// That plugin refuses pods until the controller manager has made the default account.
+	return []string{"--disable-admission-plugins=ServiceAccount"}
 }
 
 func (p *Plane) newScheduler() *server {
@@ -109,10 +115,12 @@ func (p *Plane) newScheduler() *server {
 
 func (p *Plane) newControllerManager() *server {
 	args := func(ports []int) []string {
-		return append(p.clientArgs(ports[0]),
-			"--controllers="+strings.Join(slices.Concat(controllers, p.opts.Controllers), ","),
-			"--flex-volume-plugin-dir="+p.path("volume-plugins"), // the default is a system folder, which it creates
-		)
+		// The default folder is the system's, and it would create that.
+		args := append(p.clientArgs(ports[0]), "--flex-volume-plugin-dir="+p.path("volume-plugins"))
+		if p.opts.RealNodes {
+			return append(args, "--root-ca-file="+p.credentials.certFile)
+		}
+		return append(args, "--controllers="+strings.Join(slices.Concat(controllers, p.opts.Controllers), ","))
 	}
 	return &server{plane: p, tool: tools.ControllerManager, portCount: 1, args: args, probe: p.credentials.probe("/healthz")}
 }

@@ -34,10 +34,15 @@ type Options struct {
 	// collection and service accounts, and those named in Controllers.
 	ControllerManager bool
 	Controllers       []string
+	// RealNodes sets the servers up for real kubelets, as kubeadm would: every default controller runs, pods get
+	// their tokens, and a kubelet is held to its own Node.
+	RealNodes bool
 	// Helm adds helm to the Tools.
 	Helm bool
 	// UI serves Temporal's web UI.
 	UI bool
+	// DefaultPartitions leaves each of Temporal's task queues its four partitions. One is cheaper.
+	DefaultPartitions bool
 	// NoTemporal leaves Temporal out until StartTemporal, which saves time where it is not needed.
 	NoTemporal bool
 	// APIServerArgs and TemporalArgs are added to those servers' command lines.

@@ -35,9 +35,6 @@ var dynamicConfig = []string{
 	"history.persistenceMaxQPS=100000",
 	"matching.rps=100000",
 	"matching.persistenceMaxQPS=100000",
-	// With several partitions, a task can wait on one that a queue's only poller is not polling.
-	"matching.numTaskqueueReadPartitions=1",
-	"matching.numTaskqueueWritePartitions=1",
 	// A new search attribute is unknown until these caches have seen it.
 	"system.forceSearchAttributesCacheRefreshOnRead=true",
 	`system.namespaceCacheRefreshInterval="100ms"`,
@@ -85,6 +82,10 @@ func (p *Plane) temporalArgs(ports []int) []string {
 	}
 	for _, value := range dynamicConfig {
 		args = append(args, "--dynamic-config-value="+value)
+	}
+	if !p.opts.DefaultPartitions {
+		args = append(args, "--dynamic-config-value=matching.numTaskqueueReadPartitions=1",
+			"--dynamic-config-value=matching.numTaskqueueWritePartitions=1")
 	}
 	return append(args, p.opts.TemporalArgs...)
 }

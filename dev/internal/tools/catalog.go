@@ -9,6 +9,8 @@ const (
 	Scheduler         = "kube-scheduler"
 	ControllerManager = "kube-controller-manager"
 	Kubectl           = "kubectl"
+	Kubelet           = "kubelet"
+	KubeProxy         = "kube-proxy"
 	Temporal          = "temporal"
 	Helm              = "helm"
 	GolangciLint      = "golangci-lint"
@@ -49,6 +51,8 @@ func catalog() []tool {
 		kubernetes(Scheduler, "kubernetes-server"),
 		kubernetes(ControllerManager, "kubernetes-server"),
 		kubernetes(Kubectl, "kubernetes-client"),
+		kubernetes(Kubelet, "kubernetes-node"),
+		kubernetes(KubeProxy, "kubernetes-node"),
 		prometheus(Prometheus, "prometheus"),
 		prometheus(Promtool, ""), // conda-forge's package lacks it
 		{

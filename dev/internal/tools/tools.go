@@ -20,6 +20,8 @@ const (
 	DirVariable = "GPUWARD_TOOLS_DIR"
 	// MirrorVariable names a URL that serves https://HOST/PATH of the makers' releases as URL/HOST/PATH.
 	MirrorVariable = "GPUWARD_TOOLS_MIRROR"
+	// PinnedVariable, if not empty, has Find pass over PATH, where a machine may have other versions.
+	PinnedVariable = "GPUWARD_TOOLS_PINNED"
 )
 
 // Paths maps a tool's name to its absolute path.
@@ -54,17 +56,17 @@ func Find(ctx context.Context, progress io.Writer, names ...string) (Paths, erro
 }
 
 func (t tool) find(ctx context.Context, progress io.Writer) (string, error) {
-	if path, err := exec.LookPath(t.name); err == nil {
+	if path, err := exec.LookPath(t.name); err == nil && os.Getenv(PinnedVariable) == "" {
 		return filepath.Abs(path)
 	}
-	cache, err := cacheDir()
+	cache, err := CacheDir()
 	if err != nil {
 		return "", err
 	}
 	if path, ok := t.cached(cache); ok {
 		return path, nil
 	}
-	unlock, err := lock(ctx, cache, progress)
+	unlock, err := Lock(ctx, cache, progress)
 	if err != nil {
 		return "", err
 	}
@@ -90,7 +92,8 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func cacheDir() (string, error) {
+// CacheDir is the folder that tools are installed in.
+func CacheDir() (string, error) {
 	if dir := os.Getenv(DirVariable); dir != "" {
 		return filepath.Abs(dir)
 	}
@@ -101,8 +104,8 @@ func cacheDir() (string, error) {
 	return filepath.Join(dir, "gpuward", "tools"), nil
 }
 
-// lock admits one installer to the cache. The kernel drops the lock if its holder dies.
-func lock(ctx context.Context, cache string, progress io.Writer) (unlock func(), err error) {
+// Lock admits one installer to the cache. The kernel drops the lock if its holder dies.
+func Lock(ctx context.Context, cache string, progress io.Writer) (unlock func(), err error) {
 	if err := os.MkdirAll(cache, 0o750); err != nil {
 		return nil, err
 	}
