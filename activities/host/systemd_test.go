@@ -1,6 +1,8 @@
 package host
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -64,6 +66,46 @@ func TestTheSystemdProfileReinstallsAndRollsBackWithDpkg(t *testing.T) {
 	r.expectService("Unhealthy service-unhealthy 1:2.0-1")
 	r.repair(v1alpha1.ActionRollback, "0.9", task.Failed)
 	r.repair(v1alpha1.ActionRollback, "1:1.0-1", task.Finished)
+	r.expectService("Healthy 1:1.0-1")
+}
+
+// withApt makes the real apt use the folder of withDpkg as its only source, of which it has no list yet.
+func (r *rig) withApt() {
+	apt, err := exec.LookPath("apt-get")
+	if err != nil {
+		r.t.Fatal("this test needs apt-get: install the package apt")
+	}
+	r.withDpkg()
+	r.program("apt-get", `APT_CONFIG="$ROOT/apt.conf" exec `+apt+` "$@"`)
+	r.write("apt.conf", fmt.Sprintf(`Dir "%s"; Dir::State::status "%[1]s/var/lib/dpkg/status"; Dir::Bin::dpkg "%[1]s/usr/local/bin/dpkg";
+		APT::Sandbox::User "root";`, r.dir))
+	r.write("etc/apt/sources.list", "deb [trusted=yes] file:"+r.dir+"/debs ./\n")
+	r.write("debs/Packages", "")
+	for _, folder := range []string{"var/lib/apt/lists/partial", "var/cache/apt/archives/partial", "var/log/apt"} {
+		r.do(os.MkdirAll(r.dir+"/"+folder, 0o755))
+	}
+}
+
+// apt says "Reinstallation of fabric is not possible, it cannot be downloaded", and exits with 0.
+func TestAReinstallThatAptCannotDownloadFailsAndOldListsAreUpdated(t *testing.T) {
+	r := newRig(t)
+	r.withApt()
+	r.program("systemctl", systemctl)
+	r.open("service: {profile: systemd, units: [fabric], binary: /usr/bin/fabricd, systemd: {package: fabric}}")
+	const file = "fabric_1.0-1_all.deb"
+	install := exec.Command(r.dir+"/usr/local/bin/dpkg", "--install", r.dir+"/debs/"+file)
+	install.Env = append(os.Environ(), "ROOT="+r.dir)
+	r.do(install.Run())
+	r.do(os.Remove(r.dir + "/usr/bin/fabricd"))
+	r.expectService("Unhealthy service-missing 1:1.0-1")
+	if ran := r.repair(v1alpha1.ActionReinstall, "", task.Failed); !strings.Contains(ran.Detail, "apt cannot download fabric=1:1.0-1") {
+		t.Fatalf("got %+v", ran)
+	}
+
+	deb := r.read("debs/" + file)
+	r.write("debs/Packages", fmt.Sprintf("Package: fabric\nVersion: 1:1.0-1\nArchitecture: all\nFilename: ./%s\nSize: %d\nSHA256: %x\n",
+		file, len(deb), sha256.Sum256([]byte(deb))))
+	r.repair(v1alpha1.ActionReinstall, "", task.Finished)
 	r.expectService("Healthy 1:1.0-1")
 }
 

@@ -29,6 +29,14 @@ done
 echo "no file for $2 $3 in $1" >&2
 exit 1`
 
+// installWithApt takes package=version. apt refuses to work after an install that was cut short, until dpkg has
+// finished it. It exits with 0 from a reinstall that it cannot download, so that is asked first.
+const installWithApt = `dpkg --force-confold --configure --pending
+listed() { apt-get download --print-uris "$1" >/dev/null 2>&1; }
+listed "$1" || { apt-get update; listed "$1"; } || { echo "apt cannot download $1: no package list has it" >&2; exit 1; }
+exec apt-get install --yes --reinstall --no-remove --allow-downgrades --allow-change-held-packages \
+	-o Dpkg::Options::=--force-confold -o DPkg::Lock::Timeout=120 "$1"`
+
 func unitNames(units []string) []string {
 	types := []string{".service", ".socket", ".target", ".timer", ".mount", ".path"}
 	for i, unit := range units {
@@ -95,13 +103,7 @@ func (o SystemdOptions) install(version string) step {
 		script := `if rpm --quiet --query "$1"; then exec dnf -y reinstall "$1"; else exec dnf -y install "$1"; fi`
 		install.argv = Argv{"sh", "-c", script, "sh", o.Package + "-" + version}
 	default:
-		// apt refuses to work after an install that was cut short, until dpkg has finished it.
-		script := `dpkg --force-confold --configure --pending; exec apt-get "$@"`
-		install.argv = Argv{
-			"sh", "-c", script, "sh", "install", "--yes", "--reinstall", "--no-remove", "--allow-downgrades",
-			"--allow-change-held-packages", "-o", "Dpkg::Options::=--force-confold", "-o", "DPkg::Lock::Timeout=120",
-			o.Package + "=" + version,
-		}
+		install.argv = Argv{"sh", "-c", installWithApt, "sh", o.Package + "=" + version}
 	}
 	return install
 }
