@@ -170,13 +170,14 @@ func TestTheJournalIsBoundedAndADamagedEntryCountsAsRun(t *testing.T) {
 	}
 }
 
-func TestTheRunnerJoinsTheRootOfEitherCgroupLayout(t *testing.T) {
+func TestTheRunnerJoinsTheRootOfEitherCgroupLayoutAndDropsThePodsOOMScore(t *testing.T) {
 	for _, list := range []string{"cgroup.procs", "memory/cgroup.procs"} {
 		j := newJournal(t)
 		_ = os.Mkdir(filepath.Join(j.HostRoot, "memory"), 0o755)
 		_ = os.WriteFile(filepath.Join(j.HostRoot, list), nil, 0o600)
-		if leaveContainer(j.HostRoot); read(j, list) != strconv.Itoa(os.Getpid()) {
-			t.Errorf("%s holds %q", list, read(j, list))
+		leaveContainer(j.HostRoot, filepath.Join(j.HostRoot, "oom_score_adj"))
+		if read(j, list) != strconv.Itoa(os.Getpid()) || read(j, "oom_score_adj") != "0" {
+			t.Errorf("%s holds %q, and the OOM score is %q", list, read(j, list), read(j, "oom_score_adj"))
 		}
 	}
 }

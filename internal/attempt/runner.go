@@ -88,7 +88,7 @@ func begin(input io.Reader) (*run, error) {
 		return nil, errors.Join(errors.New("the attempt may have run before"), err)
 	}
 	if r.Journal.HostPID != 0 {
-		leaveContainer(fmt.Sprintf("/proc/%d/root/sys/fs/cgroup", r.Journal.HostPID))
+		leaveContainer(fmt.Sprintf("/proc/%d/root/sys/fs/cgroup", r.Journal.HostPID), "/proc/self/oom_score_adj")
 	}
 	r.entry = Entry{ID: r.Job.ID, Action: r.Job.Action, BootID: r.Journal.BootID, Started: time.Now(), Session: os.Getpid()}
 	r.commands = r.Journal.runner()
@@ -103,7 +103,9 @@ func (r *run) save() error { return writeEntry(r.Journal.runningPath(), r.entry)
 
 // leaveContainer moves this process to the host's root control group, since the container runtime
 // kills all that is in the agent's. If that fails the attempt still runs, but ends with the pod.
-func leaveContainer(cgroups string) {
+// It also drops the pod's OOM score, with which dpkg would be among the first that the kernel kills.
+func leaveContainer(cgroups, oomScore string) {
+	_ = os.WriteFile(oomScore, []byte("0"), 0o600)
 	lists := []string{filepath.Join(cgroups, "cgroup.procs")}
 	if _, err := os.Stat(lists[0]); err != nil {
 		lists, _ = filepath.Glob(filepath.Join(cgroups, "*", "cgroup.procs")) // cgroup v1 has one for each controller
