@@ -166,10 +166,11 @@ func (c *Cluster) follow(ctx context.Context, turn task.Turn, work round) (task.
 	}
 }
 
+// heartbeat's stop leaves a call that is on its way alone, or the SDK would warn of it.
 func heartbeat(ctx context.Context) (stop func()) {
-	ctx, stop = context.WithCancel(ctx)
+	beating, stop := context.WithCancel(ctx)
 	go func() {
-		for lane.Pause(ctx, task.ClusterHeartbeat/4) {
+		for lane.Pause(beating, task.ClusterHeartbeat/4) {
 			activity.RecordHeartbeat(ctx)
 		}
 	}()

@@ -27,18 +27,19 @@ func (h *Host) begin(ctx context.Context, target task.Target) (_ context.Context
 	if target.Node != h.node {
 		return nil, nil, invalid("this is the agent of %s, not of %.253q", h.node, target.Node)
 	}
-	ctx, end = context.WithCancel(ctx)
+	work, end := context.WithCancel(ctx)
 	if activity.IsActivity(ctx) {
-		go heartbeat(ctx, end)
+		go heartbeat(ctx, work.Done(), end)
 	}
-	return ctx, end, nil
+	return work, end, nil
 }
 
-func heartbeat(ctx context.Context, end func()) {
+// heartbeat uses the activity's own context, since the SDK warns of a heartbeat that is cancelled on its way.
+func heartbeat(ctx context.Context, done <-chan struct{}, end func()) {
 	defer end()
 	for {
 		select {
-		case <-ctx.Done():
+		case <-done:
 			return
 		case <-activity.GetWorkerStopChannel(ctx):
 			return
