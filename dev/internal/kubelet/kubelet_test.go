@@ -41,6 +41,7 @@ func TestFleet(t *testing.T) {
 	c := cluster{fleet: fleet, kube: kubernetes.NewForConfigOrDie(p.Config)}
 	for name, check := range map[string]func(*testing.T){
 		"a post changes only what it names":           c.checkPost,
+		"a reboot loses the GPUs and their pods":      c.checkReboot,
 		"the readiness taint follows Ready":           c.checkReadinessTaints,
 		"the taints of another writer survive":        c.checkForeignTaints,
 		"a longest name registers again after Delete": c.checkDelete,
@@ -65,6 +66,40 @@ func (c cluster) checkPost(t *testing.T) {
 	must(t, n.Post(t.Context(), Status{GPUs: new(7)}))
 	if got := summary(c.node(t, n)); got != "boot-2, 7 GPUs, 110 pods, [Ready=True Theirs=True]" {
 		t.Fatal(got)
+	}
+}
+
+// make test-node expects the same of a real kubelet.
+func (c cluster) checkReboot(t *testing.T) {
+	n := c.register(t, "rebooted")
+	must(t, n.Post(t.Context(), Status{GPUs: new(8)}))
+	pods := c.kube.CoreV1().Pods(plane.Namespace)
+	state := func(name string) string {
+		pod, err := pods.Get(t.Context(), name, metav1.GetOptions{})
+		must(t, err)
+		return string(pod.Status.Phase) + pod.Status.Reason
+	}
+	for name, gpus := range map[string]int{"web": 0, "training": 8} {
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: podOn(n)}
+		pod.Spec.Containers[0].Resources.Limits = corev1.ResourceList{GPUResource: count(gpus)}
+		_, err := pods.Create(t.Context(), pod, metav1.CreateOptions{})
+		must(t, err)
+		eventually(t, name+" runs", func() bool { return state(name) == "Running" })
+	}
+	writes, err := c.kube.CoreV1().Nodes().Watch(t.Context(), metav1.SingleObject(c.node(t, n).ObjectMeta))
+	must(t, err)
+	defer writes.Stop()
+
+	must(t, n.Reboot(t.Context(), "boot-2"))
+	for _, want := range []string{"boot-2, 0 GPUs, 110 pods, [Ready=True]", "boot-2, 8 GPUs, 110 pods, [Ready=True]"} {
+		node := (<-writes.ResultChan()).Object.(*corev1.Node)
+		if got := summary(node); got != want || !node.Status.Capacity[GPUResource].Equal(node.Status.Allocatable[GPUResource]) {
+			t.Fatalf("got %s with a capacity of %v, want %s", got, node.Status.Capacity, want)
+		}
+	}
+	eventually(t, "the GPU pod is refused", func() bool { return state("training") == "FailedUnexpectedAdmissionError" })
+	if got := state("web"); got != "Running" {
+		t.Fatal("the pod without GPUs is", got)
 	}
 }
 

@@ -25,6 +25,8 @@ const (
 	loopback = "127.0.0.1"
 	// syncPeriod is 10 s in a real kubelet.
 	syncPeriod = 300 * time.Millisecond
+	// Outage is how long a kubelet keeps trying to reach the API server.
+	Outage = 2 * time.Minute
 )
 
 // conflictBackoff outlasts a writer that fights over the same node.
@@ -37,13 +39,15 @@ type Node struct {
 	uid   types.UID
 
 	posting   sync.Mutex // held from a status write until the taints match it
-	gpus      int        // as last posted
+	gpus      int        // as the device plugin has them
 	insisting bool
 
 	mu    sync.Mutex
 	ready corev1.ConditionStatus
 	stuck bool
 	jobs  JobFunc
+	// refused has the pods that had GPUs before a reboot.
+	refused []types.UID
 }
 
 // Status is a change to a node's status. Fields left at zero are not written.
@@ -64,7 +68,29 @@ func (n *Node) UID() types.UID { return n.uid }
 func (n *Node) Post(ctx context.Context, s Status) error {
 	n.posting.Lock()
 	defer n.posting.Unlock()
+	if s.GPUs != nil {
+		n.gpus = *s.GPUs
+	}
 	return n.post(ctx, s)
+}
+
+// Reboot does what a kubelet does when its machine has started again. No device plugin runs yet, so its first
+// status is Ready with no GPUs, and it refuses the pods that had some. The GPUs return at its next sync.
+func (n *Node) Reboot(ctx context.Context, bootID string) error {
+	n.posting.Lock()
+	defer n.posting.Unlock()
+	pods, err := n.fleet.client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + n.name + ",status.phase=Running"})
+	if err != nil {
+		return fmt.Errorf("list the pods of %s: %w", n.name, err)
+	}
+	n.change(func() {
+		for _, pod := range pods.Items {
+			if usesGPUs(&pod) {
+				n.refused = append(n.refused, pod.UID)
+			}
+		}
+	})
+	return n.post(ctx, Status{BootID: bootID, Ready: corev1.ConditionTrue, GPUs: new(0)})
 }
 
 func (n *Node) post(ctx context.Context, s Status) error {
@@ -76,7 +102,7 @@ func (n *Node) post(ctx context.Context, s Status) error {
 	if err != nil {
 		return fmt.Errorf("post the status of %s: %w", n.name, err)
 	}
-	n.insist(ctx, s, node)
+	n.insist(ctx, node)
 	if s.Ready == "" {
 		return nil
 	}
@@ -84,20 +110,21 @@ func (n *Node) post(ctx context.Context, s Status) error {
 	return n.settleTaints(ctx, node)
 }
 
-// insist posts the GPUs again if admission has changed their count, as a kubelet does at its next sync.
-func (n *Node) insist(ctx context.Context, posted Status, stored *corev1.Node) {
-	if posted.GPUs != nil {
-		n.gpus = *posted.GPUs
+// insist posts the GPUs again while the Node has none, as a kubelet does at its next sync.
+func (n *Node) insist(ctx context.Context, stored *corev1.Node) {
+	if allocatable := stored.Status.Allocatable[GPUResource]; !allocatable.IsZero() || n.gpus == 0 || n.insisting {
+		return
 	}
-	if allocatable := stored.Status.Allocatable[GPUResource]; allocatable.IsZero() && n.gpus > 0 && !n.insisting {
-		n.insisting = true
-		time.AfterFunc(syncPeriod, func() {
+	n.insisting = true
+	go func() {
+		_ = wait.PollUntilContextTimeout(ctx, syncPeriod, Outage, false, func(context.Context) (bool, error) {
 			n.posting.Lock()
 			defer n.posting.Unlock()
 			n.insisting = false
-			_ = n.post(ctx, Status{GPUs: new(n.gpus)}) // it fails once the node or the cluster is gone
+			err := n.post(ctx, Status{GPUs: new(n.gpus)})
+			return err == nil || apierrors.IsNotFound(err), nil
 		})
-	}
+	}()
 }
 
 // Delete removes the Node, if it is there. Its pods stay, as they do until a cluster collects them.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -134,11 +135,25 @@ func (r *podRunner) sync(ctx context.Context, key string) error {
 		return node.terminate(ctx, pod)
 	case pod.Status.Phase == corev1.PodPending:
 		return node.postPod(ctx, running(pod))
+	case pod.Status.Phase == corev1.PodRunning && node.refuses(pod):
+		return node.postPod(ctx, refused(pod))
 	case pod.Status.Phase == corev1.PodRunning && ownedByJob(pod):
 		return node.finish(ctx, pod)
 	default:
 		return nil
 	}
+}
+
+func (n *Node) refuses(pod *corev1.Pod) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.Contains(n.refused, pod.UID)
+}
+
+func usesGPUs(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool {
+		return !c.Resources.Limits.Name(GPUResource, "").IsZero()
+	})
 }
 
 func (n *Node) terminate(ctx context.Context, pod *corev1.Pod) error {

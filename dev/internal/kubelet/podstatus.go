@@ -7,7 +7,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-const exitOnSIGTERM = 143
+const (
+	exitOnSIGTERM = 143
+	// exitUnknown is containerd's code for a container that a reboot has ended.
+	exitUnknown = 255
+)
 
 // running gives the pod the status of one whose containers have all started.
 func running(pod *corev1.Pod) *corev1.Pod {
@@ -28,6 +32,13 @@ func exited(pod *corev1.Pod, code int32) *corev1.Pod {
 	}
 	pod.Status.ContainerStatuses = containerStatuses(pod.Spec.Containers, terminated(pod, code))
 	setConditions(pod, corev1.ConditionFalse, corev1.ContainersReady, corev1.PodReady)
+	return pod
+}
+
+// refused gives the pod the status of one whose devices the kubelet cannot give back.
+func refused(pod *corev1.Pod) *corev1.Pod {
+	pod = exited(pod, exitUnknown)
+	pod.Status.Reason, pod.Status.Message = "UnexpectedAdmissionError", "Pod was rejected: no healthy devices present"
 	return pod
 }
 

@@ -18,9 +18,6 @@ import (
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
-// outage is how long a kubelet keeps trying to reach the API server.
-const outage = 2 * time.Minute
-
 // Machine is a simulated host with its agent, and the kubelet that reports on it.
 type Machine struct {
 	*simhost.Host
@@ -44,7 +41,7 @@ func (l *Lab) AddMachine(ctx context.Context, node kubelet.Registration, options
 	booted := false
 	options.OnBoot = func(bootID string) {
 		if booted {
-			m.Post(ctx, kubelet.Status{BootID: bootID, Ready: corev1.ConditionTrue})
+			m.rebooted(ctx, bootID)
 			return
 		}
 		m.node.BootID, m.node.GPUs = bootID, cmp.Or(m.node.GPUs, m.GPUs())
@@ -74,6 +71,13 @@ func (m *Machine) Post(ctx context.Context, status kubelet.Status) {
 	m.failed = errors.Join(m.failed, Persist(ctx, func() error { return m.Kubelet.Post(ctx, status) }))
 }
 
+func (m *Machine) rebooted(ctx context.Context, bootID string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.node.BootID, m.node.NotReady = bootID, false
+	m.failed = errors.Join(m.failed, Persist(ctx, func() error { return m.Kubelet.Reboot(ctx, bootID) }))
+}
+
 // Sync posts the GPUs again, as a kubelet does every few seconds.
 func (m *Machine) Sync(ctx context.Context) {
 	m.mu.Lock()
@@ -100,7 +104,7 @@ func (m *Machine) register(ctx context.Context) error {
 
 // Persist tries again until the API server has given a final answer.
 func Persist(ctx context.Context, call func() error) error {
-	for end := time.Now().Add(outage); ; {
+	for end := time.Now().Add(kubelet.Outage); ; {
 		err := call()
 		final := err == nil || apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err) || apierrors.IsInvalid(err)
 		if final || time.Now().After(end) || !lane.Pause(ctx, 100*time.Millisecond) {
