@@ -11,10 +11,13 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/gpuward/gpuward/dev/internal/fakenvml"
 	"github.com/gpuward/gpuward/dev/internal/guest"
@@ -54,6 +57,7 @@ func newCluster(t *testing.T) *cluster {
 	c.dir, err = os.MkdirTemp("", "gpuward-node-")
 	c.must(err)
 	t.Cleanup(c.removeUnlessFailed)
+	t.Cleanup(c.expectNothingRunning)
 	c.run("go", "build", "-tags", dockerfile.Tags, "-ldflags=-s -w", "-o", c.path("gpuward"), root)
 	c.run("go", "build", "-ldflags=-s -w", "-o", c.path("deviceplugin"), "../internal/guest/deviceplugin")
 	c.Lab, err = lab.Start(ctx, lab.Options{Plane: plane.Options{
@@ -109,6 +113,21 @@ func (c *cluster) saveLogs() {
 	objects, _ := c.try(c.Tools[tools.Kubectl], "get", "nodes,pods,events", "--all-namespaces", "--output=yaml")
 	_ = os.WriteFile(c.path("logs/guest.log"), []byte(inGuest), 0o600)
 	_ = os.WriteFile(c.path("logs/objects.yaml"), []byte(objects), 0o600)
+}
+
+// expectNothingRunning looks for the run's folder in each process's arguments and working directory.
+func (c *cluster) expectNothingRunning() {
+	var left []string
+	_ = wait.PollUntilContextTimeout(context.Background(), time.Second, time.Minute, true, func(context.Context) (bool, error) {
+		left, _ = filepath.Glob("/proc/[0-9]*")
+		left = slices.DeleteFunc(left, func(process string) bool {
+			arguments, _ := os.ReadFile(process + "/cmdline")
+			folder, _ := os.Readlink(process + "/cwd")
+			return !strings.Contains(string(arguments)+folder, c.dir)
+		})
+		return len(left) == 0, nil
+	})
+	expect(c, "processes that still run", strings.Join(left, " "), "")
 }
 
 func (c *cluster) removeUnlessFailed() {

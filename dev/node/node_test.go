@@ -115,8 +115,6 @@ func (c *cluster) expectPlacedOnlyOnceVerified(job, since string, current func(*
 // breakService returns when it did so, once gpuward has noticed.
 func (c *cluster) breakService(script string) time.Time {
 	c.t.Helper()
-	// A fault within the relapse window would go on with the last story's ladder.
-	c.kubectl("patch", "gpupool", "default", "--type=merge", `--patch={"spec": {"repair": {"relapseWindow": "1s"}}}`)
 	began := time.Now()
 	c.onNode(script)
 	c.awaitQuarantine()
@@ -146,7 +144,7 @@ func (c *cluster) reinstall() {
 	c.onNode("rm /run/hold-postinst")
 
 	c.expectServiceWell()
-	expect(c, "the rungs", c.rungs(began), "restart reinstall")
+	expect(c, "the rungs", c.rungs(began), "reinstall")
 	expect(c, "the runs of postinst", c.onNode("cat /var/log/postinst.log"), "cgroup=0::/ oom_score_adj=0")
 }
 
@@ -166,7 +164,7 @@ func (c *cluster) reinstallInVain() {
 	began = time.Now()
 	c.gpuward("repair", guest.Name)
 	c.expectServiceWell()
-	expect(c, "the rungs", c.rungs(began), "restart reinstall")
+	expect(c, "the rungs", c.rungs(began), "reinstall")
 }
 
 func (c *cluster) logXid() {

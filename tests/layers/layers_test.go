@@ -5,8 +5,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"io/fs"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -54,6 +56,23 @@ func TestWorkflowsReachNeitherKubernetesNorNVML(t *testing.T) {
 // wherever NVIDIA's library is absent.
 func TestNothingLinksThePluginPackage(t *testing.T) {
 	forbid(t, module, "plugin")
+}
+
+func TestTheImageHasNoDemoAndAPlainBuildHas(t *testing.T) {
+	dockerfile, err := os.ReadFile(filepath.Join(root, "Dockerfile"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	tags := regexp.MustCompile(`go build -tags (\S+)`).FindSubmatch(dockerfile)
+	if tags == nil {
+		t.Fatal("the Dockerfile builds without tags")
+	}
+	if chain := load(t, string(tags[1])).chain(module, module+"/dev", map[string]bool{}); chain != nil {
+		t.Errorf("the image's binary reaches dev: %s", strings.Join(chain, " -> "))
+	}
+	if load(t).chain(module, module+"/dev/internal/demo", map[string]bool{}) == nil {
+		t.Error("go build leaves the demo out")
+	}
 }
 
 func forbid(t *testing.T, from string, banned ...string) {
@@ -117,11 +136,11 @@ func (g graph) chain(from, target string, seen map[string]bool) []string {
 	return nil
 }
 
-func load(t *testing.T) graph {
+func load(t *testing.T, tags ...string) graph {
 	t.Helper()
 	dependOnSources(t)
 	var stderr bytes.Buffer
-	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-json=ImportPath,Imports", "./...")
+	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-tags="+strings.Join(tags, ","), "-json=ImportPath,Imports", "./...")
 	list.Dir, list.Stderr = root, &stderr
 	out, err := list.Output()
 	if err != nil {

@@ -35,7 +35,7 @@ const (
 func freshMachine(t *testing.T) (bin string, m *mirror) {
 	t.Helper()
 	m = &mirror{files: map[string]http.HandlerFunc{}, requests: map[string]int{}}
-	for _, name := range []string{APIServer, Scheduler, ControllerManager, Kubectl} {
+	for _, name := range []string{APIServer, Scheduler, ControllerManager, Kubectl, Kubelet, KubeProxy} {
 		path := "/dl.k8s.io/release/v1.34.3/bin/linux/" + arch + "/" + name
 		m.put(path, script(name))
 		m.put(path+".sha256", fmt.Appendf(nil, "%x", sha256.Sum256(script(name))))
@@ -54,6 +54,7 @@ func freshMachine(t *testing.T) (bin string, m *mirror) {
 	t.Setenv("PATH", bin)
 	t.Setenv(DirVariable, t.TempDir())
 	t.Setenv(MirrorVariable, server.URL)
+	t.Setenv(PinnedVariable, "")
 	return bin, m
 }
 
@@ -150,12 +151,16 @@ func TestEveryToolComesFromItsMakersRelease(t *testing.T) {
 	}
 }
 
-func TestPATHWinsOverTheCache(t *testing.T) {
+func TestPATHWinsOverTheCacheUnlessTheToolsArePinned(t *testing.T) {
 	bin, _ := freshMachine(t)
 	mustRun(t, Helm)
 	install(t, filepath.Join(bin, Helm), script(Helm))
 	if path := mustRun(t, Helm); filepath.Dir(path) != bin {
 		t.Fatalf("got %s", path)
+	}
+	t.Setenv(PinnedVariable, "1")
+	if path := mustRun(t, Helm); filepath.Dir(path) == bin {
+		t.Fatalf("got %s in spite of %s", path, PinnedVariable)
 	}
 }
 
@@ -204,7 +209,7 @@ func TestAnArchiveWithoutTheProgramIsRefused(t *testing.T) {
 
 func TestAnUnknownToolIsRefused(t *testing.T) {
 	freshMachine(t)
-	mustFail(t, "kubelet", `unknown tool "kubelet"`)
+	mustFail(t, "containerd", `unknown tool "containerd"`)
 }
 
 // fakeConda leaves a half-written program and fails on its first run, and works on its second.

@@ -6,6 +6,8 @@ pool:
     verification: {gpus: 8}
     # The stories need more repairs in half an hour than a real node should in a week.
     faults: {repeatLimit: 10}
+    # A fault within this window would go on with the last story's ladder.
+    repair: {relapseWindow: 1s}
 controller:
   replicas: 1
 agent:
