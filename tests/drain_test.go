@@ -1,10 +1,12 @@
 package tests
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -170,4 +172,27 @@ func TestAGPUResetStopsWhatHoldsTheGPUsAndRestoresItAfterACrash(t *testing.T) {
 	equal(t, "the GPUs that were reset", m.ResetDevices(), []string{w.record(m.Name()).Inventory[0].UUID})
 	w.awaitDaemon("exporter", exporter.Name)
 	equal(t, "a label that was off before", w.node(m.Name()).Labels["nvidia.com/gpu.deploy.dcgm"], "false")
+}
+
+func TestADrainLeavesGpuwardsOwnPodsAndOutlastsOneThatKeepsReturning(t *testing.T) {
+	w := common(t)
+	w.createPool(`{repair: {` + drainingRestart + `}}`)
+	m := w.machine("a")
+	var deployment appsv1.Deployment
+	w.must(w.rendered("{}").decode("Deployment/gpuward-controller", &deployment))
+	controller := &corev1.Pod{ObjectMeta: deployment.Spec.Template.ObjectMeta, Spec: deployment.Spec.Template.Spec}
+	controller.Namespace, controller.Name, controller.Spec.NodeName = home, w.id, m.Name()
+	w.must(w.Kube.Create(w.ctx, controller))
+	t.Cleanup(func() { w.must(w.Kube.Delete(context.Background(), controller, client.GracePeriodSeconds(0))) })
+	w.createWorkload("Deployment", "dns", "", `nodeSelector: {pool: `+w.id+`}, tolerations: [`+tolerateAll+`], containers: [{name: c, image: c}]`)
+	first := w.awaitDaemon("dns", "")
+	// A tenant cannot pass for gpuward by its labels.
+	w.runPod(m.Name(), "impostor", 0, `labels: {app.kubernetes.io/name: gpuward}`)
+
+	w.must(m.Break(restart))
+	w.awaitRecovery(m, restart)
+	equal(t, "what is left of the tenants' pods", w.pod("impostor").Name+w.pod(first.Name).Name, "")
+	contains(t, "a maintenance", w.operate("maintenance", "begin", m.Name()), "drained")
+	w.installed(w.id, controller)
+	equal(t, "the controller is being deleted", controller.DeletionTimestamp != nil, false)
 }

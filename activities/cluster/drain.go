@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/gpuward/gpuward/internal/drain"
 	"github.com/gpuward/gpuward/internal/events"
+	"github.com/gpuward/gpuward/internal/owned"
 	"github.com/gpuward/gpuward/internal/plan"
 	"github.com/gpuward/gpuward/internal/task"
 	"github.com/gpuward/gpuward/internal/text"
@@ -21,10 +23,13 @@ import (
 )
 
 // podsOn asks the API server: a watch on all pods would cost more than the rest of the controller.
+// It leaves out gpuward's own pods, since an evicted controller may find no other node, and none would end the drain.
 func (c *Cluster) podsOn(ctx context.Context, node string) ([]corev1.Pod, error) {
 	var pods corev1.PodList
 	err := c.Live.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node})
-	return pods.Items, err
+	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
+		return pod.Namespace == c.Namespace && pod.Labels[owned.LabelName] == owned.Application
+	}), err
 }
 
 func podName(pod *corev1.Pod) string { return "pod " + pod.Namespace + "/" + pod.Name }
@@ -65,7 +70,7 @@ func (c *Cluster) drainNode(ctx context.Context, turn task.Turn) (task.Assessmen
 			switch pod := &pods[i]; {
 			case drain.HoldsGPU(pod, plan.GPUHolders):
 				seen.Holder = cmp.Or(seen.Holder, podName(pod)+", which holds the GPUs open")
-			case !evicting || seen.Job != "" || !drain.Workload(pod):
+			case !evicting || seen.Job != "" || !e.Evicts(pod):
 			case drain.Stuck(pod, e.Pool.Spec.Repair.Drain.StuckAfter.Value(), e.Now):
 				seen.Stuck = cmp.Or(seen.Stuck, podName(pod))
 			default:

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/gpuward/gpuward/internal/drain"
 	"github.com/gpuward/gpuward/internal/plan"
 )
 
@@ -14,7 +13,7 @@ import (
 func (c *Cluster) drainForMaintenance(ctx context.Context, e edited, pods []corev1.Pod) func(*plan.Facts) {
 	seen := plan.Pods{Job: runningJob(e, pods)}
 	for i := range pods {
-		if pod := &pods[i]; seen.Job == "" && drain.Workload(pod) {
+		if pod := &pods[i]; seen.Job == "" && e.EvictsForMaintenance(pod) {
 			refused := c.evict(ctx, pod, false)
 			seen.Blocker = cmp.Or(seen.Blocker, podName(pod)+refused)
 		}

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -49,8 +48,7 @@ func unverifiedSince(node *corev1.Node, pool *v1alpha1.GPUPool, r *record.Record
 
 // slipped reports whether the gate would have kept the pod out, had it been on in time.
 func slipped(pod *corev1.Pod, pool *v1alpha1.GPUPool, since time.Time) bool {
-	gate := &corev1.Taint{Key: string(pool.Spec.Taints.Unverified), Effect: corev1.TaintEffectNoSchedule}
-	tolerates := slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), gate, false) })
+	tolerates := drain.Tolerates(&pod.Spec, string(pool.Spec.Taints.Unverified))
 	scheduled := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodScheduled && c.Status == corev1.ConditionTrue && !c.LastTransitionTime.Time.Before(since)
 	})

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -59,6 +60,12 @@ func MayFinish(rules []v1alpha1.DrainRule, pod *corev1.Pod, unlessRuled bool, si
 			(rule.Mode == v1alpha1.DrainFinishUntil && now.Before(since.Add(rule.Deadline.Value())))
 	}
 	return unlessRuled
+}
+
+// Tolerates reports whether a NoSchedule taint with this key lets the pod in.
+func Tolerates(pod *corev1.PodSpec, key string) bool {
+	taint := &corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule}
+	return slices.ContainsFunc(pod.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), taint, false) })
 }
 
 // Stuck reports whether the pod should have been gone for this long. Its deletion time includes its grace period.

@@ -16,6 +16,14 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
+// The labels that the chart puts on gpuward's own pods.
+const (
+	LabelName      = "app.kubernetes.io/name"
+	LabelComponent = "app.kubernetes.io/component"
+	// Application is the value of LabelName.
+	Application = "gpuward"
+)
+
 // Reference makes the pool an object's owner.
 func Reference(pool *v1alpha1.GPUPool) metav1.OwnerReference {
 	return metav1.OwnerReference{APIVersion: v1alpha1.GroupVersion.String(), Kind: "GPUPool", Name: pool.Name, UID: pool.UID}

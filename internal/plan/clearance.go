@@ -158,6 +158,18 @@ func (f *Facts) MayFinish(pod *corev1.Pod) bool {
 	return f.ready() && drain.MayFinish(f.Pool.Spec.Repair.Drain.Rules, pod, unlessRuled, f.QuarantinedSince(), f.Now)
 }
 
+// Evicts reports whether the attempt's drain has to remove the pod.
+func (f *Facts) Evicts(pod *corev1.Pod) bool {
+	return f.evicts(pod, f.Record.Incident.Attempt.Draining)
+}
+
+// evicts spares a pod without GPUs that came in spite of the taint after the evictions began: its successor would too.
+func (f *Facts) evicts(pod *corev1.Pod, began time.Time) bool {
+	returned := !began.IsZero() && !pod.CreationTimestamp.Time.Before(began.Truncate(time.Second)) &&
+		drain.Tolerates(&pod.Spec, string(f.Pool.Spec.Taints.Quarantined)) && !drain.UsesGPU(pod, f.Resource())
+	return drain.Workload(pod) && !returned
+}
+
 // patient reports whether every fault can wait until the jobs have ended.
 func (f *Facts) patient() bool {
 	faults := f.faultsIn(faulty)

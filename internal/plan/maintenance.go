@@ -3,6 +3,8 @@ package plan
 import (
 	"cmp"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/gpuward/gpuward/internal/record"
 	"github.com/gpuward/gpuward/internal/task"
 	"github.com/gpuward/gpuward/internal/text"
@@ -79,6 +81,11 @@ func (f *Facts) drainingForMaintenance(h *record.Hold) task.Step {
 	}
 	step.Doing += "; waiting for " + h.Problem
 	return f.dueBy(step, deadline)
+}
+
+// EvictsForMaintenance reports whether the drain for maintenance has to remove the pod.
+func (f *Facts) EvictsForMaintenance(pod *corev1.Pod) bool {
+	return f.evicts(pod, f.hold(record.Maintenance).NotBefore)
 }
 
 // MaintenanceDrainSeen applies a round of evictions.

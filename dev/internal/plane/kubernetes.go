@@ -19,8 +19,11 @@ import (
 var controllers = []string{
 	"job-controller",
 	"daemonset-controller",
+	"deployment-controller",
+	"replicaset-controller",
 	"disruption-controller",
 	"garbage-collector-controller",
+	"resourcequota-controller",
 	"serviceaccount-controller",
 }
 
@@ -91,6 +94,7 @@ func (p *Plane) newAPIServer() *server {
 			"--service-account-key-file=" + key, "--service-account-signing-key-file=" + key,
 			"--feature-gates=MutatingAdmissionPolicy=true",
 			"--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+			"--enable-admission-plugins=OwnerReferencesPermissionEnforcement", // as on OpenShift
 			"--allow-privileged", "--enable-priority-and-fairness=false", "--profiling=false",
 		}, p.admissionArgs(), p.opts.APIServerArgs)
 	}
