@@ -198,7 +198,7 @@ func TestATaintThatIsStrippedComesBackWithTheWayToClearIt(t *testing.T) {
 	w.register(r)
 	w.awaitTaint(r.Name, gate)
 	w.patch(w.node(r.Name), `{spec: {taints: null}}`)
-	w.awaitEvent(r.Name, "TaintRestored", "temporal workflow signal -w node/"+r.Name+" --name clear")
+	w.awaitEvent(r.Name, "TaintRestored", "gpuward clear "+r.Name+" --hold unverified")
 	equal(t, "gated", w.tainted(r.Name, gate), true)
 }
 

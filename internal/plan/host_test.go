@@ -338,6 +338,17 @@ func TestNoRepairIsSpentOnWhatIsNoFault(t *testing.T) {
 			h.pass(10 * time.Minute)
 			h.log("xid-109", address(5))
 		}},
+		"the service fails soon after a GPU has": {"Ready [reset-gpu restart]", func(h *host) {
+			h.serve("systemd", "v1", health.Good)
+			h.log("xid-48", address(0))
+			h.pass(5 * time.Minute)
+			first := h.record().Incident.ID
+			h.after = func(v1alpha1.Action) { h.serve("systemd", "v1", health.Good) }
+			h.serve("systemd", "v1", health.Bad)
+			if h.pass(5 * time.Minute); h.record().Incident.ID == first {
+				h.t.Errorf("another trouble goes on with the same incident: %s", h.stored)
+			}
+		}},
 		"but the same one climbs on": {"Ready [reset-gpu reboot]", func(h *host) {
 			h.log("xid-48", address(0))
 			h.pass(10 * time.Minute)

@@ -85,7 +85,7 @@ func (f *Facts) markTaints(m *Marks) {
 	// Both go before either comes, in case the pool has swapped its keys.
 	f.untaint(m, &r.Gate, gate)
 	f.untaint(m, &r.Quarantine, quarantine)
-	f.taint(m, &r.Gate, gate, ` --input '{"hold":"unverified"}'`)
+	f.taint(m, &r.Gate, gate, " --hold "+contract.HoldUnverified)
 	f.taint(m, &r.Quarantine, quarantine, "")
 }
 
@@ -99,15 +99,15 @@ func (f *Facts) untaint(m *Marks, mark *record.Taint, wanted string) {
 	*mark = record.Taint{}
 }
 
-func (f *Facts) taint(m *Marks, mark *record.Taint, key, clearInput string) {
+func (f *Facts) taint(m *Marks, mark *record.Taint, key, clearFlags string) {
 	switch {
 	case key == "":
 	case HasTaint(m.Taints, key):
 		mark.Key = key
 	default:
 		if mark.Key == key {
-			f.warn("TaintRestored", "the taint was removed while a hold stands, and is back. To release the node: %s%s",
-				f.signalCommand(contract.Clear), clearInput)
+			f.warn("TaintRestored", "the taint was removed while a hold stands, and is back. To release the node: gpuward clear %s%s",
+				f.Node.Name, clearFlags)
 		}
 		m.Taints, *mark = WithTaint(m.Taints, key), record.Taint{Key: key, Ours: true}
 	}

@@ -32,7 +32,8 @@ func (f *Facts) followIncident() {
 		open.Closed, open.Attempt, open.Repaired, open.RerunAsked, open.Repeated = f.Now, nil, false, false, ""
 	}
 	if open := r.OpenIncident(); open != nil {
-		open.Devices = slices.Compact(slices.Sorted(slices.Values(append(f.troubledDevices(), open.Devices...))))
+		devices, symptoms := f.trouble()
+		open.Devices, open.Symptoms = union(open.Devices, devices), union(open.Symptoms, symptoms)
 	}
 	if a := r.AttemptIn(record.Intended); a != nil {
 		f.followIntended(a)
@@ -57,7 +58,8 @@ func (f *Facts) followEvidence(incident *record.Incident) {
 }
 
 func (f *Facts) openIncident() {
-	if last := f.Record.Incident; last != nil && f.mayRelapse(last) && related(last.Devices, f.troubledDevices()) {
+	devices, symptoms := f.trouble()
+	if last := f.Record.Incident; last != nil && f.mayRelapse(last) && related(last.Devices, devices) && related(last.Symptoms, symptoms) {
 		last.Closed, last.Progress = time.Time{}, f.Now
 		f.note("Relapsed", "the trouble is back, so incident %s goes on", last.ID)
 		return
@@ -69,20 +71,25 @@ func (f *Facts) mayRelapse(closed *record.Incident) bool {
 	return f.Now.Sub(closed.Closed) < f.Pool.Spec.Repair.RelapseWindow.Value()
 }
 
-// troubledDevices has an empty name for trouble that names no device.
-func (f *Facts) troubledDevices() (devices []string) {
+// trouble has the device and the symptom of each quarantine hold. Either is empty where the hold names none.
+func (f *Facts) trouble() (devices []string, symptoms []v1alpha1.Symptom) {
 	for _, h := range f.Record.Holds {
 		if !h.Gate && h.Kind != record.Unproven {
 			devices = append(devices, h.Device)
+			symptoms = append(symptoms, h.Symptom)
 		}
 	}
-	return devices
+	return devices, symptoms
 }
 
-// related is false only if each trouble names its devices, and they have none in common.
-func related(before, now []string) bool {
+// related is false only if both troubles are named in full, and have no name in common.
+func related[Name ~string](before, now []Name) bool {
 	return len(before) == 0 || len(now) == 0 || slices.Contains(before, "") ||
-		slices.ContainsFunc(now, func(device string) bool { return device == "" || slices.Contains(before, device) })
+		slices.ContainsFunc(now, func(name Name) bool { return name == "" || slices.Contains(before, name) })
+}
+
+func union[Name ~string](a, b []Name) []Name {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }
 
 // unique is an id that no other node, and no other moment, gets.
@@ -201,10 +208,6 @@ func (f *Facts) QuarantinedSince() time.Time {
 		}
 	}
 	return since
-}
-
-func (f *Facts) signalCommand(name string) string {
-	return fmt.Sprintf("temporal workflow signal -w %s --name %s", contract.NodeWorkflowID(f.Node.Name), name)
 }
 
 // AlertDue says whether the pods that use the GPUs are still to be marked, or to be evicted, for an urgent fault.

@@ -10,7 +10,6 @@ import (
 	"github.com/gpuward/gpuward/internal/repeats"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
-	"github.com/gpuward/gpuward/workflows/contract"
 )
 
 // faultyGPUs returns the GPUs that the faults name. It is empty unless every fault names one of the inventory.
@@ -59,7 +58,7 @@ func (f *Facts) Recalled(earlier int) {
 		incident.Repeated = fmt.Sprintf("the same GPUs have needed a %s in %d earlier incidents within %s", a.Action, earlier, faults.RepeatWindow)
 		incident.Attempt = nil
 	case f.Choice().Approval && !a.Approved:
-		f.warn("ApprovalNeeded", "the %s of incident %s waits for: %s", a.Action, incident.ID, f.signalCommand(contract.Approve))
+		f.warn("ApprovalNeeded", "the %s of incident %s waits for: gpuward approve %s", a.Action, incident.ID, f.Node.Name)
 	}
 }
 

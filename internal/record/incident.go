@@ -17,6 +17,8 @@ type Incident struct {
 	Evidence string `json:"evidence,omitempty"`
 	// Devices are those that its holds have named. An empty one stands for the holds that named none.
 	Devices []string `json:"devices,omitempty"`
+	// Symptoms are those of its faults. An empty one stands for the other holds.
+	Symptoms []v1alpha1.Symptom `json:"symptoms,omitempty"`
 
 	// Spent counts the started attempts of each rung in this round.
 	Spent map[v1alpha1.Action]int `json:"spent,omitempty"`
