@@ -46,10 +46,11 @@ type Notifier struct {
 	ledger *corev1.ConfigMap
 	// since is when the news that is still to be told began, and due when the next look is needed.
 	since, due time.Time
-	// retry is the pause after a failure, which ends at retryAt.
-	retry   time.Duration
-	retryAt time.Time
-	gauged  []string
+	// retry is the pause after a failure. The receiver gets no other try before retryAt.
+	retry    time.Duration
+	retryAt  time.Time
+	receiver string
+	gauged   []string
 }
 
 // Run works until ctx ends. Only the leader runs it; two at once may both send a message.
@@ -60,11 +61,9 @@ func (n *Notifier) Run(ctx context.Context) error {
 	}
 	for lane.Pause(ctx, rest) {
 		if err := n.look(ctx); err != nil && ctx.Err() == nil {
-			n.retry = min(max(2*n.retry, rest), maxRetry)
-			n.retryAt = time.Now().Add(n.retry)
-			n.due = n.retryAt
+			pause := n.backOff(err)
 			n.Metrics.Notifications.WithLabelValues(metrics.Failed).Inc()
-			n.Log.Warn("cannot notify; trying again", zap.Error(err), zap.Duration("in", n.retry))
+			n.Log.Warn("cannot notify; trying again", zap.Error(err), zap.Duration("in", pause))
 		}
 		var timer <-chan time.Time
 		if !n.due.IsZero() {
@@ -78,6 +77,20 @@ func (n *Notifier) Run(ctx context.Context) error {
 	}
 	return nil
 }
+
+// backOff puts the next try off, for at least as long as the receiver has asked.
+func (n *Notifier) backOff(failure error) time.Duration {
+	n.retry = min(max(2*n.retry, rest), maxRetry)
+	pause := n.retry
+	if refused, ok := errors.AsType[*refusal](failure); ok {
+		pause = max(pause, refused.retryAfter)
+	}
+	n.retryAt = later(n.retryAt, time.Now().Add(pause))
+	n.due = n.retryAt
+	return pause
+}
+
+func later(a, b time.Time) time.Time { return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare) }
 
 func (n *Notifier) watch(ctx context.Context, changed chan<- struct{}) error {
 	poke := func(object any) {
@@ -122,6 +135,9 @@ func (n *Notifier) look(ctx context.Context) error {
 	}
 	open, to := Matters(pools.Items, nodes.Items), n.Settings.Read(secret.Data)
 	n.measure(pools.Items, open)
+	if to.NotificationURL != n.receiver {
+		n.receiver, n.retryAt = to.NotificationURL, time.Time{}
+	}
 	if to.NotificationURL == "" {
 		n.settle()
 		return nil
@@ -137,16 +153,14 @@ func (n *Notifier) tell(ctx context.Context, open []Matter, to settings.Values) 
 	if n.since.IsZero() {
 		n.since = time.Now()
 	}
-	if n.due = n.since.Add(to.NotificationDelay); n.retryAt.After(n.due) {
-		n.due = n.retryAt
-	}
+	n.due = later(n.since.Add(to.NotificationDelay), n.retryAt)
 	// What has ended leaves the ledger at once, so that its return is news.
 	if err := n.storeLedger(ctx, told); err != nil || (len(news) > 0 && time.Now().Before(n.due)) {
 		return err
 	}
 	if len(news) > 0 {
 		// A retry has the same id, and a matter that has come back has another.
-		m := message{id: text.Digest(keysOf(news), n.ledger.ResourceVersion), matters: news}
+		m := message{id: text.Digest(keysOf(news), n.ledger.ResourceVersion), cluster: to.ClusterName, matters: news}
 		if err := m.post(ctx, to, n.Namespace); err != nil {
 			return err
 		}
@@ -161,7 +175,7 @@ func (n *Notifier) tell(ctx context.Context, open []Matter, to settings.Values) 
 }
 
 func (n *Notifier) settle() {
-	n.since, n.due, n.retryAt, n.retry = time.Time{}, time.Time{}, time.Time{}, 0
+	n.since, n.due, n.retry = time.Time{}, time.Time{}, 0
 }
 
 func (n *Notifier) split(open []Matter) (told, news []Matter) {

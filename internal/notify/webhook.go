@@ -2,12 +2,15 @@ package notify
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"net/http"
+	"path"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -22,11 +25,16 @@ const (
 	// maxSlackLines and maxSlackLine keep a message within Slack's limits on blocks and on their text.
 	maxSlackLines = 20
 	maxSlackLine  = 580
+	// maxSlackHeader is Slack's own limit.
+	maxSlackHeader = 150
+	// maxRetryAfter keeps a receiver's mistake from silencing gpuward.
+	maxRetryAfter = time.Hour
 )
 
 // message is one delivery.
 type message struct {
 	id      string
+	cluster string
 	matters []Matter
 }
 
@@ -54,13 +62,13 @@ func (m message) summary() string {
 			parts = append(parts, fmt.Sprint(n, " ", phrases[reason][min(n, 2)-1]))
 		}
 	}
-	return "gpuward: " + strings.Join(parts, ", ")
+	return strings.TrimSuffix("gpuward in "+m.cluster, " in ") + ": " + strings.Join(parts, ", ")
 }
 
 func (m message) cloudEvent(namespace string) map[string]any {
 	listed := m.matters[:min(len(m.matters), maxListed)]
 	return map[string]any{
-		"specversion": "1.0", "id": m.id, "source": "/gpuward/" + namespace, "type": "io.gpuward.attention.v1",
+		"specversion": "1.0", "id": m.id, "source": path.Join("/gpuward", m.cluster, namespace), "type": "io.gpuward.attention.v1",
 		"time": time.Now().UTC().Format(time.RFC3339), "datacontenttype": "application/json",
 		"data": map[string]any{"summary": m.summary(), "counts": m.counts(), "matters": listed, "omitted": len(m.matters) - len(listed)},
 	}
@@ -74,7 +82,7 @@ func (m message) slack() map[string]any {
 		words = slackEscaper.Replace(text.Line(words, maxSlackLine))
 		return map[string]any{"type": kind, "text": map[string]any{"type": "plain_text", "text": words, "emoji": false}}
 	}
-	blocks := []map[string]any{block("header", m.summary())}
+	blocks := []map[string]any{block("header", text.Line(m.summary(), maxSlackHeader))}
 	for i, matter := range m.matters {
 		if i == maxSlackLines {
 			blocks = append(blocks, block("section", fmt.Sprintf("and %d more", len(m.matters)-i)))
@@ -110,6 +118,7 @@ func (m message) post(ctx context.Context, to settings.Values, namespace string)
 		return errors.New("the setting " + settings.NotificationURL + " is no valid URL")
 	}
 	request.Header.Set("Content-Type", contentType)
+	request.Header.Set("WebHook-Request-Origin", cmp.Or(m.cluster, "gpuward"))
 	if to.NotificationToken != "" {
 		request.Header.Set("Authorization", "Bearer "+to.NotificationToken)
 	}
@@ -119,9 +128,26 @@ func (m message) post(ctx context.Context, to settings.Values, namespace string)
 	}
 	defer response.Body.Close()
 	if response.StatusCode/100 != 2 {
-		return fmt.Errorf("the webhook answered with status %d", response.StatusCode)
+		return &refusal{status: response.StatusCode, retryAfter: retryAfter(response.Header.Get("Retry-After"))}
 	}
 	return nil
+}
+
+// refusal is an answer other than 2xx.
+type refusal struct {
+	status     int
+	retryAfter time.Duration
+}
+
+func (r *refusal) Error() string { return fmt.Sprint("the webhook answered with status ", r.status) }
+
+// retryAfter reads a number of seconds, or a date.
+func retryAfter(header string) time.Duration {
+	if date, err := http.ParseTime(header); err == nil {
+		return min(time.Until(date), maxRetryAfter)
+	}
+	seconds, _ := strconv.ParseUint(header, 10, 32) // 0 if it is no number
+	return min(time.Duration(seconds)*time.Second, maxRetryAfter)
 }
 
 func whyNot(err error) string {

@@ -34,6 +34,7 @@ const (
 
 	NotificationFormat = "notification-format"
 	NotificationDelay  = "notification-delay"
+	ClusterName        = "cluster-name"
 )
 
 // Setting is one key of the Secret.
@@ -60,6 +61,7 @@ var All = Catalog{
 	{Name: NotificationToken, Sensitive: true, check: checkLine},
 	{Name: NotificationFormat, Default: FormatCloudEvents, check: checkFormat},
 	{Name: NotificationDelay, Default: "30s", check: checkDelay},
+	{Name: ClusterName, check: checkClusterName},
 	{Name: DefaultTracking, Default: JobImage + "," + PluginImage},
 }
 

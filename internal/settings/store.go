@@ -25,6 +25,8 @@ type Values struct {
 	NotificationFormat                 string
 	// NotificationDelay is how long a new matter waits for others to share its message.
 	NotificationDelay time.Duration
+	// ClusterName tells this cluster's notifications from others'. It may be empty.
+	ClusterName string
 }
 
 // Paused says who paused every pool, and why, or "". Any value but an empty one or false pauses.
@@ -53,7 +55,7 @@ func (st *Store) Read(data map[string][]byte) Values {
 		paused: v[Paused], LogLevel: level, JobImage: v[JobImage], PluginImage: v[PluginImage],
 		RegistryURL: v[RegistryURL], RegistryToken: v[RegistryToken], HookToken: v[HookToken],
 		NotificationURL: v[NotificationURL], NotificationToken: v[NotificationToken],
-		NotificationFormat: v[NotificationFormat], NotificationDelay: delay,
+		NotificationFormat: v[NotificationFormat], NotificationDelay: delay, ClusterName: v[ClusterName],
 	}
 }
 
