@@ -16,6 +16,7 @@ import (
 	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/api/workflowservice/v1"
 	"go.uber.org/zap"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -89,7 +90,10 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
 		// Pings free the polls of a host that went down without a word.
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: 5 * time.Minute, Time: 30 * time.Second}),
 	)
-	workflowservice.RegisterWorkflowServiceServer(server, &relay{gateway: g, temporal: g.options.Temporal, namespace: g.options.TemporalNamespace})
+	workflowservice.RegisterWorkflowServiceServer(server, &relay{
+		gateway: g, temporal: g.options.Temporal, namespace: g.options.TemporalNamespace,
+		polls: pollQueue{temporal: g.options.Temporal, open: semaphore.NewWeighted(maxOpenPolls)},
+	})
 	defer context.AfterFunc(ctx, server.Stop)()
 	go g.keepKeys(ctx)
 	if err := server.Serve(listener); err != nil && ctx.Err() == nil {

@@ -39,6 +39,7 @@ type relay struct {
 	service.UnimplementedWorkflowServiceServer
 	gateway   *Gateway
 	temporal  service.WorkflowServiceClient
+	polls     pollQueue
 	namespace string
 }
 
@@ -87,7 +88,7 @@ func (r *relay) PollActivityTaskQueue(ctx context.Context, in *service.PollActiv
 	if polls.Add(1) > maxPolls {
 		return nil, status.Error(codes.ResourceExhausted, "this node has too many polls open")
 	}
-	out, err := r.temporal.PollActivityTaskQueue(ctx, &service.PollActivityTaskQueueRequest{
+	out, err := r.polls.poll(ctx, &service.PollActivityTaskQueueRequest{
 		Namespace: r.namespace, Identity: identity(ctx), WorkerInstanceKey: instance(ctx, in.GetWorkerInstanceKey()),
 		TaskQueue: &taskqueuepb.TaskQueue{Name: queue, Kind: enumspb.TASK_QUEUE_KIND_NORMAL},
 	})
