@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -69,7 +70,7 @@ func (n *node) serve(ctx workflow.Context) (contract.Outcome, error) {
 			return n.handOver(ctx)
 		}
 	}
-	if wasReset(err) {
+	if wasReset(err) || (errors.Is(err, errHistoryFull) && n.filing == nil) { //workflowcheck:ignore a comparison
 		return n.handOver(ctx)
 	}
 	return contract.Outcome{}, err
@@ -171,7 +172,7 @@ func (n *node) obey(ctx workflow.Context, m *message) error {
 		order.Seen = *m.seen // a recheck that was queued ahead of the command may have shown the run more
 	}
 	if err := n.call(ctx, task.Obey, m.name, order); err != nil {
-		n.answer(ctx, m, contract.Answer{Message: "the run was reset or cancelled; send the command again"})
+		n.answer(ctx, m, contract.Answer{Message: "the run has ended before it could store that; send the command again"})
 		return err
 	}
 	n.answer(ctx, m, *n.now.Answer)
@@ -237,7 +238,7 @@ func (n *node) acceptUpdates(ctx workflow.Context) error {
 }
 
 // handOver goes on in a fresh run, which ends the child: its work goes on from the record. Messages
-// are left only in a run that was reset, where they are replayed from the past and must not apply.
+// are left only in a run that can store nothing, or was reset and replays them from the past.
 func (n *node) handOver(ctx workflow.Context) (contract.Outcome, error) {
 	for !n.inbox.empty() || !workflow.AllHandlersFinished(ctx) {
 		for !n.inbox.empty() {

@@ -57,6 +57,9 @@ func (p *procedure) follow(ctx workflow.Context, take stepFunc) (contract.Outcom
 			err = nil
 		}
 	}
+	if errors.Is(err, errHistoryFull) { //workflowcheck:ignore a comparison
+		err = nil
+	}
 	return p.now.Outcome, err
 }
 

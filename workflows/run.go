@@ -20,7 +20,12 @@ const (
 	// minWait keeps a difference between the clocks of Temporal and the controller from making a busy loop.
 	minWait     = 100 * time.Millisecond
 	maxMessages = 5
+	// triesPerRound is how often a call is tried between two looks at the history's length: for about an hour.
+	triesPerRound = 70
 )
+
+// errHistoryFull ends a run whose call keeps failing, before the server would. The next run goes on from the record.
+var errHistoryFull = errors.New("the run's history is full")
 
 // run is what all workflows share: their node, the latest word on it, and what they show of it.
 type run struct {
@@ -50,9 +55,23 @@ func newRun(ctx workflow.Context, input converter.RawValue) (*run, error) {
 func (r *run) call(ctx workflow.Context, name, summary string, input any) error {
 	ctx = workflow.WithLocalActivityOptions(ctx, workflow.LocalActivityOptions{
 		StartToCloseTimeout: 30 * time.Second, ScheduleToCloseTimeout: 365 * 24 * time.Hour, Summary: summaryOf(summary),
-		RetryPolicy: &temporal.RetryPolicy{InitialInterval: 200 * time.Millisecond, MaximumInterval: time.Minute},
+		RetryPolicy: &temporal.RetryPolicy{InitialInterval: 200 * time.Millisecond, MaximumInterval: time.Minute, MaximumAttempts: triesPerRound},
 	})
-	return r.learn(ctx, workflow.ExecuteLocalActivity(ctx, name, input))
+	for {
+		result := workflow.ExecuteLocalActivity(ctx, name, input)
+		if err := result.Get(ctx, nil); err == nil || ctx.Err() != nil || final(err) {
+			return r.learn(ctx, result)
+		}
+		// A caller's run has no successor, so it goes on waiting.
+		if name != task.File && workflow.GetInfo(ctx).GetContinueAsNewSuggested() {
+			return errHistoryFull
+		}
+	}
+}
+
+func final(err error) bool {
+	var failure *temporal.ApplicationError
+	return errors.As(err, &failure) && failure.NonRetryable() //workflowcheck:ignore reflection on the error alone
 }
 
 func (r *run) learn(ctx workflow.Context, assessment workflow.Future) error {
