@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -26,15 +27,16 @@ var attributes = []string{contract.AttributeNode, contract.AttributePool, contra
 func registerAttributes(ctx context.Context, temporal client.Client, log *zap.Logger) bool {
 	for try := 0; ; try++ {
 		err := addAttributes(ctx, temporal)
-		switch code := serviceerror.ToStatus(err).Code(); {
+		if hasCode(err, codes.PermissionDenied, codes.Unimplemented) {
+			err = queryAttributes(ctx, temporal)
+		}
+		switch {
 		case err == nil:
 			return true
-		case code == codes.Unavailable || code == codes.DeadlineExceeded || code == codes.NotFound || code == codes.Canceled || code == codes.AlreadyExists:
+		case hasCode(err, codes.Unavailable, codes.DeadlineExceeded, codes.ResourceExhausted, codes.NotFound, codes.Canceled, codes.AlreadyExists):
 			if try%60 == 0 && ctx.Err() == nil {
 				log.Warn("waiting for Temporal; nodes are still held, and none is released", zap.Error(err))
 			}
-		case (code == codes.PermissionDenied || code == codes.Unimplemented) && usable(ctx, temporal):
-			return true
 		default:
 			log.Warn("runs cannot be filtered by node, pool and phase: register these search attributes as Keyword, and restart",
 				zap.Strings("attributes", attributes), zap.Error(err))
@@ -44,6 +46,10 @@ func registerAttributes(ctx context.Context, temporal client.Client, log *zap.Lo
 			return false
 		}
 	}
+}
+
+func hasCode(err error, wanted ...codes.Code) bool {
+	return slices.Contains(wanted, serviceerror.ToStatus(err).Code())
 }
 
 func addAttributes(ctx context.Context, temporal client.Client) error {
@@ -68,11 +74,11 @@ func addAttributes(ctx context.Context, temporal client.Client) error {
 	return err
 }
 
-// usable asks without the operator's rights, which Temporal Cloud grants to no worker: a query on an attribute that is not registered fails.
-func usable(ctx context.Context, temporal client.Client) bool {
+// queryAttributes asks without the operator's rights, which Temporal Cloud grants to no worker: a query on an attribute that is not registered fails.
+func queryAttributes(ctx context.Context, temporal client.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	query := strings.Join(attributes, " = '-' AND ") + " = '-'"
 	_, err := temporal.CountWorkflow(ctx, &workflowservice.CountWorkflowExecutionsRequest{Query: query})
-	return err == nil
+	return err
 }
