@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 )
 
@@ -20,6 +22,21 @@ func alertRules(t testing.TB) []alertRule {
 		t.Fatal(err)
 	}
 	return file.Groups[0].Rules
+}
+
+func TestAReadyNodeWithoutAWorkingAgentIsCounted(t *testing.T) {
+	w := common(t)
+	w.createPool(`{}`)
+	missing := func(nodes int) { w.awaitMetric(fmt.Sprintf("gpuward_agents_missing{pool=%q} %d\n", w.id, nodes)) }
+	m, down := w.machine("a"), w.registration("down")
+	down.NotReady = true
+	w.register(down)
+	w.register(w.registration("never-reported"))
+	missing(1)
+	w.must(w.Kube.DeleteAllOf(w.ctx, &corev1.Pod{}, client.InNamespace(home), client.MatchingFields{"spec.nodeName": m.Name()}))
+	missing(2)
+	w.changePool(`{agent: None}`)
+	missing(0)
 }
 
 func metricsOfTheNight(n night) {

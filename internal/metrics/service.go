@@ -29,7 +29,7 @@ const (
 type Service struct {
 	TimeToHold, TimeToReturn *prometheus.HistogramVec
 	Attempts, Notifications  *prometheus.CounterVec
-	Waiting                  *prometheus.GaugeVec
+	Waiting, AgentsMissing   *prometheus.GaugeVec
 	Leader                   prometheus.Gauge
 	Outage                   *Outage
 }
@@ -56,6 +56,9 @@ func newService(registry *prometheus.Registry) Service {
 		Waiting: with.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "gpuward_waiting_for_person", Help: "Matters that wait for a person, by reason.",
 		}, []string{"pool", "reason"}),
+		AgentsMissing: with.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "gpuward_agents_missing", Help: "Ready nodes whose agent is not Ready, or has not reported on this boot.",
+		}, []string{"pool"}),
 		Leader: with.NewGauge(prometheus.GaugeOpts{Name: "gpuward_leader", Help: "1 on the replica that runs the watchers."}),
 	}
 	s.Notifications.WithLabelValues(Succeeded)
@@ -76,6 +79,7 @@ func (m *Metrics) startAtZero() *Metrics {
 
 // KnowPool does the same for a pool's series.
 func (s *Service) KnowPool(pool string) {
+	s.AgentsMissing.WithLabelValues(pool)
 	for _, cause := range []string{CauseFault, CauseCertification, CauseNotReady} {
 		s.TimeToHold.WithLabelValues(pool, cause)
 		s.TimeToReturn.WithLabelValues(pool, cause)

@@ -29,6 +29,13 @@ groups:
         annotations:
           summary: "Nodes of pool {{ $labels.pool }} need a person: {{ $value }}."
           runbook: docs/runbooks.md#gpuwardnodeneedshuman
+      - alert: GpuwardAgentsMissing
+        expr: max by (pool) (gpuward_agents_missing) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Ready nodes of pool {{ $labels.pool }} have no working agent, so their faults go unseen: {{ $value }}."
+          runbook: docs/runbooks.md#gpuwardagentsmissing
       - alert: GpuwardApprovalWaiting
         expr: max by (pool) (gpuward_waiting_for_person{reason="ApprovalNeeded"}) > 0
         for: 15m

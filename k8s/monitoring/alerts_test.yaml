@@ -133,3 +133,16 @@ tests:
             exp_annotations:
               summary: "The webhook does not take notifications."
               runbook: docs/runbooks.md#gpuwardnotificationsfailing
+  - interval: 1m
+    input_series:
+      - {series: 'gpuward_agents_missing{pool="h100"}', values: 0+0x9 3+0x30}
+      - {series: 'gpuward_agents_missing{pool="upgrading"}', values: 0+0x14 9+0x9 0+0x15}
+    alert_rule_test:
+      - {alertname: GpuwardAgentsMissing, eval_time: 24m}
+      - alertname: GpuwardAgentsMissing
+        eval_time: 26m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: h100}
+            exp_annotations:
+              summary: "Ready nodes of pool h100 have no working agent, so their faults go unseen: 3."
+              runbook: docs/runbooks.md#gpuwardagentsmissing

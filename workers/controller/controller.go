@@ -52,6 +52,7 @@ type Options struct {
 const DefaultMaxVerifying = 50
 
 type controller struct {
+	options  Options
 	manager  manager.Manager
 	temporal client.Client
 	cluster  *cluster.Cluster
@@ -117,7 +118,7 @@ func build(options Options, temporal client.Client, log *zap.Logger) (*controlle
 	}
 	starter := starters.New(c, temporal, dra.NewPublisher(live, kube), options.Resync, cmp.Or(options.MaxVerifying, DefaultMaxVerifying), log)
 	c.Certifications.Listen(starter)
-	return &controller{manager: m, temporal: temporal, cluster: c, starter: starter, log: log, level: options.Level}, nil
+	return &controller{options: options, manager: m, temporal: temporal, cluster: c, starter: starter, log: log, level: options.Level}, nil
 }
 
 // work starts the rest once the watches have seen the cluster. Nothing here waits for Temporal but the worker.
@@ -134,6 +135,7 @@ func (c *controller) work(ctx context.Context) error {
 	group.Go(func() error { return c.cluster.Certifications.Run(ctx) })
 	group.Go(func() error { return c.keepAdmission(ctx) })
 	group.Go(func() error { return c.notify(ctx) })
+	group.Go(func() error { return c.countAgents(ctx) })
 	group.Go(func() error {
 		select {
 		case <-c.manager.Elected():
