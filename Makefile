@@ -25,12 +25,13 @@ tools:
 generate:
 	$(GENERATE) output:crd:dir=k8s/chart/crds
 	$(REFERENCE) > docs/pool-reference.md
+	cp k8s/monitoring/alerts.yaml k8s/chart/files/
 
 check-generated:
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \
 	$(GENERATE) output:crd:dir="$$fresh/crds" output:object:dir="$$fresh" && \
 	if ! { diff -ru k8s/chart/crds "$$fresh/crds" && diff -u k8s/api/v1alpha1/zz_generated.deepcopy.go "$$fresh" && \
-		$(REFERENCE) | diff -u docs/pool-reference.md -; }; then \
+		diff -u k8s/chart/files/alerts.yaml k8s/monitoring && $(REFERENCE) | diff -u docs/pool-reference.md -; }; then \
 		echo "generated files are out of date: run make generate" >&2; exit 1; \
 	fi
 

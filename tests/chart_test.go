@@ -86,17 +86,21 @@ func TestTheSchemaHasExactlyTheFieldsOfTheAgentsConfiguration(t *testing.T) {
 func TestAMisspeltOrWrongValueIsRefused(t *testing.T) {
 	w := common(t)
 	for value, want := range map[string]string{
-		"controler.replicas=1":                       "controler",
-		"controller.replicas=two":                    "replicas",
-		"image.repository=":                          "no image is published",
-		"pool.mode=enforce":                          "mode",
-		"agent.maxUnavailable=0%":                    "maxUnavailable",
-		"agent.config.service.profil=systemd":        "profil",
-		"agent.tolerations[0].efect=NoSchedule":      "efect",
-		"controller.extraEnv[0].valueFrom.secret=a":  "secret",
-		"controller.resources.limits.memroy=1Gi":     "memroy",
-		"temporal.address=https://temporal.internal": "address",
-		"temporal.apiKey.secretName=key":             "need temporal.address",
+		"controler.replicas=1":                                                    "controler",
+		"controller.replicas=two":                                                 "replicas",
+		"image.repository=":                                                       "no image is published",
+		"pool.mode=enforce":                                                       "mode",
+		"agent.maxUnavailable=0%":                                                 "maxUnavailable",
+		"agent.config.service.profil=systemd":                                     "profil",
+		"agent.tolerations[0].efect=NoSchedule":                                   "efect",
+		"controller.extraEnv[0].valueFrom.secret=a":                               "secret",
+		"controller.resources.limits.memroy=1Gi":                                  "memroy",
+		"temporal.address=https://temporal.internal":                              "address",
+		"extraPools.h100.mode=Enforce":                                            "hardware",
+		"extraPools.default.hardware={a}":                                         "has the name of pool.name",
+		"extraPools.a.hardware={x},extraPools.b.hardware={x}":                     "both a and b list the hardware x",
+		"agent.extraConfigs.a.hardware={x},agent.extraConfigs.a.config.rebot={x}": "rebot",
+		"temporal.apiKey.secretName=key":                                          "need temporal.address",
 	} {
 		_, err := template(w.ctx, w.Lab, "--set", value)
 		_, complaint, _ := strings.Cut(fmt.Sprint(err), "\n")
@@ -165,6 +169,19 @@ func TestTheDefaultsFitTogether(t *testing.T) {
 	equal(t, "agents that restart at a time", agent.Spec.UpdateStrategy.RollingUpdate.MaxUnavailable.String(), "10%")
 }
 
+// expectAccepted leaves out the Prometheus Operator's kinds, which this API server lacks.
+func (w *world) expectAccepted(objects manifests) {
+	w.t.Helper()
+	for key, object := range objects {
+		if object.GroupVersionKind().Group == "monitoring.coreos.com" {
+			continue
+		}
+		if err := w.Kube.Create(w.ctx, object.DeepCopy(), client.DryRunAll, client.FieldValidation("Strict")); client.IgnoreAlreadyExists(err) != nil {
+			w.t.Errorf("%s: %v", key, err)
+		}
+	}
+}
+
 func TestTheOptionalValuesMakeObjectsThatTheAPIServerAccepts(t *testing.T) {
 	w := common(t)
 	objects := w.rendered(`
@@ -182,11 +199,7 @@ controller:
   livenessProbe: {periodSeconds: 30}
 agent:
   extraEnv: [{name: GPUWARD_HOST_ENV_A, value: b}]`)
-	for key, object := range objects {
-		if err := w.Kube.Create(w.ctx, object.DeepCopy(), client.DryRunAll, client.FieldValidation("Strict")); client.IgnoreAlreadyExists(err) != nil {
-			t.Errorf("%s: %v", key, err)
-		}
-	}
+	w.expectAccepted(objects)
 	equal(t, "the bundled server", objects["StatefulSet/gpuward-temporal"] != nil, false)
 	for key, wanted := range map[string][]string{
 		"GPUPool/h100":            {`"matchLabels":{"accelerator":"h100"}`, `"mode":"Observe"`},

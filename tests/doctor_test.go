@@ -1,10 +1,12 @@
 package tests
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -16,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuward/gpuward/dev"
 	"github.com/gpuward/gpuward/internal/doctor"
 )
 
@@ -30,7 +33,7 @@ func (w *world) diagnosis() map[string]string {
 	found := map[string]string{}
 	for _, check := range report.Checks {
 		for _, problem := range check.Problems {
-			if strings.Contains(problem, " "+w.id+"-") || strings.Contains(problem, " "+w.id+"/") {
+			if regexp.MustCompile(` ` + w.id + `\b`).MatchString(problem) {
 				found[check.Name] += fmt.Sprintf("%s: %s\n", check.Result, problem)
 			}
 		}
@@ -70,6 +73,7 @@ func TestDoctorNamesWhatIsWrongUntilItIsMended(t *testing.T) {
 	found := w.diagnosis()
 	contains(t, "agents", found["agents"], "failed: the agent of node "+silent.Name)
 	contains(t, "stranded nodes", found["stranded-nodes"], "failed: node "+stray.Name)
+	contains(t, "unwatched nodes", found["unwatched-nodes"], "warning: node "+stray.Name+" has GPUs")
 	contains(t, "DaemonSets", found["daemonsets"], "warning: DaemonSet "+w.id+"/driver does not tolerate "+quarantine+";")
 	contains(t, "Karpenter", found["karpenter"], "add "+gate+" to its startupTaints")
 	contains(t, "the autoscaler", found["cluster-autoscaler"], "--status-taint="+quarantine)
@@ -84,9 +88,22 @@ func TestDoctorNamesWhatIsWrongUntilItIsMended(t *testing.T) {
 	w.must(w.Kube.Delete(w.ctx, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: w.id, Name: "scaler"}}))
 	w.must(w.Create(w.ctx, `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: `+w.id+`-doctor},
 		roleRef: {kind: ClusterRole, name: cluster-admin}, subjects: [{kind: ServiceAccount, namespace: `+w.id+`, name: gpuward-controller}]}`))
-	w.patch(w.node(stray.Name), `{spec: {taints: null}}`)
+	w.patch(w.node(stray.Name), `{metadata: {labels: {gpuward.io/managed: "false"}}, spec: {taints: null}}`)
 	w.changePool(`{agent: None}`)
 	equal(t, "what is left", w.diagnosis(), map[string]string{})
+}
+
+// kubeconfigOfUser has a second context, reader, for a user who is named after the world.
+func (w *world) kubeconfigOfUser() string {
+	w.t.Helper()
+	config, err := clientcmd.LoadFromFile(w.Kubeconfig)
+	w.must(err)
+	admin := config.Contexts[config.CurrentContext]
+	config.AuthInfos["reader"], config.Contexts["reader"] = config.AuthInfos[admin.AuthInfo].DeepCopy(), admin.DeepCopy()
+	config.AuthInfos["reader"].Impersonate, config.Contexts["reader"].AuthInfo = w.id, "reader"
+	path := filepath.Join(w.t.TempDir(), "kubeconfig")
+	w.must(clientcmd.WriteToFile(*config, path))
+	return path
 }
 
 func TestSomeoneWhoMayOnlyReadGetsTheStatusAndLearnsFromDoctorWhatIsMissing(t *testing.T) {
@@ -95,13 +112,7 @@ func TestSomeoneWhoMayOnlyReadGetsTheStatusAndLearnsFromDoctorWhatIsMissing(t *t
 		rules: [{apiGroups: ["", gpuward.io], resources: [nodes, gpupools, nodehealths], verbs: [get, list, watch]}]}`))
 	w.must(w.Create(w.ctx, `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: `+w.id+`-reader},
 		roleRef: {kind: ClusterRole, name: `+w.id+`-reader}, subjects: [{kind: User, name: `+w.id+`}]}`))
-	config, err := clientcmd.LoadFromFile(w.Kubeconfig)
-	w.must(err)
-	admin := config.Contexts[config.CurrentContext]
-	config.AuthInfos["reader"], config.Contexts["reader"] = config.AuthInfos[admin.AuthInfo].DeepCopy(), admin.DeepCopy()
-	config.AuthInfos["reader"].Impersonate, config.Contexts["reader"].AuthInfo = w.id, "reader"
-	path := filepath.Join(t.TempDir(), "kubeconfig")
-	w.must(clientcmd.WriteToFile(*config, path))
+	path := w.kubeconfigOfUser()
 	_, warning, err := w.typed("", "status", "--kubeconfig", path, "--context", "reader")
 	w.must(err)
 	contains(t, "the warning", warning, "cannot tell whether all pools are paused")
@@ -142,4 +153,59 @@ func TestDoctorFindsADeadAgentALostLeaderAndARefusedSpec(t *testing.T) {
 	contains(t, "the report", stdout, "pool "+w.id+" is refused in part", "typo")
 	_, warning, _ := w.typed("", "status", "-n", w.id)
 	contains(t, "the warning in a namespace without a controller", warning, "pass the controller's --namespace")
+}
+
+func TestDoctorSaysWhatThePoolCannotRepairOrWouldLetPass(t *testing.T) {
+	w := common(t)
+	w.createPool(`{mode: Observe}`)
+	for suffix, actions := range map[string]string{"a": "[restart, reboot]", "b": "[restart]"} {
+		w.must(w.Create(w.ctx, `{apiVersion: gpuward.io/v1alpha1, kind: NodeHealth, metadata: {name: `+w.register(w.registration(suffix)).Name()+`},
+			status: {bootID: boot-1, gpuCount: 8, service: {state: Healthy, actions: `+actions+`}}}`))
+	}
+	found := w.diagnosis()
+	contains(t, "rungs", found["rungs"], "no agent offers reinstall, rollback, reset-gpu;", "1 of 2 agents do not offer reboot, such as that of node "+w.id+"-b")
+	contains(t, "the count", found["gpu-count"], "expects 1 of the 8 GPUs that 2 of its nodes have", "verification.gpus to 8")
+
+	w.changePool(`{verification: {gpus: 8}, repair: {ladder: [{action: restart}]}}`)
+	found = w.diagnosis()
+	equal(t, "what is left", found["rungs"]+found["gpu-count"], "")
+}
+
+func TestDoctorFindsPodsThatHaveNoPlaceOrAWrongOne(t *testing.T) {
+	w := common(t)
+	w.createPool(`{mode: Observe}`)
+	tainted, unselected, system := w.registration("tainted"), w.registration("unselected"), w.registration("system")
+	tainted.Labels["agents"], tainted.Taints = w.id, []corev1.Taint{noSchedule("example.com/reserved")}
+	system.GPUs, system.Labels = 0, map[string]string{"role": w.id, "node-restriction.kubernetes.io/role": w.id}
+	for _, r := range []dev.Registration{tainted, unselected, system} {
+		w.register(r)
+	}
+	t.Cleanup(func() { w.must(w.Kubelets.Node(system.Name).Delete(context.Background())) })
+	install := func(values string, keys ...string) {
+		objects := w.rendered(values)
+		for _, key := range keys {
+			objects[key].SetNamespace(w.id)
+			w.must(w.Kube.Apply(w.ctx, client.ApplyConfigurationFromUnstructured(objects[key]), client.FieldOwner("test")))
+		}
+	}
+	const controller = "Deployment/gpuward-controller"
+	install(`{agent: {nodeSelector: {agents: `+w.id+`}, skipDownNodes: true}, controller: {nodeSelector: {role: nowhere}}}`, "DaemonSet/gpuward-agent", controller)
+	w.createWorkload("Deployment", "dns", "replicas: 0,", `nodeSelector: {pool: `+w.id+`}, containers: [{name: c, image: example.com/coredns}]`)
+
+	var found map[string]string
+	w.await("the scheduler has given up on the controllers", func() bool {
+		found = w.diagnosis()
+		return strings.Contains(found["controller-pods"], "give it a node: 0/")
+	})
+	contains(t, "agents", found["agents"], tainted.Name+" has no agent: it has the taint example.com/reserved", unselected.Name+" has no agent: no DaemonSet")
+	contains(t, "DNS", found["deployments"], "/dns can run only on GPU nodes, and does not tolerate "+gate+", "+quarantine)
+	contains(t, "the placement", found["controller-placement"], "node-restriction.kubernetes.io/")
+
+	install(`{controller: {nodeSelector: {node-restriction.kubernetes.io/role: `+w.id+`}}}`, controller)
+	w.patch(&appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: w.id, Name: "dns"}}, `{spec: {template: {spec: {nodeSelector: {pool: null, role: `+w.id+`}}}}}`)
+	w.await("a controller runs", func() bool {
+		found = w.diagnosis()
+		return found["controller-pods"] == ""
+	})
+	equal(t, "what is left", found["deployments"]+found["controller-placement"], "")
 }

@@ -247,6 +247,9 @@ func TestAnAgentWritesItsOwnNodeHealthAndNothingElse(t *testing.T) {
 	w.await("the policy is in force", func() bool { return apierrors.IsForbidden(agent.Create(w.ctx, report(theirs), client.DryRunAll)) })
 	w.must(agent.Create(w.ctx, own))
 	w.must(agent.Update(w.ctx, own))
+	// With OpenShift's admission plugin, which the tests turn on, this needs the right to delete.
+	own.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: mine, UID: w.node(mine).UID}}
+	w.must(agent.Update(w.ctx, own))
 	w.must(as(w.podOfAgent(theirs)).Create(w.ctx, other))
 	adopted := own.DeepCopy()
 	adopted.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: theirs, UID: w.node(theirs).UID}}

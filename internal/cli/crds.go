@@ -2,16 +2,20 @@ package cli
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/yaml"
 
 	"github.com/gpuward/gpuward/k8s/chart"
@@ -45,12 +49,36 @@ func applyCRDs(ctx context.Context, objects dynamic.Interface, out io.Writer) er
 			err = yaml.Unmarshal(manifest, &crd)
 		}
 		if err == nil {
-			_, err = crds.Apply(ctx, crd.GetName(), &crd, metav1.ApplyOptions{FieldManager: "gpuward", Force: true})
+			err = applyAsHelm(ctx, crds, &crd)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot apply %s: %w", path, err)
 		}
 		_, err = fmt.Fprintln(out, crd.GetName(), "is up to date")
+		return err
+	})
+}
+
+// applyAsHelm leaves Helm the only manager of the CRD's spec. A later helm install applies its own CRDs before any
+// hook runs and without force, so it would fail on a field of another manager.
+func applyAsHelm(ctx context.Context, crds dynamic.ResourceInterface, crd *unstructured.Unstructured) error {
+	const helm = "helm"
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		stored, err := crds.Apply(ctx, crd.GetName(), crd, metav1.ApplyOptions{FieldManager: helm, Force: true})
+		if err != nil {
+			return err
+		}
+		// The first is what earlier releases of this command left, and the second what Helm 3 does.
+		managers := slices.DeleteFunc(stored.GetManagedFields(), func(m metav1.ManagedFieldsEntry) bool {
+			return m.Manager == "gpuward" || (m.Manager == helm && m.Operation == metav1.ManagedFieldsOperationUpdate)
+		})
+		if len(managers) == len(stored.GetManagedFields()) {
+			return nil
+		}
+		patch, err := json.Marshal(map[string]metav1.ObjectMeta{"metadata": {ResourceVersion: stored.GetResourceVersion(), ManagedFields: managers}})
+		if err == nil {
+			_, err = crds.Patch(ctx, crd.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+		}
 		return err
 	})
 }

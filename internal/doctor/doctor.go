@@ -79,6 +79,13 @@ func (d *Doctor) Examine(ctx context.Context) Report {
 		{"daemonsets", Warning, d.KubeErr == nil, d.daemonSets},
 		{"karpenter", Warning, d.KubeErr == nil, d.karpenter},
 		{"cluster-autoscaler", Warning, d.KubeErr == nil, d.clusterAutoscaler},
+		{"temporal-version", Warning, d.TemporalErr == nil, d.temporalVersion},
+		{"controller-pods", Failed, d.KubeErr == nil, d.controllerPods},
+		{"controller-placement", Warning, d.KubeErr == nil, d.controllerPlacement},
+		{"deployments", Warning, d.KubeErr == nil, d.vitalDeployments},
+		{"unwatched-nodes", Warning, d.KubeErr == nil, d.unwatchedNodes},
+		{"rungs", Warning, d.KubeErr == nil, d.rungs},
+		{"gpu-count", Warning, d.KubeErr == nil, d.gpuCount},
 	} {
 		check := Check{Name: c.name, Result: Unknown, Problems: []string{}}
 		if c.possible {

@@ -13,24 +13,24 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/version"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuward/gpuward/internal/agentcount"
 	"github.com/gpuward/gpuward/internal/fleet"
-	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/owned"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
 const (
 	// pollAge is longer than one poll. Temporal goes on listing a worker for minutes after it has gone.
-	pollAge = 90 * time.Second
-	// maxAgentsAsked bounds the calls to Temporal while a whole fleet is being verified.
-	maxAgentsAsked = 50
-	leaseName      = "gpuward"
+	pollAge   = 90 * time.Second
+	leaseName = "gpuward"
 )
+
+var oldestTemporal = version.MajorMinor(1, 26)
 
 func (d *Doctor) polled(ctx context.Context, queue string, kind enumspb.TaskQueueType) (bool, error) {
 	described, err := d.Temporal.DescribeTaskQueue(ctx, queue, kind)
@@ -45,6 +45,45 @@ func (d *Doctor) controller(ctx context.Context) ([]string, error) {
 	}
 	return []string{fmt.Sprintf("no controller polls queue %s in Temporal namespace %s, so no node is repaired or released; start it, or check TEMPORAL_NAMESPACE",
 		contract.TaskQueue, d.TemporalNamespace)}, nil
+}
+
+// temporalVersion has nothing to say of a server that does not tell its version.
+func (d *Doctor) temporalVersion(ctx context.Context) ([]string, error) {
+	info, err := d.Temporal.WorkflowService().GetSystemInfo(ctx, &workflowservice.GetSystemInfoRequest{})
+	if has, unknown := version.ParseGeneric(info.GetServerVersion()); unknown == nil && has.LessThan(oldestTemporal) {
+		return []string{fmt.Sprintf("Temporal %s has update-with-start off by default, which clear and approve need; upgrade it to %s or later",
+			has, oldestTemporal)}, nil
+	}
+	return nil, err
+}
+
+// ownPods lists the pods of one of gpuward's components.
+func (d *Doctor) ownPods(ctx context.Context, component string) ([]corev1.Pod, error) {
+	var pods corev1.PodList
+	err := d.Kube.List(ctx, &pods, client.InNamespace(d.Namespace), ownLabels(component))
+	return pods.Items, err
+}
+
+func ownLabels(component string) client.MatchingLabels {
+	return client.MatchingLabels{owned.LabelName: owned.Application, owned.LabelComponent: component}
+}
+
+// controllerPods tells at once what the Lease and Temporal show only after pollAge.
+func (d *Doctor) controllerPods(ctx context.Context) (problems []string, err error) {
+	pods, err := d.ownPods(ctx, "controller")
+	for _, pod := range pods {
+		if agentcount.PodReady(&pod) {
+			return nil, nil
+		}
+		why := "look at its log"
+		for _, c := range pod.Status.Conditions {
+			if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
+				why = "give it a node: " + c.Message
+			}
+		}
+		problems = append(problems, fmt.Sprintf("controller %s/%s is not Ready, and nor is another; %s", d.Namespace, pod.Name, why))
+	}
+	return problems, err
 }
 
 // searchAttributes asks with a query, since Temporal Cloud lets few callers list the attributes.
@@ -86,50 +125,6 @@ func (d *Doctor) leader(ctx context.Context) ([]string, error) {
 		return nil, nil
 	}
 	return []string{fmt.Sprintf("no controller renews Lease %s/%s, so no new fault takes a node out; look at the controllers' logs", d.Namespace, leaseName)}, nil
-}
-
-// unreadyAgents names the agent's pod on each node where that is not Ready.
-func (d *Doctor) unreadyAgents(ctx context.Context) (map[string]string, error) {
-	var pods corev1.PodList
-	err := d.Kube.List(ctx, &pods, client.InNamespace(d.Namespace), client.MatchingLabels{"app.kubernetes.io/name": "gpuward", "app.kubernetes.io/component": "agent"})
-	if err != nil && !apierrors.IsForbidden(err) { // your-permissions tells of that
-		return nil, err
-	}
-	unready := map[string]string{}
-	for _, pod := range pods.Items {
-		if !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }) {
-			unready[pod.Spec.NodeName] = pod.Name
-		}
-	}
-	return unready, nil
-}
-
-// silentAgents has three signs to go by, since an idle agent neither writes nor polls.
-func (d *Doctor) silentAgents(ctx context.Context) (problems []string, err error) {
-	unready, err := d.unreadyAgents(ctx)
-	if err != nil {
-		return nil, err
-	}
-	asked := 0
-	for _, n := range d.nodes {
-		if pool := d.snapshot.Pool(n.Pool); (!n.Managed && !n.Observed) || pool == nil || pool.Spec.Agent == v1alpha1.AgentNone || !plan.Ready(n.Object) {
-			continue
-		}
-		wanted := n.Object.Annotations[v1alpha1.AnnotationAgentWanted] == "true"
-		if pod := unready[n.Name]; pod != "" {
-			problems = append(problems, fmt.Sprintf("the agent of node %s is not Ready; look at pod %s/%s and its log", n.Name, d.Namespace, pod))
-		} else if report := d.snapshot.Reports[n.Name]; report == nil || report.BootID != n.Object.Status.NodeInfo.BootID {
-			problems = append(problems, fmt.Sprintf("the agent of node %s has not reported on this boot; look at its pod and its log", n.Name))
-		} else if wanted && d.TemporalErr == nil && asked < maxAgentsAsked && n.Record.AttemptIn(record.Started) == nil {
-			asked++ // one that is running a command may have no poll open
-			if polled, err := d.polled(ctx, contract.HostQueue(n.Name), enumspb.TASK_QUEUE_TYPE_ACTIVITY); err != nil {
-				return nil, err
-			} else if !polled {
-				problems = append(problems, fmt.Sprintf("the agent of node %s is wanted, and does not poll Temporal; look at its pod and its log", n.Name))
-			}
-		}
-	}
-	return problems, nil
 }
 
 // strandedNodes are those that nothing will ever release.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-logr/logr"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -14,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/selection"
 
-	"github.com/gpuward/gpuward/internal/ownership"
+	"github.com/gpuward/gpuward/internal/drain"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -25,11 +26,7 @@ func (d *Doctor) keysOn(picked func(*corev1.Node) bool) (gates, quarantines []st
 		if !picked(n.Object) {
 			continue
 		}
-		pool := d.snapshot.Pool(n.Pool)
-		if !n.Managed {
-			pool = ownership.Observer(d.snapshot.Pools, n.Object)
-		}
-		if pool != nil {
+		if pool := d.poolOf(n); pool != nil {
 			gates, quarantines = with(gates, pool.Spec.Taints.Unverified), with(quarantines, pool.Spec.Taints.Quarantined)
 		}
 	}
@@ -49,20 +46,29 @@ func (d *Doctor) daemonSets(ctx context.Context) (problems []string, err error) 
 		return nil, err
 	}
 	for _, set := range sets.Items {
-		pod := &set.Spec.Template.Spec
-		missing := slices.DeleteFunc(slices.Concat(d.keysOn(placement(pod))), func(key string) bool { return tolerates(pod, key) })
-		if len(missing) > 0 {
+		if missing := d.untolerated(&set.Spec.Template.Spec); missing != "" {
 			problems = append(problems, fmt.Sprintf("DaemonSet %s/%s does not tolerate %s; add that if a node needs it to become fit, as with drivers, network and storage",
-				set.Namespace, set.Name, strings.Join(missing, ", ")))
+				set.Namespace, set.Name, missing))
 		}
 	}
 	return problems, nil
 }
 
-func tolerates(pod *corev1.PodSpec, key string) bool {
-	return slices.ContainsFunc(pod.Tolerations, func(t corev1.Toleration) bool {
-		return (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule) && (t.Key == "" || t.Key == key) && t.Value == ""
-	})
+// untolerated lists the pools' taints that would keep the pod off nodes that it selects.
+func (d *Doctor) untolerated(pod *corev1.PodSpec) string {
+	keys := slices.Concat(d.keysOn(placement(pod)))
+	return strings.Join(slices.DeleteFunc(keys, func(key string) bool { return drain.Tolerates(pod, key) }), ", ")
+}
+
+// repellingTaint returns the key of a taint that keeps the pod out for good, or "". Kubernetes' own come and go.
+func repellingTaint(pod *corev1.PodSpec, taints []corev1.Taint) string {
+	for _, taint := range taints {
+		passing := taint.Effect == corev1.TaintEffectPreferNoSchedule || strings.HasPrefix(taint.Key, "node.kubernetes.io/")
+		if !passing && !slices.ContainsFunc(pod.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, false) }) {
+			return taint.Key
+		}
+	}
+	return ""
 }
 
 var operators = map[corev1.NodeSelectorOperator]selection.Operator{

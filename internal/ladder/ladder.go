@@ -160,6 +160,14 @@ func (in Input) applicable(action v1alpha1.Action) (version, skip string) {
 	return version, ""
 }
 
+// Offered reports whether the action can be carried out at all on a host with this service.
+func Offered(repair v1alpha1.Repair, service v1alpha1.Service, action v1alpha1.Action) bool {
+	if (Input{Service: service}).inCluster(action) {
+		return action != v1alpha1.ActionRollback || repair.DriverLabel != ""
+	}
+	return slices.Contains(service.Actions, action)
+}
+
 func (in Input) inCluster(action v1alpha1.Action) bool {
 	throughPods := in.Service.Profile == ProfileGPUOperator || in.worst.Symptom == v1alpha1.SymptomDevicePlugin
 	return action == v1alpha1.ActionHook || (throughPods && below(action, v1alpha1.ActionResetGPU))

@@ -57,3 +57,12 @@ func TestWhichOfTwoPoolsLooksAfterANode(t *testing.T) {
 		}
 	}
 }
+
+// A sync tool may delete a pool and create it again, in Observe mode.
+func TestAnObservingPoolReleasesItsOwnHeldNodesButNotThoseThatATeardownLeft(t *testing.T) {
+	pool := &v1alpha1.GPUPool{Spec: v1alpha1.GPUPoolSpec{Mode: v1alpha1.ModeObserve}}
+	own := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{v1alpha1.LabelPhase: "Quarantined"}}}
+	if !ownership.LetsGo(pool, own, true) || ownership.LetsGo(pool, &corev1.Node{}, true) {
+		t.Fatal("the phase label does not decide")
+	}
+}

@@ -106,6 +106,8 @@ func LetsGo(last *v1alpha1.GPUPool, node *corev1.Node, held bool) bool {
 		return true
 	case last == nil:
 		return !held
+	case held && node.Labels[v1alpha1.LabelPhase] == "" && !Deleted(last):
+		return false // a teardown has left it held, and this is a new pool of the same name
 	}
 	return last.Spec.Mode == v1alpha1.ModeObserve || Enforces(last) || Deleted(last)
 }

@@ -13,7 +13,10 @@ image:
 # Empty means nvidia.com/gpu.present: "true".
 gpuNodes: {}
 
-# The GPUPool that comes with the release.
+# For mixed hardware: the node label whose values extraPools and agent.extraConfigs list.
+hardwareLabel: node.kubernetes.io/instance-type
+
+# The GPUPool that comes with the release. It has the GPU nodes that no extra pool has.
 pool:
   # With false, bring your own.
   create: true
@@ -25,6 +28,9 @@ pool:
   confirmObserve: false
   # Any other field of the pool's spec. The API server checks these.
   spec: {}
+
+# More pools, by name. Each has hardware, a list of hardwareLabel's values, and like pool a mode, confirmObserve and spec.
+extraPools: {}
 
 # The Deployment that runs the watchers, the workflows and the agents' gateway.
 controller:
@@ -40,12 +46,12 @@ controller:
     requests: {cpu: 100m, memory: 256Mi}
   # Also for the hooks' Jobs. Use it to keep these pods off the GPU nodes for certain.
   nodeSelector: {}
-  # Also for the hooks' Jobs. The pool's gate is tolerated anyway, or a cluster that reboots as a whole would stay gated.
+  # Also for the hooks' Jobs. The pools' taints are tolerated anyway, or a cluster of only held nodes would stay held.
   tolerations: []
   # Replaces the default, which prefers nodes without GPUs, and a node for each replica.
   affinity: {}
   # The PriorityClass of the pods.
-  priorityClassName: ""
+  priorityClassName: system-cluster-critical
   # More annotations for the pods.
   podAnnotations: {}
   # The timing of the probe of /healthz.
@@ -59,12 +65,17 @@ agent:
   enabled: true
   # The agent's configuration, as in docs/agent.md. Empty watches the GPUs, and offers no action on the host.
   config: {}
+  # More configurations, by name. Each has hardware, a list of hardwareLabel's values, and the config for those nodes.
+  extraConfigs: {}
   # debug, info, warn or error.
   logLevel: info
   # The folder on the host for the journal of attempts. It must outlive a reboot.
   stateDir: /var/lib/gpuward
-  # The share of the agents that a change restarts at a time.
+  # The share, or the number, of the agents that a change restarts at a time. Nodes that are down count towards it.
   maxUnavailable: 10%
+  # Wants no agent on a node that is down, so that helm upgrade --wait, Flux and Argo CD do not wait for one.
+  # A toleration without a key is then left out: list the NoSchedule taints of your own in tolerations.
+  skipDownNodes: false
   # More variables, with value or valueFrom. GPUWARD_HOST_ENV_<KEY> goes into the service's environment file.
   extraEnv: []
   # No limit is set: a repair's commands start in this container.
@@ -78,8 +89,8 @@ agent:
     - operator: Exists
   # Narrows the agents' nodes further.
   affinity: {}
-  # The PriorityClass of the pods. system-node-critical suits, where the namespace may use it.
-  priorityClassName: ""
+  # The PriorityClass of the pods. With a lower one, a job can preempt an agent, and disk pressure keeps it out.
+  priorityClassName: system-node-critical
   # More annotations for the pods.
   podAnnotations: {}
   # The timing of the probe of /healthz.
@@ -113,6 +124,8 @@ temporal:
   bundled:
     # An image of the Temporal CLI.
     image: temporalio/temporal:1.7.0
+    # With false it needs no StorageClass, and the histories go with its pod. An upgrade cannot change this.
+    persistent: true
     # The size of its volume. It cannot be changed by an upgrade.
     storage: 5Gi
     # Empty means the cluster's default StorageClass.
@@ -127,9 +140,41 @@ admission:
   # Lets the controller manage MutatingAdmissionPolicies, a wide right: see docs/security.md.
   mutatingPolicies: true
 
+# A ResourceQuota for the system-* PriorityClasses, without which GKE creates no such pod outside kube-system.
+priorityQuota: true
+
+# OpenShift chooses each pod's ids itself, and lets the agents run only with its privileged SCC.
+openshift:
+  # Sets no ids, and binds the agents to that SCC.
+  enabled: false
+
+# Objects for the Prometheus Operator, whose CRDs must be installed.
+monitoring:
+  # Scrapes the controllers and the agents.
+  podMonitor:
+    # Whether to make it.
+    enabled: false
+    # The labels by which your Prometheus selects it.
+    labels: {}
+  # The alerts, as a PrometheusRule.
+  rules:
+    # Whether to make it.
+    enabled: false
+    # The labels by which your Prometheus selects it.
+    labels: {}
+    # The address of your copy of docs/runbooks.md. With it, each alert has a runbook_url.
+    runbookURL: ""
+
+# The role gpuward-on-call has what the gpuward command needs, and cannot change a pool's spec.
+onCall:
+  # Who gets it, as the subjects of a binding.
+  subjects: []
+
 # The pre-delete hook, which tears every pool down.
 uninstall:
+  # With false, run gpuward uninstall --yes yourself before you remove the release.
+  hook: true
   # Also return held nodes to service, unproven. Otherwise each pool's teardown.heldNodes decides.
   releaseHeld: false
-  # How long the hook tries. Give helm uninstall a longer --timeout.
+  # How long the hook tries. Its Job gives up a minute later. Give helm uninstall a longer --timeout.
   timeout: 4m

@@ -12,6 +12,7 @@ import (
 // +kubebuilder:validation:XValidation:rule="size(self.metadata.name) <= 63",message="a pool's name has at most 63 characters"
 // +kubebuilder:printcolumn:name="Mode",type=string,JSONPath=`.spec.mode`
 // +kubebuilder:printcolumn:name="Nodes",type=integer,JSONPath=`.status.nodes`
+// +kubebuilder:printcolumn:name="Observed",type=integer,JSONPath=`.status.observed.nodes`
 // +kubebuilder:printcolumn:name="Ready",type=integer,JSONPath=`.status.phases.Ready`
 // +kubebuilder:printcolumn:name="Verifying",type=integer,JSONPath=`.status.phases.Verifying`
 // +kubebuilder:printcolumn:name="Quarantined",type=integer,JSONPath=`.status.phases.Quarantined`

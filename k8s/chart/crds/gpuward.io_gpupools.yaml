@@ -21,6 +21,9 @@ spec:
     - jsonPath: .status.nodes
       name: Nodes
       type: integer
+    - jsonPath: .status.observed.nodes
+      name: Observed
+      type: integer
     - jsonPath: .status.phases.Ready
       name: Ready
       type: integer

@@ -65,19 +65,22 @@ securityContext:
 {{- define "gpuward.controlPod" -}}
 {{- $root := index . 0 -}}
 {{- $values := $root.Values.controller -}}
-{{- $gate := dig "taints" "unverified" "gpuward.io/unverified" $root.Values.pool.spec -}}
+{{- $hook := has (index . 1) (list "crds" "uninstall") -}}
 {{ include "gpuward.pullSecrets" $root }}
 securityContext:
   runAsNonRoot: true
+  {{- if not ($root.Values.openshift).enabled }}
   runAsUser: 65532
   runAsGroup: 65532
   fsGroup: 65532
+  {{- end }}
   seccompProfile: {type: RuntimeDefault}
-{{- with $values.priorityClassName }}
-priorityClassName: {{ . | quote }}
+{{- /* A hook runs before the quota that a system class may need. */}}
+{{- if and $values.priorityClassName (not (and $hook (hasPrefix "system-" $values.priorityClassName))) }}
+priorityClassName: {{ quote $values.priorityClassName }}
 {{- end }}
 nodeSelector: {{ merge (dict) $values.nodeSelector (dict "kubernetes.io/os" "linux") | toJson }}
-tolerations: {{ append $values.tolerations (dict "key" $gate "operator" "Exists" "effect" "NoSchedule") | toJson }}
+tolerations: {{ concat $values.tolerations (include "gpuward.poolTolerations" $root | fromJsonArray) | toJson }}
 {{- if $values.affinity }}
 affinity: {{ toJson $values.affinity }}
 {{- else }}
@@ -87,6 +90,9 @@ affinity:
       - weight: 100
         preference:
           matchExpressions: [{key: gpuward.io/phase, operator: DoesNotExist}]
+      - weight: 100
+        preference:
+          matchExpressions: [{key: gpuward.io/phase, operator: NotIn, values: [Quarantined, Draining, Repairing, Certifying, NeedsHuman]}]
       {{- range $key, $value := include "gpuward.gpuNodes" $root | fromJson }}
       - weight: 100
         preference:

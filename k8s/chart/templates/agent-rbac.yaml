@@ -9,7 +9,11 @@ kind: ClusterRole
 metadata: {{- include "gpuward.clusterMeta" $self | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
-  - {apiGroups: [gpuward.io], resources: [nodehealths], verbs: [get, list, watch, create, update]}
+  # OpenShift lets only those change an object's owner who may delete it, and a Node that is registered again is a new owner.
+  - {apiGroups: [gpuward.io], resources: [nodehealths], verbs: [get, list, watch, create, update, delete]}
+  {{- if (.Values.openshift).enabled }}
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -24,16 +28,18 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [gpuward.io], apiVersions: ["*"], resources: [nodehealths], operations: [CREATE, UPDATE]}
+      - {apiGroups: [gpuward.io], apiVersions: ["*"], resources: [nodehealths], operations: [CREATE, UPDATE, DELETE]}
   matchConditions:
     - name: by-an-agent
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:gpuward-agent"
   validations:
-    - expression: object.metadata.name in request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([])
+    - expression: >-
+        (object == null ? oldObject : object).metadata.name in
+        request.userInfo.?extra[?"authentication.kubernetes.io/node-name"].orValue([])
       message: an agent may write only the NodeHealth of the node that its pod runs on
       reason: Forbidden
     - expression: >-
-        !has(dyn(object.metadata).ownerReferences) ||
+        object == null || !has(dyn(object.metadata).ownerReferences) ||
         dyn(object.metadata).ownerReferences.all(owner, owner.kind == "Node" && owner.name == object.metadata.name)
       message: a NodeHealth belongs to its own Node
       reason: Forbidden

@@ -1,39 +1,63 @@
 {{- if .Values.agent.enabled }}
 {{- $self := list . "agent" }}
 {{- $agent := .Values.agent }}
+{{- $groups := deepCopy ($agent.extraConfigs | default dict) }}
+{{- $listed := include "gpuward.listedHardware" (list $groups "agent.extraConfigs") | fromJsonArray }}
+{{- range $name, $group := set $groups "" (dict "config" $agent.config) }}
+{{- $fullName := list "gpuward-agent" $name | compact | join "-" }}
+{{- $affinity := deepCopy $agent.affinity }}
+{{- if $listed }}
+{{- $affinity = merge $affinity (dict "nodeAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" (list dict)))) }}
+{{- range $affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms }}
+{{- include "gpuward.narrow" (list $ . (empty $name | ternary "NotIn" "In") ($group.hardware | default $listed)) }}
+{{- end }}
+{{- end }}
+---
 apiVersion: v1
 kind: ConfigMap
-metadata: {{- include "gpuward.meta" $self | nindent 2 }}
+metadata:
+  name: {{ $fullName }}
+  namespace: {{ quote $.Release.Namespace }}
+  labels: {{- include "gpuward.labels" $self | nindent 4 }}
 data:
-  agent.yaml: {{ toYaml $agent.config | quote }}
+  agent.yaml: {{ toYaml $group.config | quote }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
-metadata: {{- include "gpuward.meta" $self | nindent 2 }}
+metadata:
+  name: {{ $fullName }}
+  namespace: {{ quote $.Release.Namespace }}
+  labels: {{- include "gpuward.labels" $self | nindent 4 }}
 spec:
   minReadySeconds: 10
   updateStrategy:
-    rollingUpdate: {maxUnavailable: {{ quote $agent.maxUnavailable }}}
+    rollingUpdate: {maxUnavailable: {{ toJson $agent.maxUnavailable }}}
   selector:
     matchLabels: {{- include "gpuward.selector" $self | nindent 6 }}
+      {{- with $name }}
+      gpuward.io/agent-config: {{ quote . }}
+      {{- end }}
   template:
     metadata:
       labels: {{- include "gpuward.labels" $self | nindent 8 }}
+        {{- with $name }}
+        gpuward.io/agent-config: {{ quote . }}
+        {{- end }}
       {{- /* The agent reads its configuration once, so a change must replace the pods. */}}
-      annotations: {{ merge (dict "checksum/config" (toYaml $agent.config | sha256sum)) $agent.podAnnotations | toJson }}
+      annotations: {{ merge (dict "checksum/config" (toYaml $group.config | sha256sum)) $agent.podAnnotations | toJson }}
     spec:
       serviceAccountName: gpuward-agent
-      {{- include "gpuward.pullSecrets" . | nindent 6 }}
+      {{- include "gpuward.pullSecrets" $ | nindent 6 }}
       hostPID: true
       {{- with $agent.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
-      nodeSelector: {{ $agent.nodeSelector | default (include "gpuward.gpuNodes" . | fromJson) | toJson }}
-      tolerations: {{ toJson $agent.tolerations }}
-      affinity: {{ toJson $agent.affinity }}
+      nodeSelector: {{ $agent.nodeSelector | default (include "gpuward.gpuNodes" $ | fromJson) | toJson }}
+      tolerations: {{ include "gpuward.agentTolerations" $ }}
+      affinity: {{ toJson $affinity }}
       containers:
         - name: agent
-          {{- include "gpuward.image" . | nindent 10 }}
+          {{- include "gpuward.image" $ | nindent 10 }}
           args:
             - agent
             - --config=/etc/gpuward/config/agent.yaml
@@ -42,7 +66,7 @@ spec:
             - --state-dir=/var/lib/gpuward
             - --metrics-addr=:9091
             - --log-level={{ $agent.logLevel }}
-            - --gateway=gpuward-gateway.{{ .Release.Namespace }}.svc:7234
+            - --gateway=gpuward-gateway.{{ $.Release.Namespace }}.svc:7234
             - --gateway-ca=/etc/gpuward/gateway/ca.crt
             - --gateway-token=/var/run/gpuward/token
           env:
@@ -65,10 +89,11 @@ spec:
       volumes:
         - {name: host, hostPath: {path: /, type: Directory}}
         - {name: state, hostPath: {path: {{ quote $agent.stateDir }}, type: DirectoryOrCreate}}
-        - {name: config, configMap: {name: gpuward-agent}}
+        - {name: config, configMap: {name: {{ $fullName }}}}
         - {name: gateway, configMap: {name: gpuward-gateway}}
         - name: token
           projected:
             sources:
               - serviceAccountToken: {path: token, audience: gpuward-gateway, expirationSeconds: 3600}
+{{- end }}
 {{- end }}

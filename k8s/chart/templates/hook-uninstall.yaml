@@ -1,5 +1,7 @@
 {{- /* The Job has the controller's rights and, only while it runs, the right to delete pools. */}}
+{{- if dig "hook" true .Values.uninstall }}
 {{- $self := list . "uninstall" }}
+{{- $seconds := toDate "2006-01-02 Z07" "1970-01-01 Z" | dateModify .Values.uninstall.timeout | unixEpoch }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -22,6 +24,8 @@ metadata:
   {{- include "gpuward.hook" (list "pre-delete" 2) | nindent 2 }}
 spec:
   backoffLimit: 2
+  # A Job that found no node must not start by itself long after Helm has given up.
+  activeDeadlineSeconds: {{ add $seconds 60 }}
   template:
     metadata:
       labels: {{- include "gpuward.labels" $self | nindent 8 }}
@@ -40,3 +44,4 @@ spec:
             - --release-held={{ .Values.uninstall.releaseHeld }}
           resources: {{ toJson .Values.controller.resources }}
           {{- include "gpuward.restricted" . | nindent 10 }}
+{{- end }}

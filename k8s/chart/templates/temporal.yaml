@@ -1,6 +1,7 @@
 {{- if not .Values.temporal.address }}
 {{- $self := list . "temporal" }}
 {{- $bundled := .Values.temporal.bundled }}
+{{- $persistent := dig "persistent" true $bundled }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -34,9 +35,10 @@ spec:
             - --db-filename=/data/temporal.db
             - --sqlite-pragma=journal_mode=WAL
             - --sqlite-pragma=synchronous=NORMAL
-            {{- /* With several partitions, a task can wait on one that a host's only poller is not polling. */}}
-            - --dynamic-config-value=matching.numTaskqueueReadPartitions=1
-            - --dynamic-config-value=matching.numTaskqueueWritePartitions=1
+            {{- /* A running controller does not register these again with a database that starts empty. */}}
+            - --search-attribute=GpuwardNode=Keyword
+            - --search-attribute=GpuwardPool=Keyword
+            - --search-attribute=GpuwardPhase=Keyword
             - --dynamic-config-value=frontend.enableServerVersionCheck=false
           env:
             - {name: HOME, value: /data}
@@ -50,6 +52,9 @@ spec:
             - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: tmp, emptyDir: {}}
+  {{- if not $persistent }}
+        - {name: data, emptyDir: {}}
+  {{- else }}
   volumeClaimTemplates:
     - metadata: {name: data}
       spec:
@@ -59,6 +64,7 @@ spec:
         {{- end }}
         resources:
           requests: {storage: {{ quote $bundled.storage }}}
+  {{- end }}
 ---
 apiVersion: v1
 kind: Service
