@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [ui, soak, node]
+  build-tags: [ui, soak, node, upgrade]
   allow-serial-runners: true
 
 linters:

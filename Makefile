@@ -14,7 +14,7 @@ REFERENCE := go run ./dev/internal/reference k8s/chart/crds/gpuward.io_gpupools.
 VERSION ?= $(shell sed -n 's/^appVersion: //p' k8s/chart/Chart.yaml)
 
 # No target passes compiler flags, so all of them share one compilation of the dependencies.
-.PHONY: build tools generate check-generated lint test test-postgres test-ui test-node test-alerts bench soak guards replay demo dist
+.PHONY: build tools generate check-generated lint test test-postgres test-ui test-node test-upgrade test-alerts bench soak guards replay demo dist
 
 build:
 	go build -o gpuward .
@@ -58,6 +58,10 @@ test-ui: tools
 # Needs QEMU and the programs that build its guest, and names those that are missing.
 test-node: tools
 	go test -vet=off -tags node -count 1 -v -timeout 90m ./dev/node $(ARGS)
+
+# Builds the last release, so the clone must have that commit.
+test-upgrade: tools
+	go test -vet=off -tags upgrade -count 1 -timeout 20m -run LastRelease ./tests $(ARGS)
 
 test-alerts:
 	promtool=$$($(GET) promtool) && cd k8s/monitoring && \

@@ -76,6 +76,12 @@ func (w *world) machine(suffix string) *dev.Machine {
 	return m
 }
 
+func (w *world) poolWithMachine(spec string) *dev.Machine {
+	w.t.Helper()
+	w.createPool(spec)
+	return w.machine("a")
+}
+
 func (w *world) node(name string) *corev1.Node {
 	w.t.Helper()
 	node := &corev1.Node{}

@@ -1,7 +1,6 @@
 package tests
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -225,15 +224,8 @@ func (w *world) repairCost() (writes, events map[string]int, actions float64) {
 	w.await("the pool has counted the node out", func() bool { return w.pool().Status.Phases[v1alpha1.PhaseRepairing] == 1 })
 	finish()
 	settled("AttemptSucceeded")
-	actions, events = w.temporalActions()-before, map[string]int{}
-	for _, run := range w.runs() {
-		for _, event := range w.history(run.Execution.WorkflowId, run.Execution.RunId) {
-			if event.EventTime.AsTime().After(began) {
-				events[cmp.Or(event.GetMarkerRecordedEventAttributes().GetMarkerName(), event.EventType.String())]++
-			}
-		}
-	}
-	return kube.Take(), events, actions
+	actions = w.temporalActions() - before
+	return kube.Take(), w.eventsSince(began), actions
 }
 
 func BenchmarkOneRepair(b *testing.B) {

@@ -26,6 +26,9 @@ func (l *Lab) ControllerLog() string {
 	return filepath.Join(l.options.Plane.Dir, "logs", "controller.log")
 }
 
+// Upgrade has the controllers and hosts that start from now on run another binary. Nothing may start meanwhile.
+func (l *Lab) Upgrade(binary string) { l.options.Binary = binary }
+
 // StartController returns once the controller is ready. Words of the form NAME=value go into its
 // environment, and the rest onto its command line.
 func (l *Lab) StartController(ctx context.Context, words ...string) (*Controller, error) {
