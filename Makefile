@@ -69,7 +69,7 @@ test-alerts:
 
 bench: tools
 	go test -run '^$$' -bench . -benchtime 1x -p 1 -timeout 1h ./tests ./dev/internal/simhost
-	go test -run '^$$' -bench . ./internal/kernlog
+	go test -run '^$$' -bench . ./internal/host/kernlog
 
 LONG := go test ./tests -vet=off -tags soak -count 1 -v -timeout 0
 

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
-	"github.com/gpuward/gpuward/internal/lane"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 )
 
 // podWatch starts only when a count of capacity first needs it.
@@ -41,7 +41,7 @@ func (s *Starter) watchPods(ctx context.Context) {
 		return
 	}
 	for s.logged(ctx, "cannot watch the pods", "", on(ctx, s.pods.informers, &corev1.Pod{}, s.roster.PodChanged)) != nil {
-		if !lane.Pause(ctx, 5*time.Second) {
+		if !sleep.For(ctx, 5*time.Second) {
 			return
 		}
 	}

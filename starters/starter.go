@@ -14,16 +14,16 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/gpuward/gpuward/activities/cluster"
-	"github.com/gpuward/gpuward/internal/dra"
-	"github.com/gpuward/gpuward/internal/lane"
-	"github.com/gpuward/gpuward/internal/roster"
+	"github.com/gpuward/gpuward/internal/kube/queue"
+	"github.com/gpuward/gpuward/internal/pool/census"
+	"github.com/gpuward/gpuward/internal/pool/dra"
 )
 
 // Starter has five queues. Holding comes first: the others wait while it has a backlog or is in a burst.
 type Starter struct {
 	cluster *cluster.Cluster
 	log     *zap.Logger
-	roster  *roster.Roster
+	roster  *census.Fleet
 	// poolSet has the names of the pools.
 	poolSet   sync.Map
 	pods      podWatch
@@ -35,16 +35,16 @@ type Starter struct {
 	waker           *waker
 	leading         atomic.Bool
 
-	// duties has the work for a pool that may be slow, and so must not delay its budget.
-	holds, conditions, pools, duties *lane.Lane
+	// poolTasks has the work for a pool that may be slow, and so must not delay its budget.
+	holds, conditions, pools, poolTasks *queue.Queue
 }
 
 // New returns a Starter. Resync is the longest time for which a terminated workflow goes unnoticed.
 func New(c *cluster.Cluster, temporal client.Client, publisher *dra.Publisher, resync time.Duration, maxVerifying int, log *zap.Logger) *Starter {
 	return &Starter{
-		cluster: c, log: log, publisher: publisher, roster: roster.New(), pods: newPodWatch(),
+		cluster: c, log: log, publisher: publisher, roster: census.New(), pods: newPodWatch(),
 		waker: newWaker(c, temporal, resync, maxVerifying, log),
-		holds: lane.New(10 * time.Second), conditions: lane.New(time.Minute), pools: lane.New(5 * time.Second), duties: lane.New(10 * time.Second),
+		holds: queue.New(10 * time.Second), conditions: queue.New(time.Minute), pools: queue.New(5 * time.Second), poolTasks: queue.New(10 * time.Second),
 	}
 }
 
@@ -72,7 +72,7 @@ func (s *Starter) Run(ctx context.Context) error {
 	group.Go(func() { s.holds.Run(ctx, 16, s.hold) })
 	group.Go(func() { s.watchPods(ctx) })
 	group.Go(func() { s.pools.Run(ctx, 2, s.syncPool) })
-	group.Go(func() { s.duties.Run(ctx, 4, s.doDuties) })
+	group.Go(func() { s.poolTasks.Run(ctx, 4, s.runPoolTasks) })
 	group.Go(func() {
 		s.conditions.Run(ctx, 4, func(ctx context.Context, node string) error {
 			s.Yield(ctx)
@@ -80,7 +80,7 @@ func (s *Starter) Run(ctx context.Context) error {
 		})
 	})
 	group.Go(func() {
-		s.waker.lane.Run(ctx, 8, func(ctx context.Context, node string) error {
+		s.waker.queue.Run(ctx, 8, func(ctx context.Context, node string) error {
 			s.Yield(ctx)
 			return s.waker.deliver(ctx, node)
 		})
@@ -93,7 +93,7 @@ func (s *Starter) Run(ctx context.Context) error {
 func (s *Starter) hold(ctx context.Context, node string) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	standing, err := s.cluster.Hold(ctx, node, s.waker.turns.take)
+	standing, err := s.cluster.Hold(ctx, node, s.waker.limiter.take)
 	if err != nil {
 		return s.logged(ctx, "cannot hold the node", node, err)
 	}

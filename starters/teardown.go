@@ -17,7 +17,7 @@ func (s *Starter) tearDown(ctx context.Context, pool *v1alpha1.GPUPool) error {
 	if !slices.Contains(pool.Finalizers, v1alpha1.FinalizerTeardown) {
 		return nil
 	}
-	s.duties.AddAfter(pool.Name, s.waker.resync)
+	s.poolTasks.AddAfter(pool.Name, s.waker.resync)
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	_, err := s.waker.temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{

@@ -14,14 +14,14 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/gpuward/gpuward/activities/cluster"
-	"github.com/gpuward/gpuward/internal/lane"
-	"github.com/gpuward/gpuward/internal/metrics"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/kube/queue"
+	"github.com/gpuward/gpuward/internal/ops/metrics"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
-// turnLease is long for a host that is well, and short against the deadline of those that queue behind it.
-const turnLease = 30 * time.Second
+// verifyLease is long for a host that is well, and short against the deadline of those that queue behind it.
+const verifyLease = 30 * time.Second
 
 // waker tells workflows to look again. It knows only the nodes that need one, so a settled node costs no call.
 type waker struct {
@@ -29,8 +29,8 @@ type waker struct {
 	resync   time.Duration
 	metrics  *metrics.Metrics
 	log      *zap.Logger
-	lane     *lane.Lane
-	turns    *turns
+	queue    *queue.Queue
+	limiter  *verifyLimiter
 	// searchable says whether Temporal has the search attributes.
 	searchable *atomic.Bool
 
@@ -47,9 +47,9 @@ type wake struct {
 }
 
 func newWaker(c *cluster.Cluster, temporal client.Client, resync time.Duration, maxVerifying int, log *zap.Logger) *waker {
-	w := &waker{temporal: temporal, resync: resync, metrics: c.Metrics, searchable: &c.Searchable, log: log, lane: lane.New(3 * time.Second), nodes: map[string]*wake{}}
-	w.turns = newTurns(maxVerifying, turnLease, w.turnCame)
-	c.Metrics.CountQueue(w.turns.waiting)
+	w := &waker{temporal: temporal, resync: resync, metrics: c.Metrics, searchable: &c.Searchable, log: log, queue: queue.New(3 * time.Second), nodes: map[string]*wake{}}
+	w.limiter = newVerifyLimiter(maxVerifying, verifyLease, w.turnCame)
+	c.Metrics.CountQueue(w.limiter.waiting)
 	return w
 }
 
@@ -59,7 +59,7 @@ func (w *waker) turnCame(node string) {
 	defer w.mu.Unlock()
 	if state := w.nodes[node]; state != nil {
 		state.changes++
-		w.lane.Add(node)
+		w.queue.Add(node)
 	}
 }
 
@@ -75,7 +75,7 @@ func (w *waker) want(node string, standing cluster.Standing) {
 
 func (w *waker) passTurnOn(node string) {
 	if state, _ := w.state(node); !state.needsTurn() {
-		w.turns.end(node)
+		w.limiter.end(node)
 	}
 }
 
@@ -104,9 +104,9 @@ func (w *waker) note(node string, standing cluster.Standing) {
 	}
 	switch state.wanted = standing; {
 	case standing.Step.Do == task.Done:
-		w.lane.AddAfter(node, time.Second) // a signal to a run that is closing makes it do its last task again
+		w.queue.AddAfter(node, time.Second) // a signal to a run that is closing makes it do its last task again
 	case state.changes != state.delivered:
-		w.lane.Add(node)
+		w.queue.Add(node)
 	}
 }
 
@@ -115,11 +115,11 @@ func (w *waker) deliver(ctx context.Context, node string) error {
 	settled, changed := seen.wanted.Step.Do == task.Done, seen.changes != seen.delivered
 	if due := time.Until(seen.at.Add(w.resync)); !known || (!settled && !changed && due > 0) {
 		if known {
-			w.lane.AddAfter(node, due)
+			w.queue.AddAfter(node, due)
 		}
 		return nil
 	}
-	if changed && seen.wanted.Routine && !w.turns.take(node) {
+	if changed && seen.wanted.Routine && !w.limiter.take(node) {
 		return nil
 	}
 	err := w.call(ctx, node, seen.wanted, changed || seen.wanted.Step.Do != task.Wait)
@@ -133,7 +133,7 @@ func (w *waker) deliver(ctx context.Context, node string) error {
 		delete(w.nodes, node)
 	default:
 		state.delivered, state.at = seen.changes, time.Now()
-		w.lane.AddAfter(node, w.resync)
+		w.queue.AddAfter(node, w.resync)
 	}
 	return err
 }

@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/record"
-	"github.com/gpuward/gpuward/internal/roster"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/pool/census"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -71,10 +71,10 @@ func either[T any](before, after *T) *T {
 
 func (s *Starter) nodeChanged(before, after *corev1.Node) {
 	name := either(before, after).Name
-	var now roster.Sighting
+	var now census.NodeSummary
 	if after != nil {
 		r, unreadable := record.Of(after) // Hold reports that
-		now = roster.Sight(after, r, unreadable != nil)
+		now = census.Summarize(after, r, unreadable != nil)
 	}
 	old := s.roster.Swap(name, now)
 	s.Touch(name)
@@ -102,7 +102,7 @@ func (s *Starter) touchPools() {
 func (s *Starter) recountPools() {
 	for pool := range s.poolSet.Range {
 		s.recounts.LoadOrStore(pool, time.Now())
-		s.duties.AddAfter(pool.(string), countsDelay)
+		s.poolTasks.AddAfter(pool.(string), countsDelay)
 	}
 }
 
@@ -115,7 +115,7 @@ func (s *Starter) poolChanged(before, after *v1alpha1.GPUPool) {
 	}
 	s.pools.Add(name)
 	if before == nil || after == nil || concernsAllNodes(before, after) {
-		s.duties.Add(name)
+		s.poolTasks.Add(name)
 		s.touchPools()
 		s.recountPools()
 		s.TouchAll()

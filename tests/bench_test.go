@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/plan"
+	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -28,10 +28,10 @@ const (
 type timing struct{ first, last time.Duration }
 
 // timeTo waits until this many Nodes of a pool have met the condition.
-func (w *world) timeTo(pool string, count int, met func(*corev1.Node) bool, cause func()) (t timing) {
-	ctx, cancel := context.WithTimeout(w.ctx, 5*patience)
+func (f *fixture) timeTo(pool string, count int, met func(*corev1.Node) bool, cause func()) (t timing) {
+	ctx, cancel := context.WithTimeout(f.ctx, 5*patience)
 	defer cancel()
-	events, seen, done := w.watchPool(ctx, pool), map[string]bool{}, make(chan struct{})
+	events, seen, done := f.watchPool(ctx, pool), map[string]bool{}, make(chan struct{})
 	start := time.Now()
 	go func() {
 		defer close(done)
@@ -47,7 +47,7 @@ func (w *world) timeTo(pool string, count int, met func(*corev1.Node) bool, caus
 	}()
 	cause()
 	if <-done; len(seen) < count {
-		w.t.Fatalf("only %d of %d nodes got there", len(seen), count)
+		f.t.Fatalf("only %d of %d nodes got there", len(seen), count)
 	}
 	return t
 }
@@ -56,17 +56,17 @@ func hasTaint(key string) func(*corev1.Node) bool {
 	return func(node *corev1.Node) bool { return plan.HasTaint(node.Spec.Taints, key) }
 }
 
-func (w *world) barePatch(name, patch string) error {
-	return w.Kube.Patch(w.ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, client.RawPatch(types.MergePatchType, []byte(patch)))
+func (f *fixture) barePatch(name, patch string) error {
+	return f.Kube.Patch(f.ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, client.RawPatch(types.MergePatchType, []byte(patch)))
 }
 
 // timeBareTaints only sets a taint on each node, and takes it off again afterwards.
-func (w *world) timeBareTaints(names ...string) time.Duration {
+func (f *fixture) timeBareTaints(names ...string) time.Duration {
 	set := func(taints string) {
-		w.loop(len(names), func(i int) error { return w.barePatch(names[i], `{"spec":{"taints":`+taints+`}}`) })
+		f.loop(len(names), func(i int) error { return f.barePatch(names[i], `{"spec":{"taints":`+taints+`}}`) })
 	}
 	defer set("null")
-	return w.timeTo(w.id, len(names), hasTaint(bareTaint), func() { set(`[{"key":"` + bareTaint + `","effect":"NoSchedule"}]`) }).last
+	return f.timeTo(f.id, len(names), hasTaint(bareTaint), func() { set(`[{"key":"` + bareTaint + `","effect":"NoSchedule"}]`) }).last
 }
 
 func medianMillis(all []time.Duration) float64 {
@@ -156,10 +156,10 @@ func BenchmarkGate1000Nodes(b *testing.B) {
 	}
 }
 
-func (w *world) timeCertification(run string, names ...string) time.Duration {
-	result := w.failed(run, 10, names...)
-	w.must(w.Results.WriteLists(w.ctx, result))
-	return w.timeTo(w.id, len(names), hasTaint(quarantine), func() { w.must(w.Results.WriteStatus(w.ctx, result)) }).last
+func (f *fixture) timeCertification(run string, names ...string) time.Duration {
+	result := f.failed(run, 10, names...)
+	f.must(f.Results.WriteLists(f.ctx, result))
+	return f.timeTo(f.id, len(names), hasTaint(quarantine), func() { f.must(f.Results.WriteStatus(f.ctx, result)) }).last
 }
 
 func certifiedCrowd(b *testing.B, size int) *crowd {
@@ -189,26 +189,26 @@ func BenchmarkCertificationToTaint1000Nodes(b *testing.B) {
 
 // The breaker is on, as by default, but high enough to stay closed.
 func BenchmarkFatalLineToTaint(b *testing.B) {
-	w := alone(b, dev.Servers{})
-	w.startController("--resync=20s")
-	w.createPool(`{breaker: {disabled: false, min: 100}}`)
+	f := alone(b, dev.Servers{})
+	f.startController("--resync=20s")
+	f.createPool(`{breaker: {disabled: false, min: 100}}`)
 	var ours, bare []time.Duration
 	for i := range 15 {
-		m := w.realMachine(fmt.Sprint(i))
-		bare = append(bare, w.timeBareTaints(m.Name()))
-		ours = append(ours, w.timeTo(w.id, 1, hasTaint(quarantine), func() { w.must(m.Xid(0, 119)) }).last)
-		w.awaitStatus(m.Name(), "waits for approve")
+		m := f.realMachine(fmt.Sprint(i))
+		bare = append(bare, f.timeBareTaints(m.Name()))
+		ours = append(ours, f.timeTo(f.id, 1, hasTaint(quarantine), func() { f.must(m.Xid(0, 119)) }).last)
+		f.awaitStatus(m.Name(), "waits for approve")
 		m.KillAgent()
 	}
 	report(b, ours, bare)
 }
 
 // realMachine has a Node of real size, and returns once that has settled.
-func (w *world) realMachine(suffix string) *dev.Machine {
-	r := w.registration(suffix)
+func (f *fixture) realMachine(suffix string) *dev.Machine {
+	r := f.registration(suffix)
 	r.RealSize = true
-	m := w.boot(r, dev.Hardware{})
-	w.awaitServing(m.Name())
-	w.awaitClosed(m.Name())
+	m := f.boot(r, dev.Hardware{})
+	f.awaitServing(m.Name())
+	f.awaitClosed(m.Name())
 	return m
 }

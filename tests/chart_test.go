@@ -19,7 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/profile"
+	"github.com/gpuward/gpuward/internal/host/profile"
 )
 
 type schemaNode struct {
@@ -84,7 +84,7 @@ func TestTheSchemaHasExactlyTheFieldsOfTheAgentsConfiguration(t *testing.T) {
 }
 
 func TestAMisspeltOrWrongValueIsRefused(t *testing.T) {
-	w := common(t)
+	f := common(t)
 	for value, want := range map[string]string{
 		"controler.replicas=1":                                                    "controler",
 		"controller.replicas=two":                                                 "replicas",
@@ -102,64 +102,64 @@ func TestAMisspeltOrWrongValueIsRefused(t *testing.T) {
 		"agent.extraConfigs.a.hardware={x},agent.extraConfigs.a.config.rebot={x}": "rebot",
 		"temporal.apiKey.secretName=key":                                          "need temporal.address",
 	} {
-		_, err := template(w.ctx, w.Lab, "--set", value)
+		_, err := template(f.ctx, f.Lab, "--set", value)
 		_, complaint, _ := strings.Cut(fmt.Sprint(err), "\n")
 		contains(t, "the answer to "+value, complaint, want)
 	}
 }
 
-func (w *world) rendered(values string) manifests {
-	w.t.Helper()
-	objects, err := template(w.ctx, w.Lab, "--values", w.valuesFile(values))
-	w.must(err)
+func (f *fixture) rendered(values string) manifests {
+	f.t.Helper()
+	objects, err := template(f.ctx, f.Lab, "--values", f.valuesFile(values))
+	f.must(err)
 	return objects
 }
 
-func (w *world) valuesFile(values string) string {
-	w.t.Helper()
-	file := filepath.Join(w.t.TempDir(), "values.yaml")
-	w.must(os.WriteFile(file, []byte(values), 0o600))
+func (f *fixture) valuesFile(values string) string {
+	f.t.Helper()
+	file := filepath.Join(f.t.TempDir(), "values.yaml")
+	f.must(os.WriteFile(file, []byte(values), 0o600))
 	return file
 }
 
 // reaches checks that an address in one pod's arguments or variables leads, through a Service, to a port of another pod.
-func (w *world) reaches(objects manifests, from corev1.PodSpec, name string, to corev1.PodTemplateSpec, flag string) {
-	w.t.Helper()
+func (f *fixture) reaches(objects manifests, from corev1.PodSpec, name string, to corev1.PodTemplateSpec, flag string) {
+	f.t.Helper()
 	var service corev1.Service
-	w.must(objects.decode("Service/"+name, &service))
+	f.must(objects.decode("Service/"+name, &service))
 	port, server := service.Spec.Ports[0], to.Spec.Containers[0]
-	contains(w.t, "the client", fmt.Sprint(from.Containers[0].Args, from.Containers[0].Env), fmt.Sprintf("%s.%s.svc:%d", name, home, port.Port))
-	equal(w.t, name+" selects its pods", labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(to.Labels)), true)
-	w.listens(server, port.TargetPort.StrVal, flag)
+	contains(f.t, "the client", fmt.Sprint(from.Containers[0].Args, from.Containers[0].Env), fmt.Sprintf("%s.%s.svc:%d", name, home, port.Port))
+	equal(f.t, name+" selects its pods", labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(to.Labels)), true)
+	f.listens(server, port.TargetPort.StrVal, flag)
 }
 
-func (w *world) listens(container corev1.Container, port, flag string) {
-	w.t.Helper()
+func (f *fixture) listens(container corev1.Container, port, flag string) {
+	f.t.Helper()
 	i := slices.IndexFunc(container.Ports, func(p corev1.ContainerPort) bool { return p.Name == port })
 	if i < 0 || !slices.Contains(container.Args, fmt.Sprint(flag, container.Ports[i].ContainerPort)) {
-		w.t.Fatalf("port %s of %v is not the one in %v", port, container.Ports, container.Args)
+		f.t.Fatalf("port %s of %v is not the one in %v", port, container.Ports, container.Args)
 	}
 }
 
 // The other tests replace every address, so only this one would notice a wrong one.
 func TestTheDefaultsFitTogether(t *testing.T) {
-	w := common(t)
+	f := common(t)
 	var (
 		controller appsv1.Deployment
 		agent      appsv1.DaemonSet
 		temporal   appsv1.StatefulSet
 		fence      networkingv1.NetworkPolicy
 	)
-	objects := w.rendered("{}")
-	w.must(objects.decode("Deployment/gpuward-controller", &controller))
-	w.must(objects.decode("DaemonSet/gpuward-agent", &agent))
-	w.must(objects.decode("StatefulSet/gpuward-temporal", &temporal))
-	w.must(objects.decode("NetworkPolicy/gpuward-temporal", &fence))
-	w.reaches(objects, agent.Spec.Template.Spec, "gpuward-gateway", controller.Spec.Template, "--gateway-addr=:")
-	w.reaches(objects, controller.Spec.Template.Spec, "gpuward-temporal", temporal.Spec.Template, "--port=")
+	objects := f.rendered("{}")
+	f.must(objects.decode("Deployment/gpuward-controller", &controller))
+	f.must(objects.decode("DaemonSet/gpuward-agent", &agent))
+	f.must(objects.decode("StatefulSet/gpuward-temporal", &temporal))
+	f.must(objects.decode("NetworkPolicy/gpuward-temporal", &fence))
+	f.reaches(objects, agent.Spec.Template.Spec, "gpuward-gateway", controller.Spec.Template, "--gateway-addr=:")
+	f.reaches(objects, controller.Spec.Template.Spec, "gpuward-temporal", temporal.Spec.Template, "--port=")
 	for _, pod := range []corev1.PodTemplateSpec{controller.Spec.Template, agent.Spec.Template} {
 		container := pod.Spec.Containers[0]
-		w.listens(container, container.ReadinessProbe.HTTPGet.Port.StrVal, "--metrics-addr=:")
+		f.listens(container, container.ReadinessProbe.HTTPGet.Port.StrVal, "--metrics-addr=:")
 		admitted := labels.SelectorFromSet(fence.Spec.Ingress[0].From[0].PodSelector.MatchLabels).Matches(labels.Set(pod.Labels))
 		equal(t, container.Name+" may reach Temporal", admitted, container.Name == "controller")
 	}
@@ -170,21 +170,21 @@ func TestTheDefaultsFitTogether(t *testing.T) {
 }
 
 // expectAccepted leaves out the Prometheus Operator's kinds, which this API server lacks.
-func (w *world) expectAccepted(objects manifests) {
-	w.t.Helper()
+func (f *fixture) expectAccepted(objects manifests) {
+	f.t.Helper()
 	for key, object := range objects {
 		if object.GroupVersionKind().Group == "monitoring.coreos.com" {
 			continue
 		}
-		if err := w.Kube.Create(w.ctx, object.DeepCopy(), client.DryRunAll, client.FieldValidation("Strict")); client.IgnoreAlreadyExists(err) != nil {
-			w.t.Errorf("%s: %v", key, err)
+		if err := f.Kube.Create(f.ctx, object.DeepCopy(), client.DryRunAll, client.FieldValidation("Strict")); client.IgnoreAlreadyExists(err) != nil {
+			f.t.Errorf("%s: %v", key, err)
 		}
 	}
 }
 
 func TestTheOptionalValuesMakeObjectsThatTheAPIServerAccepts(t *testing.T) {
-	w := common(t)
-	objects := w.rendered(`
+	f := common(t)
+	objects := f.rendered(`
 image: {tag: "1.2", pullSecrets: [pull]}
 gpuNodes: {accelerator: h100}
 pool: {name: h100, spec: {taints: {unverified: example.com/gate}}}
@@ -199,7 +199,7 @@ controller:
   livenessProbe: {periodSeconds: 30}
 agent:
   extraEnv: [{name: GPUWARD_HOST_ENV_A, value: b}]`)
-	w.expectAccepted(objects)
+	f.expectAccepted(objects)
 	equal(t, "the bundled server", objects["StatefulSet/gpuward-temporal"] != nil, false)
 	for key, wanted := range map[string][]string{
 		"GPUPool/h100":            {`"matchLabels":{"accelerator":"h100"}`, `"mode":"Observe"`},
@@ -211,10 +211,10 @@ agent:
 		},
 	} {
 		data, err := objects[key].MarshalJSON()
-		w.must(err)
+		f.must(err)
 		contains(t, key, string(data), wanted...)
 	}
-	bare := w.rendered(`{agent: {enabled: false}, admission: {mutatingPolicies: false}}`)
+	bare := f.rendered(`{agent: {enabled: false}, admission: {mutatingPolicies: false}}`)
 	equal(t, "an agent", bare["DaemonSet/gpuward-agent"] != nil, false)
 	contains(t, "the pool", fmt.Sprint(bare["GPUPool/default"].Object), "agent:None")
 	equal(t, "rights to admission policies", strings.Contains(fmt.Sprint(bare["ClusterRole/gpuward-controller"].Object), "mutating"), false)

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/lane"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 )
 
 // unattendedPool lets every rung run without approval, and treats each fault as a new one.
@@ -26,7 +26,7 @@ const unattendedPool = `{admission: null, verification: {gpus: 8, flapLimit: 20}
 // checked is a world under the checker. Its methods outlast outages and may be called from any goroutine.
 // The first error or violation ends ctx, and with it every wait.
 type checked struct {
-	*world
+	*fixture
 	checker  *dev.Checker
 	registry *dev.Registry
 	// hardware is what a new host is made of.
@@ -43,31 +43,31 @@ type checked struct {
 var errViolated = errors.New("a rule was broken")
 
 // check needs a controller, and creates the pool. A nil registry has the hosts enroll with none.
-func (w *world) check(bounds dev.Bounds) *checked {
-	c := &checked{world: w, checker: dev.NewChecker(bounds), registry: bounds.Registry, machines: map[string]*dev.Machine{}, counts: map[string]int{}}
+func (f *fixture) check(bounds dev.Bounds) *checked {
+	c := &checked{fixture: f, checker: dev.NewChecker(bounds), registry: bounds.Registry, machines: map[string]*dev.Machine{}, counts: map[string]int{}}
 	c.hardware.CheckInterval = 300 * time.Millisecond
-	c.ctx, c.end = context.WithCancelCause(w.ctx)
-	w.must(w.installNVCRE())
-	w.createPool(fmt.Sprintf(unattendedPool, bounds.Budget))
+	c.ctx, c.end = context.WithCancelCause(f.ctx)
+	f.must(f.installNVCRE())
+	f.createPool(fmt.Sprintf(unattendedPool, bounds.Budget))
 	if c.registry != nil {
-		w.t.Cleanup(c.registry.Close)
-		w.setSetting("registry-url", c.registry.URL)
-		w.setSetting("registry-token", c.registry.APIToken)
-		w.changePool(`{registry: {timeout: 5s}}`)
+		f.t.Cleanup(c.registry.Close)
+		f.setSetting("registry-url", c.registry.URL)
+		f.setSetting("registry-token", c.registry.APIToken)
+		f.changePool(`{registry: {timeout: 5s}}`)
 		c.hardware.Redeem = c.registry.Redeem
 	}
 	var running sync.WaitGroup
-	running.Go(func() { c.checker.Run(c.ctx, w.Kube, client.MatchingLabels{"pool": w.id}) })
+	running.Go(func() { c.checker.Run(c.ctx, f.Kube, client.MatchingLabels{"pool": f.id}) })
 	running.Go(func() {
 		if c.until(func() bool { return len(c.checker.Violations()) > 0 }) {
 			c.end(errViolated)
 		}
 	})
-	w.t.Cleanup(func() {
+	f.t.Cleanup(func() {
 		running.Wait()
 		for _, m := range c.hosts() {
-			if err := m.Stop(); err != nil && !w.t.Failed() {
-				w.t.Errorf("host %s: %v", m.Name(), err)
+			if err := m.Stop(); err != nil && !f.t.Failed() {
+				f.t.Errorf("host %s: %v", m.Name(), err)
 			}
 		}
 	})
@@ -87,7 +87,7 @@ func (c *checked) persist(call func() error) bool { return c.try(dev.Persist(c.c
 // until has no deadline of its own: the checker ends a wait for a node that is stuck.
 func (c *checked) until(condition func() bool) bool {
 	for c.ctx.Err() == nil && !condition() {
-		lane.Pause(c.ctx, 50*time.Millisecond)
+		sleep.For(c.ctx, 50*time.Millisecond)
 	}
 	return c.ctx.Err() == nil
 }
@@ -187,10 +187,10 @@ func (c *checked) verdict() []dev.Violation {
 	return c.checker.Violations()
 }
 
-func (w *world) storedHistory(id, run string) (stored []byte) {
-	for _, event := range w.history(id, run) {
+func (f *fixture) storedHistory(id, run string) (stored []byte) {
+	for _, event := range f.history(id, run) {
 		data, err := proto.Marshal(event)
-		w.must(err)
+		f.must(err)
 		stored = append(stored, data...)
 	}
 	return stored

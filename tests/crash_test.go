@@ -14,50 +14,50 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
-// blow is something that strikes a node's work.
-type blow func(w *world, m *dev.Machine)
+// disruption is something that strikes a node's work.
+type disruption func(f *fixture, m *dev.Machine)
 
-func killController(w *world, _ *dev.Machine) { w.restartController() }
+func killController(f *fixture, _ *dev.Machine) { f.restartController() }
 
-func killAgent(w *world, m *dev.Machine) {
+func killAgent(f *fixture, m *dev.Machine) {
 	m.KillAgent()
-	w.must(m.StartAgent())
+	f.must(m.StartAgent())
 }
 
 // A run that has just closed cannot be struck, so these three ignore errors.
-func terminateNode(w *world, m *dev.Machine) {
-	_ = w.Temporal.TerminateWorkflow(w.ctx, contract.NodeWorkflowID(m.Name()), "", "a test")
+func terminateNode(f *fixture, m *dev.Machine) {
+	_ = f.Temporal.TerminateWorkflow(f.ctx, contract.NodeWorkflowID(m.Name()), "", "a test")
 }
 
-func terminateChild(w *world, m *dev.Machine) {
-	_ = w.Temporal.TerminateWorkflow(w.ctx, contract.WorkID(m.Name()), "", "a test")
+func terminateChild(f *fixture, m *dev.Machine) {
+	_ = f.Temporal.TerminateWorkflow(f.ctx, contract.WorkID(m.Name()), "", "a test")
 }
 
-func cancelNode(w *world, m *dev.Machine) {
-	_ = w.Temporal.CancelWorkflow(w.ctx, contract.NodeWorkflowID(m.Name()), "")
+func cancelNode(f *fixture, m *dev.Machine) {
+	_ = f.Temporal.CancelWorkflow(f.ctx, contract.NodeWorkflowID(m.Name()), "")
 }
 
-func resetBoth(w *world, m *dev.Machine) {
+func resetBoth(f *fixture, m *dev.Machine) {
 	for _, id := range []string{contract.WorkID(m.Name()), contract.NodeWorkflowID(m.Name())} {
-		if w.state(id) != enumspb.WORKFLOW_EXECUTION_STATUS_UNSPECIFIED {
-			_ = w.reset(id, "", func(int64) bool { return true })
+		if f.state(id) != enumspb.WORKFLOW_EXECUTION_STATUS_UNSPECIFIED {
+			_ = f.reset(id, "", func(int64) bool { return true })
 		}
 	}
 }
 
 // reset goes back to the last workflow task whose event id is wanted.
-func (w *world) reset(id, run string, wanted func(eventID int64) bool) error {
-	return w.resetRun(w.ctx, &commonpb.WorkflowExecution{WorkflowId: id, RunId: run}, wanted)
+func (f *fixture) reset(id, run string, wanted func(eventID int64) bool) error {
+	return f.resetRun(f.ctx, &commonpb.WorkflowExecution{WorkflowId: id, RunId: run}, wanted)
 }
 
-func (w *world) resetRun(ctx context.Context, run *commonpb.WorkflowExecution, wanted func(eventID int64) bool) error {
+func (f *fixture) resetRun(ctx context.Context, run *commonpb.WorkflowExecution, wanted func(eventID int64) bool) error {
 	var point int64
-	events, err := w.readHistory(ctx, run.WorkflowId, run.RunId)
+	events, err := f.readHistory(ctx, run.WorkflowId, run.RunId)
 	if err != nil {
 		return err
 	}
@@ -66,20 +66,20 @@ func (w *world) resetRun(ctx context.Context, run *commonpb.WorkflowExecution, w
 			point = event.EventId
 		}
 	}
-	_, err = w.Temporal.ResetWorkflowExecution(ctx, &workflowservice.ResetWorkflowExecutionRequest{
+	_, err = f.Temporal.ResetWorkflowExecution(ctx, &workflowservice.ResetWorkflowExecutionRequest{
 		Namespace: "default", WorkflowExecution: run, Reason: "a test", WorkflowTaskFinishEventId: point,
 	})
 	return err
 }
 
-var blows = map[string]blow{
+var disruptions = map[string]disruption{
 	"the controller is killed": killController, "the agent is killed": killAgent,
 	"the workflow is terminated": terminateNode, "its child is terminated": terminateChild,
 	"the workflow is cancelled": cancelNode, "both are reset": resetBoth,
 }
 
 // stageFor gives a blow to the controller a site of its own.
-func stageFor(t *testing.T, name string) *world {
+func stageFor(t *testing.T, name string) *fixture {
 	if strings.Contains(name, "controller") {
 		return own(t, dev.Servers{})
 	}
@@ -88,225 +88,225 @@ func stageFor(t *testing.T, name string) *world {
 
 func TestEveryStoryEndsTheSameWhenEachStepIsStruck(t *testing.T) {
 	t.Parallel()
-	for name, strike := range blows {
+	for name, strike := range disruptions {
 		t.Run(name, func(t *testing.T) {
-			w := stageFor(t, name)
-			w.createPool(`{}`)
-			r := w.registration("a")
+			f := stageFor(t, name)
+			f.createPool(`{}`)
+			r := f.registration("a")
 			r.GPUs = 7
-			m := w.boot(r, dev.Hardware{})
+			m := f.boot(r, dev.Hardware{})
 			during := func(operation v1alpha1.Action, finish func()) {
-				w.awaitOperation(m, operation)
-				strike(w, m)
+				f.awaitOperation(m, operation)
+				strike(f, m)
 				finish()
 			}
 			after := func(reason, text string) {
-				w.awaitNote(m.Name(), reason, text)
-				strike(w, m)
+				f.awaitNote(m.Name(), reason, text)
+				strike(f, m)
 			}
 
 			after("Gated", "joined")
-			w.await("the host is inspected", func() bool { return w.record(m.Name()).Look.Tries > 0 }, m.Name())
-			strike(w, m)
-			w.must(m.Kubelet.Post(w.ctx, dev.Status{GPUs: new(8)}))
-			w.awaitServing(m.Name())
+			f.await("the host is inspected", func() bool { return f.record(m.Name()).LastInspection.Tries > 0 }, m.Name())
+			strike(f, m)
+			f.must(m.Kubelet.Post(f.ctx, dev.Status{GPUs: new(8)}))
+			f.awaitServing(m.Name())
 
-			finishRestart, finishRollback := w.block(m, restart), w.block(m, rollback)
-			w.must(m.Break(rollback))
+			finishRestart, finishRollback := f.block(m, restart), f.block(m, rollback)
+			f.must(m.Break(rollback))
 			after("Quarantined", "service")
 			during(restart, finishRestart)
 			after("AttemptFailed", "restart")
 			after("AttemptStarted", "reinstall")
 			during(rollback, finishRollback)
-			w.await("the host is healthy", m.Healthy)
-			strike(w, m)
-			w.awaitRecovery(m, restart, reinstall, rollback)
+			f.await("the host is healthy", m.Healthy)
+			strike(f, m)
+			f.awaitRecovery(m, restart, reinstall, rollback)
 
-			finishStart := w.block(m, dev.Start)
-			w.must(m.Reboot())
+			finishStart := f.block(m, dev.Start)
+			f.must(m.Reboot())
 			during(dev.Start, finishStart)
-			w.await("the boot is verified", func() bool { return w.record(m.Name()).VerifiedBoot == m.BootID() }, m.Name())
-			w.awaitRecovery(m, restart, reinstall, rollback, dev.Start)
-			equal(t, "attempts that were counted", w.record(m.Name()).Incident.Spent, map[v1alpha1.Action]int{restart: 1, reinstall: 1, rollback: 1})
-			w.awaitClosed(m.Name())
+			f.await("the boot is verified", func() bool { return f.record(m.Name()).VerifiedBoot == m.BootID() }, m.Name())
+			f.awaitRecovery(m, restart, reinstall, rollback, dev.Start)
+			equal(t, "attempts that were counted", f.record(m.Name()).Incident.Spent, map[v1alpha1.Action]int{restart: 1, reinstall: 1, rollback: 1})
+			f.awaitClosed(m.Name())
 		})
 	}
 }
 
 func TestNodesAreGatedWhileTemporalIsDownAndFinishWhenItReturns(t *testing.T) {
-	w := own(t, dev.Servers{})
-	w.createPool(`{}`)
-	rebooted, installing, paused := w.machine("rebooted"), w.machine("installing"), w.machine("paused")
-	finishInstall := w.block(installing, reinstall)
-	w.must(installing.Break(reinstall))
-	w.awaitOperation(installing, reinstall)
+	f := own(t, dev.Servers{})
+	f.createPool(`{}`)
+	rebooted, installing, paused := f.machine("rebooted"), f.machine("installing"), f.machine("paused")
+	finishInstall := f.block(installing, reinstall)
+	f.must(installing.Break(reinstall))
+	f.awaitOperation(installing, reinstall)
 
-	w.StopTemporal()
-	w.restartController()
-	joining := w.boot(w.registration("joining"), dev.Hardware{})
-	w.must(rebooted.Reboot())
-	w.patch(w.node(paused.Name()), `{metadata: {annotations: {gpuward.io/paused: "on-call: Temporal is down"}}}`)
-	w.must(paused.Break(restart))
-	w.awaitHolds(joining.Name(), "unverified")
-	w.awaitHolds(rebooted.Name(), "unverified")
-	w.awaitTaint(paused.Name(), quarantine)
-	equal(t, "both are gated", w.tainted(joining.Name(), gate) && w.tainted(rebooted.Name(), gate), true)
+	f.StopTemporal()
+	f.restartController()
+	joining := f.boot(f.registration("joining"), dev.Hardware{})
+	f.must(rebooted.Reboot())
+	f.patch(f.node(paused.Name()), `{metadata: {annotations: {gpuward.io/paused: "on-call: Temporal is down"}}}`)
+	f.must(paused.Break(restart))
+	f.awaitHolds(joining.Name(), "unverified")
+	f.awaitHolds(rebooted.Name(), "unverified")
+	f.awaitTaint(paused.Name(), quarantine)
+	equal(t, "both are gated", f.tainted(joining.Name(), gate) && f.tainted(rebooted.Name(), gate), true)
 	finishInstall()
-	w.await("the install has ended", installing.Healthy)
+	f.await("the install has ended", installing.Healthy)
 
-	w.must(w.StartTemporal(w.ctx))
-	w.awaitServing(joining.Name())
-	w.awaitServing(rebooted.Name())
-	w.awaitRecovery(installing, restart, reinstall)
-	contains(t, "doing", w.settle(paused.Name()).Doing, "paused (on-call: Temporal is down)")
-	w.awaitEvent(paused.Name(), "Paused", "on-call: Temporal is down")
+	f.must(f.StartTemporal(f.ctx))
+	f.awaitServing(joining.Name())
+	f.awaitServing(rebooted.Name())
+	f.awaitRecovery(installing, restart, reinstall)
+	contains(t, "doing", f.settle(paused.Name()).Doing, "paused (on-call: Temporal is down)")
+	f.awaitEvent(paused.Name(), "Paused", "on-call: Temporal is down")
 	equal(t, "commands on the paused host", len(paused.Operations()), 0)
 
-	w.awaitMetric(`gpuward_nodes{phase="Ready",pool="` + w.id + `"} 3`)
-	_, err := w.controller.Get(w.ctx, "/healthz")
-	w.must(err)
-	w.must(w.controller.Stop(patience))
+	f.awaitMetric(`gpuward_nodes{phase="Ready",pool="` + f.id + `"} 3`)
+	_, err := f.controller.Get(f.ctx, "/healthz")
+	f.must(err)
+	f.must(f.controller.Stop(patience))
 }
 
 // Seed 2 of the soak strands a node if a watch comes back with the past.
 func TestTheWatchesCatchUpWhenTheAPIServerRestarts(t *testing.T) {
-	w := own(t, dev.Servers{})
-	w.createPool(`{agent: None}`)
-	kubelet := w.bare("a")
-	w.setSetting("log-level", "info") // so that the server comes back at a later version than the watches have
-	w.controller.Pause()
-	w.StopAPIServer()
-	w.must(w.StartAPIServer(w.ctx))
-	w.must(kubelet.Post(w.ctx, dev.Status{BootID: "boot-2"}))
-	w.controller.Resume()
-	w.changePool(`{budget: {max: 1}}`)
-	w.awaitServing(kubelet.Name())
+	f := own(t, dev.Servers{})
+	f.createPool(`{agent: None}`)
+	kubelet := f.bare("a")
+	f.setSetting("log-level", "info") // so that the server comes back at a later version than the watches have
+	f.controller.Pause()
+	f.StopAPIServer()
+	f.must(f.StartAPIServer(f.ctx))
+	f.must(kubelet.Post(f.ctx, dev.Status{BootID: "boot-2"}))
+	f.controller.Resume()
+	f.changePool(`{budget: {max: 1}}`)
+	f.awaitServing(kubelet.Name())
 }
 
 func TestADeletedNodeEndsItsWorkAndARecreatedOneStartsAfresh(t *testing.T) {
-	w := common(t)
-	w.createPool(`{}`)
-	m := w.machine("a")
-	finish := w.block(m, restart)
-	w.must(m.Break(restart))
-	w.awaitOperation(m, restart)
-	request := w.start("", contract.WorkflowRepair, m.Name())
-	w.awaitNote(m.Name(), "Requested", "Repair")
-	old := w.node(m.Name())
-	w.must(m.Kubelet.Delete(w.ctx))
-	equal(t, "outcome", w.outcome(request).Result, contract.Gone)
-	w.awaitClosed(m.Name())
+	f := common(t)
+	f.createPool(`{}`)
+	m := f.machine("a")
+	finish := f.block(m, restart)
+	f.must(m.Break(restart))
+	f.awaitOperation(m, restart)
+	request := f.start("", contract.WorkflowRepair, m.Name())
+	f.awaitNote(m.Name(), "Requested", "Repair")
+	old := f.node(m.Name())
+	f.must(m.Kubelet.Delete(f.ctx))
+	equal(t, "outcome", f.outcome(request).Result, contract.Gone)
+	f.awaitClosed(m.Name())
 	finish()
-	w.await("the host is healthy", m.Healthy)
+	f.await("the host is healthy", m.Healthy)
 
-	r := w.registration("a")
+	r := f.registration("a")
 	r.BootID, r.Labels["pool"] = m.BootID(), "none-yet"
-	w.register(r)
+	f.register(r)
 	// As if it were restored from a backup.
-	w.must(w.editNode(r.Name, func(node *corev1.Node) { node.Annotations, node.Labels = old.Annotations, old.Labels }))
-	w.awaitServing(r.Name)
-	fresh := w.record(r.Name)
-	equal(t, "it began with", fresh.History[0].Message, "the node has joined pool "+w.id)
+	f.must(f.editNode(r.Name, func(node *corev1.Node) { node.Annotations, node.Labels = old.Annotations, old.Labels }))
+	f.awaitServing(r.Name)
+	fresh := f.record(r.Name)
+	equal(t, "it began with", fresh.History[0].Message, "the node has joined pool "+f.id)
 	equal(t, "attempts", len(notes(fresh, "AttemptStarted")), 0)
 }
 
 func TestAnUnreadableRecordKeepsItsTaintsAndStopsNoOtherNode(t *testing.T) {
-	w := common(t)
-	w.createPool(`{agent: None}`)
+	f := common(t)
+	f.createPool(`{agent: None}`)
 	for i, bad := range []struct{ record, cause string }{
 		{`{"version":1,"holds":[`, "not a valid record"},
 		{`{"version":2,"holds":"in another form"}`, "version 2"},
 		{`null`, "lacks its version"},
 	} {
-		kubelet := w.bare(fmt.Sprint(i))
+		kubelet := f.bare(fmt.Sprint(i))
 		name := kubelet.Name()
-		w.publish(w.failed(name, 10, name))
-		w.awaitStatus(name, loopback)
-		w.must(w.editNode(name, func(node *corev1.Node) { node.Annotations[v1alpha1.AnnotationRecord] = bad.record }))
-		w.publish(w.passed(name+"-again", 20, name))
-		w.awaitEvent(name, "RecordUnreadable", bad.cause)
-		w.must(kubelet.Post(w.ctx, dev.Status{BootID: "boot-2"}))
-		w.awaitTaint(name, gate)
-		w.awaitClosed(name)
-		w.bare(fmt.Sprint("other-", i))
-		equal(t, "quarantined", w.tainted(name, quarantine), true)
-		equal(t, "the record", w.node(name).Annotations[v1alpha1.AnnotationRecord], bad.record)
+		f.publish(f.failed(name, 10, name))
+		f.awaitStatus(name, loopback)
+		f.must(f.editNode(name, func(node *corev1.Node) { node.Annotations[v1alpha1.AnnotationRecord] = bad.record }))
+		f.publish(f.passed(name+"-again", 20, name))
+		f.awaitEvent(name, "RecordUnreadable", bad.cause)
+		f.must(kubelet.Post(f.ctx, dev.Status{BootID: "boot-2"}))
+		f.awaitTaint(name, gate)
+		f.awaitClosed(name)
+		f.bare(fmt.Sprint("other-", i))
+		equal(t, "quarantined", f.tainted(name, quarantine), true)
+		equal(t, "the record", f.node(name).Annotations[v1alpha1.AnnotationRecord], bad.record)
 	}
 }
 
 func TestAResetToBeforeAnOldClearReleasesNothing(t *testing.T) {
-	w := common(t)
-	w.createPool(`{agent: None}`)
-	name := w.bare("a").Name()
+	f := common(t)
+	f.createPool(`{agent: None}`)
+	name := f.bare("a").Name()
 	id := contract.NodeWorkflowID(name)
-	w.awaitClosed(name)
-	w.publish(w.failed("first", 10, name))
-	w.awaitStatus(name, loopback)
-	w.signal(name, contract.Clear)
-	w.awaitServing(name)
-	w.awaitClosed(name)
-	old := w.Temporal.GetWorkflow(w.ctx, id, "").GetRunID()
+	f.awaitClosed(name)
+	f.publish(f.failed("first", 10, name))
+	f.awaitStatus(name, loopback)
+	f.signal(name, contract.Clear)
+	f.awaitServing(name)
+	f.awaitClosed(name)
+	old := f.Temporal.GetWorkflow(f.ctx, id, "").GetRunID()
 
-	w.publish(w.failed("second", 20, name))
-	w.awaitStatus(name, loopback)
+	f.publish(f.failed("second", 20, name))
+	f.awaitStatus(name, loopback)
 	// Back to the first task, the run looks at the node afresh, and then gets the old clear again.
 	for _, last := range []int64{5, 1 << 30} {
 		var clearAt int64
-		for _, event := range w.history(id, old) {
+		for _, event := range f.history(id, old) {
 			if event.GetWorkflowExecutionSignaledEventAttributes().GetSignalName() == contract.Clear {
 				clearAt = event.EventId
 			}
 		}
-		w.must(w.reset(id, old, func(eventID int64) bool { return eventID <= min(last, clearAt+3) }))
-		w.await("the reset run has handed over", func() bool {
-			return w.history(id, "")[0].GetWorkflowExecutionStartedEventAttributes().GetContinuedExecutionRunId() != ""
+		f.must(f.reset(id, old, func(eventID int64) bool { return eventID <= min(last, clearAt+3) }))
+		f.await("the reset run has handed over", func() bool {
+			return f.history(id, "")[0].GetWorkflowExecutionStartedEventAttributes().GetContinuedExecutionRunId() != ""
 		})
-		equal(t, "holds", len(w.settle(name).Holds), 1)
-		equal(t, "quarantined", w.tainted(name, quarantine), true)
-		equal(t, "clears", len(notes(w.record(name), "Cleared")), 1)
+		equal(t, "holds", len(f.settle(name).Holds), 1)
+		equal(t, "quarantined", f.tainted(name, quarantine), true)
+		equal(t, "clears", len(notes(f.record(name), "Cleared")), 1)
 	}
 }
 
 func TestAClearSentBeforeAFailureDoesNotDropIt(t *testing.T) {
-	w := own(t, dev.Servers{})
-	w.must(w.installNVCRE())
-	w.createPool(`{agent: None}`)
-	name := w.bare("a").Name()
-	w.publish(w.failed("first", 10, name))
-	w.awaitStatus(name, loopback)
-	w.settle(name)
-	w.must(w.controller.Stop(patience))
-	w.signal(name, contract.Recheck) // so that the run learns of the failure before it reads the clear
-	w.signal(name, contract.Clear)
-	w.publish(w.failed("second", 20, name))
-	w.startController()
-	w.awaitStatus(name, "clear refused")
-	equal(t, "quarantined", w.tainted(name, quarantine), true)
+	f := own(t, dev.Servers{})
+	f.must(f.installNVCRE())
+	f.createPool(`{agent: None}`)
+	name := f.bare("a").Name()
+	f.publish(f.failed("first", 10, name))
+	f.awaitStatus(name, loopback)
+	f.settle(name)
+	f.must(f.controller.Stop(patience))
+	f.signal(name, contract.Recheck) // so that the run learns of the failure before it reads the clear
+	f.signal(name, contract.Clear)
+	f.publish(f.failed("second", 20, name))
+	f.startController()
+	f.awaitStatus(name, "clear refused")
+	equal(t, "quarantined", f.tainted(name, quarantine), true)
 }
 
 func TestObserveModeChangesNoNodeAndNoHost(t *testing.T) {
-	w := common(t)
-	w.createPool(`{mode: Observe}`)
-	m, failed := w.boot(w.registration("broken"), dev.Hardware{}), w.register(w.registration("failed"))
-	w.must(failed.Post(w.ctx, dev.Status{BootID: "boot-2"}))
-	before := w.nodes()
-	w.must(m.Break(restart))
-	result := w.failed("run", 10, failed.Name())
-	w.publish(result)
-	version := w.certification("run").GetResourceVersion()
-	w.awaitEvent(m.Name(), "WouldHold", "service")
-	w.awaitEvent(failed.Name(), "WouldHold", loopback)
-	for i, node := range w.nodes() {
+	f := common(t)
+	f.createPool(`{mode: Observe}`)
+	m, failed := f.boot(f.registration("broken"), dev.Hardware{}), f.register(f.registration("failed"))
+	f.must(failed.Post(f.ctx, dev.Status{BootID: "boot-2"}))
+	before := f.nodes()
+	f.must(m.Break(restart))
+	result := f.failed("run", 10, failed.Name())
+	f.publish(result)
+	version := f.certification("run").GetResourceVersion()
+	f.awaitEvent(m.Name(), "WouldHold", "service")
+	f.awaitEvent(failed.Name(), "WouldHold", loopback)
+	for i, node := range f.nodes() {
 		equal(t, node.Name+": resourceVersion", node.ResourceVersion, before[i].ResourceVersion)
-		equal(t, node.Name+": workflow", w.state(contract.NodeWorkflowID(node.Name)), enumspb.WORKFLOW_EXECUTION_STATUS_UNSPECIFIED)
+		equal(t, node.Name+": workflow", f.state(contract.NodeWorkflowID(node.Name)), enumspb.WORKFLOW_EXECUTION_STATUS_UNSPECIFIED)
 	}
-	equal(t, "the Certification's resourceVersion", w.certification("run").GetResourceVersion(), version)
+	equal(t, "the Certification's resourceVersion", f.certification("run").GetResourceVersion(), version)
 	equal(t, "commands", len(m.Operations()), 0)
 
-	w.changePool(`{mode: Enforce}`)
-	w.awaitRecovery(m, restart)
-	w.awaitHolds(failed.Name(), loopback)
-	equal(t, "it began with", w.record(failed.Name()).History[0].Reason, "Adopted")
+	f.changePool(`{mode: Enforce}`)
+	f.awaitRecovery(m, restart)
+	f.awaitHolds(failed.Name(), loopback)
+	equal(t, "it began with", f.record(failed.Name()).History[0].Reason, "Adopted")
 }
 
 func TestTheDemoPlaysItsStories(t *testing.T) {
@@ -325,26 +325,26 @@ func TestTheDemoPlaysItsStories(t *testing.T) {
 
 // Temporal ends the open child for the reset run, and does not tell the parent.
 func TestARepairGoesOnAfterAnEarlierRunOfItsChildIsReset(t *testing.T) {
-	w := common(t)
-	hook := w.serveHook(func(contract.HookCall) error { return nil })
-	w.createPool(hookedPool(hook, `timeout: 1h`, ``))
-	name := w.bare("a").Name()
-	w.must(w.setCondition(name, "Broken", corev1.ConditionTrue))
-	w.await("the hook has answered", func() bool {
-		a := w.record(name).AttemptIn(record.Started)
-		return a != nil && a.Ran
+	f := common(t)
+	hook := f.serveHook(func(contract.HookCall) error { return nil })
+	f.createPool(hookedPool(hook, `timeout: 1h`, ``))
+	name := f.bare("a").Name()
+	f.must(f.setCondition(name, "Broken", corev1.ConditionTrue))
+	f.await("the hook has answered", func() bool {
+		a := f.record(name).AttemptIn(record.Started)
+		return a != nil && a.CommandEnded
 	}, name)
 	id := contract.WorkID(name)
-	child := func() string { return w.Temporal.GetWorkflow(w.ctx, id, "").GetRunID() }
+	child := func() string { return f.Temporal.GetWorkflow(f.ctx, id, "").GetRunID() }
 	earlier := child()
-	w.must(w.Temporal.TerminateWorkflow(w.ctx, id, earlier, "a test"))
-	w.await("another child runs", func() bool { return child() != earlier }, name)
-	w.must(w.reset(id, earlier, func(eventID int64) bool { return eventID <= 5 }))
-	w.await("the reset run has ended", func() bool { return w.state(id) == enumspb.WORKFLOW_EXECUTION_STATUS_COMPLETED }, name)
+	f.must(f.Temporal.TerminateWorkflow(f.ctx, id, earlier, "a test"))
+	f.await("another child runs", func() bool { return child() != earlier }, name)
+	f.must(f.reset(id, earlier, func(eventID int64) bool { return eventID <= 5 }))
+	f.await("the reset run has ended", func() bool { return f.state(id) == enumspb.WORKFLOW_EXECUTION_STATUS_COMPLETED }, name)
 
-	w.must(w.setCondition(name, "Broken", corev1.ConditionFalse))
-	w.must(w.Kubelets.Node(name).Post(w.ctx, dev.Status{BootID: "boot-2"}))
-	w.awaitServing(name)
-	w.awaitClosed(name)
+	f.must(f.setCondition(name, "Broken", corev1.ConditionFalse))
+	f.must(f.Kubelets.Node(name).Post(f.ctx, dev.Status{BootID: "boot-2"}))
+	f.awaitServing(name)
+	f.awaitClosed(name)
 	equal(t, "calls of the hook", len(hook.seen()), 1)
 }

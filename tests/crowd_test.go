@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -34,7 +34,7 @@ const (
 
 // crowd is a settled fleet of Nodes of real size, with their NodeHealths.
 type crowd struct {
-	*world
+	*fixture
 	b     *testing.B
 	names []string
 	// hosts are behind the first Nodes. Their agents run in this process, and connect to Temporal itself.
@@ -44,7 +44,7 @@ type crowd struct {
 
 // newCrowd starts no controller.
 func newCrowd(b *testing.B, size, hosts int) *crowd {
-	c := &crowd{world: alone(b, dev.Servers{}), b: b, hosts: make([]*dev.Host, hosts), stops: make([]func() error, hosts)}
+	c := &crowd{fixture: alone(b, dev.Servers{}), b: b, hosts: make([]*dev.Host, hosts), stops: make([]func() error, hosts)}
 	b.ReportMetric(0, "ns/op")
 	for _, variable := range c.Env() {
 		if name, value, _ := strings.Cut(variable, "="); name == "KUBECONFIG" || strings.HasPrefix(name, "TEMPORAL_") {
@@ -94,14 +94,14 @@ func numbered(prefix string, count int) (names []string) {
 
 func newBoot() string { return string(uuid.NewUUID()) }
 
-func (w *world) loop(count int, do func(i int) error) {
-	w.t.Helper()
+func (f *fixture) loop(count int, do func(i int) error) {
+	f.t.Helper()
 	var group errgroup.Group
 	group.SetLimit(writers)
 	for i := range count {
 		group.Go(func() error { return do(i) })
 	}
-	w.must(group.Wait())
+	f.must(group.Wait())
 }
 
 func (c *crowd) join(name, pool, bootID string, ready bool) error {

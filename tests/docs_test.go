@@ -30,13 +30,13 @@ func pages(t *testing.T) map[string]string {
 }
 
 func TestEveryPoolInTheManualIsAccepted(t *testing.T) {
-	site, found := common(t).site, 0
+	site, found := common(t).cluster, 0
 	for path, text := range pages(t) {
 		for _, example := range poolExample.FindAllStringSubmatch(text, -1) {
 			found++
-			w := newWorld(t, site)
-			w.createPool(example[1])
-			if valid := w.pool().Status.Conditions[0]; valid.Status != metav1.ConditionTrue {
+			f := newFixture(t, site)
+			f.createPool(example[1])
+			if valid := f.pool().Status.Conditions[0]; valid.Status != metav1.ConditionTrue {
 				t.Errorf("%s: %s\n%s", path, valid.Message, example[0])
 			}
 		}

@@ -32,8 +32,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/gateway"
-	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/internal/temporal/conn"
+	"github.com/gpuward/gpuward/internal/temporal/gateway"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -45,38 +45,38 @@ type caller struct {
 	ctx  context.Context
 }
 
-func (w *world) endpoint(address, token string) gateway.Endpoint {
-	w.t.Helper()
-	file := filepath.Join(w.t.TempDir(), "token")
-	w.must(os.WriteFile(file, []byte(token), 0o600))
-	return gateway.Endpoint{Address: address, CAFile: filepath.Join(w.release.dir, gateway.KeysName, gateway.CAKey), TokenFile: file}
+func (f *fixture) endpoint(address, token string) gateway.Endpoint {
+	f.t.Helper()
+	file := filepath.Join(f.t.TempDir(), "token")
+	f.must(os.WriteFile(file, []byte(token), 0o600))
+	return gateway.Endpoint{Address: address, CAFile: filepath.Join(f.release.dir, gateway.KeysName, gateway.CAKey), TokenFile: file}
 }
 
-func (w *world) call(address, token string) caller {
-	w.t.Helper()
-	options, err := w.endpoint(address, token).ClientOptions()
-	w.must(err)
+func (f *fixture) call(address, token string) caller {
+	f.t.Helper()
+	options, err := f.endpoint(address, token).ClientOptions()
+	f.must(err)
 	conn, err := grpc.NewClient(address, options.ConnectionOptions.DialOptions...)
-	w.must(err)
-	ctx, cancel := context.WithTimeout(w.ctx, patience)
-	w.t.Cleanup(func() { cancel(); conn.Close() })
+	f.must(err)
+	ctx, cancel := context.WithTimeout(f.ctx, patience)
+	f.t.Cleanup(func() { cancel(); conn.Close() })
 	if token != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token)
 	}
 	return caller{service.NewWorkflowServiceClient(conn), conn, ctx}
 }
 
-func (w *world) podOfAgent(node string) *corev1.Pod {
-	w.t.Helper()
-	pod, err := w.agentPod(w.ctx, node)
-	w.must(err)
+func (f *fixture) podOfAgent(node string) *corev1.Pod {
+	f.t.Helper()
+	pod, err := f.agentPod(f.ctx, node)
+	f.must(err)
 	return pod
 }
 
-func (w *world) tokenOf(pod *corev1.Pod, audiences ...string) string {
-	w.t.Helper()
-	token, err := w.token(w.ctx, pod, audiences...)
-	w.must(err)
+func (f *fixture) tokenOf(pod *corev1.Pod, audiences ...string) string {
+	f.t.Helper()
+	token, err := f.token(f.ctx, pod, audiences...)
+	f.must(err)
 	return token
 }
 
@@ -96,28 +96,28 @@ func (c caller) answers(token []byte) []codes.Code {
 func code(err error) codes.Code { return serviceerror.ToStatus(err).Code() }
 
 // assign puts one task on a node's queue.
-func (w *world) assign(node string) temporal.WorkflowRun {
-	w.t.Helper()
-	errands := worker.New(w.Temporal, w.id, worker.Options{})
+func (f *fixture) assign(node string) temporal.WorkflowRun {
+	f.t.Helper()
+	errands := worker.New(f.Temporal, f.id, worker.Options{})
 	errands.RegisterWorkflowWithOptions(func(ctx workflow.Context) error {
 		options := workflow.ActivityOptions{TaskQueue: contract.HostQueue(node), StartToCloseTimeout: patience}
 		return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), "Errand").Get(ctx, nil)
 	}, workflow.RegisterOptions{Name: "Assign"})
-	w.must(errands.Start())
-	w.t.Cleanup(errands.Stop)
-	run, err := w.Temporal.ExecuteWorkflow(w.ctx, temporal.StartWorkflowOptions{TaskQueue: w.id, WorkflowRunTimeout: patience}, "Assign")
-	w.must(err)
+	f.must(errands.Start())
+	f.t.Cleanup(errands.Stop)
+	run, err := f.Temporal.ExecuteWorkflow(f.ctx, temporal.StartWorkflowOptions{TaskQueue: f.id, WorkflowRunTimeout: patience}, "Assign")
+	f.must(err)
 	return run
 }
 
 func TestAnAgentGetsOnlyItsOwnQueueAndTasksAtEveryReplica(t *testing.T) {
-	w := own(t, dev.Servers{})
-	first := w.controller
-	w.startController()
-	one, other := w.release.replicas[0].gateway, w.release.replicas[1].gateway
-	tokenA, tokenB := w.tokenOf(w.podOfAgent("a"), gateway.Audience), w.tokenOf(w.podOfAgent("b"), gateway.Audience)
-	a, b := w.call(one, tokenA), w.call(one, tokenB)
-	run := w.assign("a")
+	f := own(t, dev.Servers{})
+	first := f.controller
+	f.startController()
+	one, other := f.release.replicas[0].gateway, f.release.replicas[1].gateway
+	tokenA, tokenB := f.tokenOf(f.podOfAgent("a"), gateway.Audience), f.tokenOf(f.podOfAgent("b"), gateway.Audience)
+	a, b := f.call(one, tokenA), f.call(one, tokenB)
+	run := f.assign("a")
 
 	for _, queue := range []string{contract.HostQueue("a"), contract.TaskQueue, "/_sys/host/b/1", "host/b/../a", ""} {
 		_, err := b.poll(queue)
@@ -127,7 +127,7 @@ func TestAnAgentGetsOnlyItsOwnQueueAndTasksAtEveryReplica(t *testing.T) {
 	equal(t, "b shuts a's worker down", code(err), codes.PermissionDenied)
 
 	task, err := a.poll(contract.HostQueue("a"))
-	w.must(err)
+	f.must(err)
 	signed, refused := task.GetTaskToken(), slices.Repeat([]codes.Code{codes.PermissionDenied}, 4)
 	altered := slices.Clone(signed)
 	altered[len(altered)-1]++
@@ -140,53 +140,53 @@ func TestAnAgentGetsOnlyItsOwnQueueAndTasksAtEveryReplica(t *testing.T) {
 	equal(t, "an answer of 1 MiB", code(err), codes.ResourceExhausted)
 
 	first.Kill()
-	a = w.call(other, tokenA)
+	a = f.call(other, tokenA)
 	_, err = a.RespondActivityTaskCompleted(a.ctx, &service.RespondActivityTaskCompletedRequest{TaskToken: signed})
-	w.must(err)
-	w.must(run.Get(w.ctx, nil))
+	f.must(err)
+	f.must(run.Get(f.ctx, nil))
 
-	refusesStrangers(w, other)
+	refusesStrangers(f, other)
 }
 
 // refusesStrangers ends with this address barred, so it needs a gateway that no other test uses.
-func refusesStrangers(w *world, address string) {
+func refusesStrangers(f *fixture, address string) {
 	ask := func(c caller) codes.Code {
 		_, err := c.GetSystemInfo(c.ctx, &service.GetSystemInfoRequest{})
 		return code(err)
 	}
-	known, deleted := w.call(address, w.tokenOf(w.podOfAgent("c"), gateway.Audience)), w.podOfAgent("d")
-	ofDeleted := w.tokenOf(deleted, gateway.Audience)
-	w.must(w.Kube.Delete(w.ctx, deleted, client.GracePeriodSeconds(0)))
-	w.await("the deleted pod's token is refused at the API server", func() bool { return !w.reviewed(ofDeleted) })
+	known, deleted := f.call(address, f.tokenOf(f.podOfAgent("c"), gateway.Audience)), f.podOfAgent("d")
+	ofDeleted := f.tokenOf(deleted, gateway.Audience)
+	f.must(f.Kube.Delete(f.ctx, deleted, client.GracePeriodSeconds(0)))
+	f.await("the deleted pod's token is refused at the API server", func() bool { return !f.reviewed(ofDeleted) })
 	tenant := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: home, Name: "tenant"}, Spec: corev1.PodSpec{
-		NodeName: "c", ServiceAccountName: w.release.controller.ServiceAccountName, Containers: []corev1.Container{{Name: "c", Image: "c"}},
+		NodeName: "c", ServiceAccountName: f.release.controller.ServiceAccountName, Containers: []corev1.Container{{Name: "c", Image: "c"}},
 	}}
-	w.must(w.Kube.Create(w.ctx, tenant))
-	equal(w.t, "an agent", ask(known), codes.OK)
+	f.must(f.Kube.Create(f.ctx, tenant))
+	equal(f.t, "an agent", ask(known), codes.OK)
 	for name, c := range map[string]struct {
 		token string
 		want  codes.Code
 	}{
 		"no token":                     {"", codes.Unauthenticated},
 		"a made-up token":              {"made-up", codes.Unauthenticated},
-		"a token for the API server":   {w.tokenOf(w.podOfAgent("c")), codes.Unauthenticated},
+		"a token for the API server":   {f.tokenOf(f.podOfAgent("c")), codes.Unauthenticated},
 		"a deleted pod's token":        {ofDeleted, codes.Unauthenticated},
-		"another account on that node": {w.tokenOf(tenant, gateway.Audience), codes.PermissionDenied},
-		"the account without a pod":    {w.tokenOf(&corev1.Pod{Spec: w.release.agent}, gateway.Audience), codes.PermissionDenied},
+		"another account on that node": {f.tokenOf(tenant, gateway.Audience), codes.PermissionDenied},
+		"the account without a pod":    {f.tokenOf(&corev1.Pod{Spec: f.release.agent}, gateway.Audience), codes.PermissionDenied},
 	} {
-		equal(w.t, name, ask(w.call(address, c.token)), c.want)
+		equal(f.t, name, ask(f.call(address, c.token)), c.want)
 	}
-	stranger := w.call(address, "made-up")
-	w.await("a stranger no longer costs a review", func() bool { return ask(stranger) == codes.ResourceExhausted })
-	equal(w.t, "an agent that is known", ask(known), codes.OK)
+	stranger := f.call(address, "made-up")
+	f.await("a stranger no longer costs a review", func() bool { return ask(stranger) == codes.ResourceExhausted })
+	equal(f.t, "an agent that is known", ask(known), codes.OK)
 }
 
 func TestTheGatewayRefusesEveryCallThatAWorkerDoesNotNeed(t *testing.T) {
-	w := common(t)
-	address := w.release.service.Addr().String()
+	f := common(t)
+	address := f.release.service.Addr().String()
 	var admitted []string
 	for i, api := range []grpc.ServiceDesc{service.WorkflowService_ServiceDesc, operatorservice.OperatorService_ServiceDesc} {
-		c := w.call(address, w.tokenOf(w.podOfAgent(fmt.Sprint(w.id, "-", i)), gateway.Audience))
+		c := f.call(address, f.tokenOf(f.podOfAgent(fmt.Sprint(f.id, "-", i)), gateway.Audience))
 		for _, method := range api.Methods {
 			err := c.conn.Invoke(c.ctx, "/"+api.ServiceName+"/"+method.MethodName, &emptypb.Empty{}, &emptypb.Empty{})
 			if code(err) != codes.PermissionDenied || serviceerror.ToStatus(err).Message() != "an agent may only poll its node's queue, and answer its tasks" {
@@ -202,13 +202,13 @@ func TestTheGatewayRefusesEveryCallThatAWorkerDoesNotNeed(t *testing.T) {
 }
 
 func TestOneNodeCannotUseUpThePollsOrTheCalls(t *testing.T) {
-	w := common(t)
-	address := w.release.service.Addr().String()
-	greedy := w.call(address, w.tokenOf(w.podOfAgent(w.id), gateway.Audience))
+	f := common(t)
+	address := f.release.service.Addr().String()
+	greedy := f.call(address, f.tokenOf(f.podOfAgent(f.id), gateway.Audience))
 	ended := make(chan error, 5)
 	for range cap(ended) {
 		go func() {
-			_, err := greedy.poll(contract.HostQueue(w.id))
+			_, err := greedy.poll(contract.HostQueue(f.id))
 			ended <- err
 		}()
 	}
@@ -218,24 +218,24 @@ func TestOneNodeCannotUseUpThePollsOrTheCalls(t *testing.T) {
 			t.Fatal("the calls are not limited")
 		}
 	}
-	options, err := w.endpoint(address, w.tokenOf(w.podOfAgent(w.id+"-next"), gateway.Audience)).ClientOptions()
-	w.must(err)
-	neighbour, err := process.Connect(options, zap.NewNop())
-	w.must(err)
+	options, err := f.endpoint(address, f.tokenOf(f.podOfAgent(f.id+"-next"), gateway.Audience)).ClientOptions()
+	f.must(err)
+	neighbour, err := conn.Connect(options, zap.NewNop())
+	f.must(err)
 	defer neighbour.Close()
-	about, err := neighbour.WorkflowService().DescribeNamespace(w.ctx, &service.DescribeNamespaceRequest{Namespace: "temporal-system"})
-	w.must(err)
+	about, err := neighbour.WorkflowService().DescribeNamespace(f.ctx, &service.DescribeNamespaceRequest{Namespace: "temporal-system"})
+	f.must(err)
 	equal(t, "what an agent learns of a namespace", fmt.Sprint(about.GetNamespaceInfo().GetId(), about.GetConfig()), "<nil>")
 }
 
 func TestAnAgentWritesItsOwnNodeHealthAndNothingElse(t *testing.T) {
-	w := common(t)
-	mine, theirs := w.register(w.registration("a")).Name(), w.register(w.registration("b")).Name()
+	f := common(t)
+	mine, theirs := f.register(f.registration("a")).Name(), f.register(f.registration("b")).Name()
 	as := func(pod *corev1.Pod) client.Client {
-		config := rest.AnonymousClientConfig(w.Config)
-		config.BearerToken = w.tokenOf(pod)
-		kube, err := client.New(config, client.Options{Scheme: w.Kube.Scheme(), Mapper: w.Kube.RESTMapper()})
-		w.must(err)
+		config := rest.AnonymousClientConfig(f.Config)
+		config.BearerToken = f.tokenOf(pod)
+		kube, err := client.New(config, client.Options{Scheme: f.Kube.Scheme(), Mapper: f.Kube.RESTMapper()})
+		f.must(err)
 		return kube
 	}
 	report := func(name string) *v1alpha1.NodeHealth {
@@ -243,30 +243,30 @@ func TestAnAgentWritesItsOwnNodeHealthAndNothingElse(t *testing.T) {
 			BootID: "boot-1", Service: v1alpha1.Service{State: v1alpha1.ServiceHealthy},
 		}}
 	}
-	agent, own, other := as(w.podOfAgent(mine)), report(mine), report(theirs)
-	w.await("the policy is in force", func() bool { return apierrors.IsForbidden(agent.Create(w.ctx, report(theirs), client.DryRunAll)) })
-	w.must(agent.Create(w.ctx, own))
-	w.must(agent.Update(w.ctx, own))
+	agent, own, other := as(f.podOfAgent(mine)), report(mine), report(theirs)
+	f.await("the policy is in force", func() bool { return apierrors.IsForbidden(agent.Create(f.ctx, report(theirs), client.DryRunAll)) })
+	f.must(agent.Create(f.ctx, own))
+	f.must(agent.Update(f.ctx, own))
 	// With OpenShift's admission plugin, which the tests turn on, this needs the right to delete.
-	own.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: mine, UID: w.node(mine).UID}}
-	w.must(agent.Update(w.ctx, own))
-	w.must(as(w.podOfAgent(theirs)).Create(w.ctx, other))
+	own.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: mine, UID: f.node(mine).UID}}
+	f.must(agent.Update(f.ctx, own))
+	f.must(as(f.podOfAgent(theirs)).Create(f.ctx, other))
 	adopted := own.DeepCopy()
-	adopted.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: theirs, UID: w.node(theirs).UID}}
+	adopted.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: theirs, UID: f.node(theirs).UID}}
 	label := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"labels":{"a":"b"}}}`))
 	for what, err := range map[string]error{
-		"update another's report":    agent.Update(w.ctx, other),
-		"patch another's report":     agent.Patch(w.ctx, other, label),
-		"delete another's report":    agent.Delete(w.ctx, other),
-		"hand its report to another": agent.Update(w.ctx, adopted),
-		"report without a pod":       as(&corev1.Pod{Spec: w.release.agent}).Update(w.ctx, own),
-		"create a Node":              agent.Create(w.ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: w.id}}),
-		"update its Node":            agent.Update(w.ctx, w.node(mine)),
-		"patch its Node":             agent.Patch(w.ctx, w.node(mine), label),
-		"update its Node's status":   agent.Status().Update(w.ctx, w.node(mine)),
-		"patch its Node's status":    agent.Status().Patch(w.ctx, w.node(mine), label),
-		"delete another Node":        agent.Delete(w.ctx, w.node(theirs)),
-		"read the gateway's keys":    agent.Get(w.ctx, client.ObjectKey{Namespace: home, Name: gateway.KeysName}, &corev1.Secret{}),
+		"update another's report":    agent.Update(f.ctx, other),
+		"patch another's report":     agent.Patch(f.ctx, other, label),
+		"delete another's report":    agent.Delete(f.ctx, other),
+		"hand its report to another": agent.Update(f.ctx, adopted),
+		"report without a pod":       as(&corev1.Pod{Spec: f.release.agent}).Update(f.ctx, own),
+		"create a Node":              agent.Create(f.ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: f.id}}),
+		"update its Node":            agent.Update(f.ctx, f.node(mine)),
+		"patch its Node":             agent.Patch(f.ctx, f.node(mine), label),
+		"update its Node's status":   agent.Status().Update(f.ctx, f.node(mine)),
+		"patch its Node's status":    agent.Status().Patch(f.ctx, f.node(mine), label),
+		"delete another Node":        agent.Delete(f.ctx, f.node(theirs)),
+		"read the gateway's keys":    agent.Get(f.ctx, client.ObjectKey{Namespace: home, Name: gateway.KeysName}, &corev1.Secret{}),
 	} {
 		if !apierrors.IsForbidden(err) {
 			t.Errorf("an agent tried to %s, and got %v", what, err)
@@ -274,9 +274,9 @@ func TestAnAgentWritesItsOwnNodeHealthAndNothingElse(t *testing.T) {
 	}
 }
 
-func (w *world) reviewed(token string) bool {
-	w.t.Helper()
+func (f *fixture) reviewed(token string) bool {
+	f.t.Helper()
 	review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: []string{gateway.Audience}}}
-	w.must(w.Kube.Create(w.ctx, review))
+	f.must(f.Kube.Create(f.ctx, review))
 	return review.Status.Authenticated
 }

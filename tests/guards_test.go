@@ -25,20 +25,20 @@ type cut struct{ file, text, instead string }
 
 var guards = []guard{
 	{"a new boot closes the gate", "served unverified", []cut{
-		{"internal/plan/hold.go", `f.Record.VerifiedBoot == "" || f.Record.VerifiedBoot == f.boot():`, "true:"},
+		{"internal/node/plan/hold.go", `f.Record.VerifiedBoot == "" || f.Record.VerifiedBoot == f.boot():`, "true:"},
 	}, func(c *checked, m *dev.Machine) { c.try(m.Reboot()) }},
 
 	{"a finding holds its node", "fault missed", []cut{
-		{"internal/plan/faults.go", "case f.admits(finding):", "case false:"},
-	}, func(c *checked, m *dev.Machine) { c.afflict(m, deadService) }},
+		{"internal/node/plan/faults.go", "case f.admits(finding):", "case false:"},
+	}, func(c *checked, m *dev.Machine) { c.inject(m, deadService) }},
 
 	{"a cure needs evidence", "released while faulty", []cut{
-		{"internal/plan/look.go", "if stateOf(h) == cured {", "if true {"},
-	}, func(c *checked, m *dev.Machine) { c.afflict(m, damagedFiles) }},
+		{"internal/node/plan/look.go", "if stateOf(h) == cured {", "if true {"},
+	}, func(c *checked, m *dev.Machine) { c.inject(m, damagedFiles) }},
 
 	{"a reset run applies nothing", "released while faulty", []cut{
-		{"internal/task/task.go", "if !activity.IsActivity(ctx) ||", "if true ||"},
-		{"internal/plan/orders.go", "return o.ID == order.ID", "return false"},
+		{"internal/temporal/task/task.go", "if !activity.IsActivity(ctx) ||", "if true ||"},
+		{"internal/node/plan/orders.go", "return o.ID == order.ID", "return false"},
 	}, resetToAnOldClear},
 
 	{"a terminated run is started again", "stranded", []cut{
@@ -46,15 +46,15 @@ var guards = []guard{
 	}, terminateWhileNothingChanges},
 
 	{"the budget has a limit", "budget exceeded", []cut{
-		{"internal/brakes/budget.go", "len(status.Slots) >= limit ||", ""},
+		{"internal/pool/budget/budget.go", "len(status.Slots) >= limit ||", ""},
 	}, func(c *checked, m *dev.Machine) {
 		other := c.join("b")
-		_ = other != nil && c.untilSettled(other) && c.afflict(m, lostGPU) && c.afflict(other, lostGPU) && c.untilSettled(other)
+		_ = other != nil && c.untilSettled(other) && c.inject(m, lostGPU) && c.inject(other, lostGPU) && c.untilSettled(other)
 	}},
 
 	{"a reboot is for one boot, and runs once", "rebooted without cause", []cut{
-		{"internal/plan/attempt.go", "a.Ran = true // the agent went down", "// the agent went down"},
-		{"internal/plan/attempt.go", "lapsed || (a.InCluster", "(a.InCluster"},
+		{"internal/node/plan/attempt.go", "a.Ran = true // the agent went down", "// the agent went down"},
+		{"internal/node/plan/attempt.go", "lapsed || (a.InCluster", "(a.InCluster"},
 		{"activities/host/run.go", `"repair/"+in.Attempt`, `"repair/"+in.Attempt+h.journal.BootID`},
 		{"activities/host/run.go", "case in.BootID != h.journal.BootID:", "case false:"},
 		{"activities/host/run.go", "if !in.EvenIfHealthy {", "if false {"},
@@ -71,8 +71,8 @@ var guards = []guard{
 	}, meddleDuringReboots},
 
 	{"a token is sealed to its agent", "secret leaked", []cut{
-		{"internal/seal/seal.go", "return hpke.Seal(key, hpke.HKDFSHA256(), hpke.AES256GCM(), info(node, tokenID), []byte(secret))", "_ = key\nreturn []byte(secret), nil"},
-		{"internal/seal/seal.go", `return "", errors.New("the token was not sealed to this agent's present key")`, "return string(sealed), errors.Join()"},
+		{"internal/temporal/seal/seal.go", "return hpke.Seal(key, hpke.HKDFSHA256(), hpke.AES256GCM(), info(node, tokenID), []byte(secret))", "_ = key\nreturn []byte(secret), nil"},
+		{"internal/temporal/seal/seal.go", `return "", errors.New("the token was not sealed to this agent's present key")`, "return string(sealed), errors.Join()"},
 	}, func(*checked, *dev.Machine) {}},
 }
 
@@ -100,11 +100,11 @@ func TestEveryGuardIsStillWhereItsCutExpectsIt(t *testing.T) {
 	}
 }
 
-func (g guard) play(w *world, wait time.Duration) []dev.Violation {
-	w.startController()
-	c := w.check(dev.Bounds{Budget: 1, Patience: wait, Registry: dev.StartRegistry()})
+func (g guard) play(f *fixture, wait time.Duration) []dev.Violation {
+	f.startController()
+	c := f.check(dev.Bounds{Budget: 1, Patience: wait, Registry: dev.StartRegistry()})
 	if m := c.join("a"); m != nil && c.untilSettled(m) {
-		w.awaitClosed(m.Name())
+		f.awaitClosed(m.Name())
 		g.story(c, m)
 		c.untilSettled(m)
 	}
@@ -113,7 +113,7 @@ func (g guard) play(w *world, wait time.Duration) []dev.Violation {
 
 func resetToAnOldClear(c *checked, m *dev.Machine) {
 	id := contract.NodeWorkflowID(m.Name())
-	c.afflict(m, failedTest)
+	c.inject(m, failedTest)
 	c.awaitStatus(m.Name(), loopback)
 	c.checker.Mended(m.Name())
 	c.signal(m.Name(), contract.Clear)
@@ -121,7 +121,7 @@ func resetToAnOldClear(c *checked, m *dev.Machine) {
 	c.awaitClosed(m.Name())
 	old := c.Temporal.GetWorkflow(c.ctx, id, "").GetRunID()
 
-	c.afflict(m, failedTest)
+	c.inject(m, failedTest)
 	c.awaitStatus(m.Name(), loopback)
 	c.must(c.reset(id, old, func(eventID int64) bool { return eventID <= 5 }))
 	if c.until(func() bool {
@@ -137,14 +137,14 @@ func terminateWhileNothingChanges(c *checked, m *dev.Machine) {
 		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: gate, Effect: corev1.TaintEffectNoSchedule})
 	}))
 	c.awaitStatus(m.Name(), "waiting for the agent")
-	terminateNode(c.world, m)
+	terminateNode(c.fixture, m)
 	c.awaitClosed(m.Name())
 	resume()
 }
 
 func loseTheAnswerToAReboot(c *checked, m *dev.Machine) {
 	proceed := c.block(m, reboot)
-	c.afflict(m, lostGPU)
+	c.inject(m, lostGPU)
 	c.awaitOperation(m, reboot)
 	m.KillAgent()
 	proceed()

@@ -14,25 +14,25 @@ import (
 )
 
 func TestEveryProcedureCanBeStartedFromTheCommandLineUnderAnyID(t *testing.T) {
-	w := common(t)
-	w.createPool(`{}`)
-	m := w.machine("a")
+	f := common(t)
+	f.createPool(`{}`)
+	m := f.machine("a")
 	for _, procedure := range []string{contract.WorkflowEnrollment, contract.WorkflowReboot, contract.WorkflowRepair, contract.WorkflowCertification} {
-		output, err := w.cli("workflow", "execute", "--task-queue", "gpuward", "--type", procedure,
-			"-w", w.id+" by hand: "+procedure, "--input", `{"node":"`+m.Name()+`"}`, "-o", "json")
-		w.must(err)
+		output, err := f.cli("workflow", "execute", "--task-queue", "gpuward", "--type", procedure,
+			"-w", f.id+" by hand: "+procedure, "--input", `{"node":"`+m.Name()+`"}`, "-o", "json")
+		f.must(err)
 		contains(t, procedure, output, `"result": "Ready"`)
 	}
-	w.awaitClosed(m.Name())
-	equal(t, "under the node's own id", w.outcome(w.start(contract.NodeWorkflowID(m.Name()), contract.WorkflowReboot, m.Name())).Result, contract.Ready)
-	equal(t, "verifications", len(notes(w.record(m.Name()), "Verified")), 4)
+	f.awaitClosed(m.Name())
+	equal(t, "under the node's own id", f.outcome(f.start(contract.NodeWorkflowID(m.Name()), contract.WorkflowReboot, m.Name())).Result, contract.Ready)
+	equal(t, "verifications", len(notes(f.record(m.Name()), "Verified")), 4)
 	equal(t, "commands that ran on the healthy host", len(m.Operations()), 0)
 }
 
 func TestBadInputIsRefusedWithItsCause(t *testing.T) {
-	w := common(t)
-	r := w.registration("unmanaged")
-	w.register(r)
+	f := common(t)
+	r := f.registration("unmanaged")
+	f.register(r)
 	for input, cause := range map[string]string{
 		`{"nodes":"a"}`:             `unknown field`,
 		`"gpu-3"`:                   "not a JSON object",
@@ -41,7 +41,7 @@ func TestBadInputIsRefusedWithItsCause(t *testing.T) {
 		`{"node":"nowhere"}`:        "does not exist",
 		`{"node":"` + r.Name + `"}`: "no pool in Enforce mode",
 	} {
-		output, err := w.cli("workflow", "execute", "--task-queue", "gpuward", "--type", "Repair", "--input", input)
+		output, err := f.cli("workflow", "execute", "--task-queue", "gpuward", "--type", "Repair", "--input", input)
 		if err == nil || !strings.Contains(output, cause) {
 			t.Errorf("%s: want a failure that says %q, got %v: %s", input, cause, err, output)
 		}
@@ -49,48 +49,48 @@ func TestBadInputIsRefusedWithItsCause(t *testing.T) {
 }
 
 func TestRequestsWaitTheirTurnAndShareTheOutcome(t *testing.T) {
-	w := common(t)
-	w.createPool(`{}`)
-	m := w.machine("a")
-	finish := w.block(m, restart)
-	w.must(m.Break(restart))
-	w.awaitOperation(m, restart)
+	f := common(t)
+	f.createPool(`{}`)
+	m := f.machine("a")
+	finish := f.block(m, restart)
+	f.must(m.Break(restart))
+	f.awaitOperation(m, restart)
 	var runs []client.WorkflowRun
 	for _, procedure := range []string{contract.WorkflowRepair, contract.WorkflowRepair, contract.WorkflowCertification, contract.WorkflowReboot} {
-		runs = append(runs, w.start("", procedure, m.Name()))
+		runs = append(runs, f.start("", procedure, m.Name()))
 	}
-	w.await("all are filed", func() bool { return len(w.record(m.Name()).Requests) == len(runs) }, m.Name())
-	contains(t, "the status", w.settle(m.Name()).Doing, "running the restart")
+	f.await("all are filed", func() bool { return len(f.record(m.Name()).Requests) == len(runs) }, m.Name())
+	contains(t, "the status", f.settle(m.Name()).Doing, "running the restart")
 	finish()
 	for _, run := range runs {
-		equal(t, "outcome", w.outcome(run).Result, contract.Ready)
+		equal(t, "outcome", f.outcome(run).Result, contract.Ready)
 	}
-	w.awaitRecovery(m, restart)
+	f.awaitRecovery(m, restart)
 }
 
 func TestARunShowsWhatItDoesAndWhyAndCanBeFiltered(t *testing.T) {
-	w := common(t)
-	w.createPool(`{repair: {ladder: [{action: restart, approval: true}]}}`)
-	m := w.machine("a")
-	w.must(m.Break(restart))
-	w.awaitStatus(m.Name(), "waits for approve")
-	contains(t, "the details", w.details(contract.NodeWorkflowID(m.Name())), "**Quarantined**", "waits for approve", "service: the check exited")
-	query := fmt.Sprintf("GpuwardNode='%s' AND GpuwardPool='%s' AND GpuwardPhase='Quarantined' AND ExecutionStatus='Running'", m.Name(), w.id)
-	w.await("the run is found", func() bool {
-		found, err := w.Temporal.ListWorkflow(w.ctx, &workflowservice.ListWorkflowExecutionsRequest{Query: query})
+	f := common(t)
+	f.createPool(`{repair: {ladder: [{action: restart, approval: true}]}}`)
+	m := f.machine("a")
+	f.must(m.Break(restart))
+	f.awaitStatus(m.Name(), "waits for approve")
+	contains(t, "the details", f.details(contract.NodeWorkflowID(m.Name())), "**Quarantined**", "waits for approve", "service: the check exited")
+	query := fmt.Sprintf("GpuwardNode='%s' AND GpuwardPool='%s' AND GpuwardPhase='Quarantined' AND ExecutionStatus='Running'", m.Name(), f.id)
+	f.await("the run is found", func() bool {
+		found, err := f.Temporal.ListWorkflow(f.ctx, &workflowservice.ListWorkflowExecutionsRequest{Query: query})
 		return err == nil && len(found.Executions) == 1 && found.Executions[0].Execution.WorkflowId == contract.NodeWorkflowID(m.Name())
 	})
-	w.signal(m.Name(), contract.Approve)
-	w.awaitRecovery(m, restart)
+	f.signal(m.Name(), contract.Approve)
+	f.awaitRecovery(m, restart)
 }
 
 func TestAMalformedOrMisspeltSignalChangesNothingAndIsShown(t *testing.T) {
-	w := common(t)
-	w.createPool(`{agent: None}`)
-	name := w.bare("a").Name()
-	w.publish(w.failed("run", 10, name))
-	w.awaitStatus(name, loopback)
-	before := w.node(name).Annotations[v1alpha1.AnnotationRecord]
+	f := common(t)
+	f.createPool(`{agent: None}`)
+	name := f.bare("a").Name()
+	f.publish(f.failed("run", 10, name))
+	f.awaitStatus(name, loopback)
+	before := f.node(name).Annotations[v1alpha1.AnnotationRecord]
 	for _, bad := range []struct {
 		signal string
 		input  []string
@@ -107,56 +107,56 @@ func TestAMalformedOrMisspeltSignalChangesNothingAndIsShown(t *testing.T) {
 		{"clear", []string{`{"incident":"another"}`}, "not the node's open incident"},
 		{"approve", nil, "no step waits for approval"},
 	} {
-		w.signal(name, bad.signal, bad.input...)
-		w.await("the details show "+bad.shown, func() bool { return strings.Contains(w.details(contract.NodeWorkflowID(name)), bad.shown) })
+		f.signal(name, bad.signal, bad.input...)
+		f.await("the details show "+bad.shown, func() bool { return strings.Contains(f.details(contract.NodeWorkflowID(name)), bad.shown) })
 	}
-	if output, err := w.cli("workflow", "update", "execute", "-w", "node/"+name, "--name", "clear", "--input", `{"hodl":"x"}`); err == nil {
+	if output, err := f.cli("workflow", "update", "execute", "-w", "node/"+name, "--name", "clear", "--input", `{"hodl":"x"}`); err == nil {
 		t.Fatalf("a malformed update was accepted: %s", output)
 	}
-	equal(t, "the record", w.node(name).Annotations[v1alpha1.AnnotationRecord], before)
+	equal(t, "the record", f.node(name).Annotations[v1alpha1.AnnotationRecord], before)
 
-	w.signal(name, contract.Clear)
-	w.awaitServing(name)
+	f.signal(name, contract.Clear)
+	f.awaitServing(name)
 }
 
 func TestAPausedNodeIsNeitherRepairedNorReleased(t *testing.T) {
-	w := common(t)
-	w.createPool(`{repair: {ladder: [{action: restart, approval: true}]}}`)
-	m := w.machine("a")
-	w.must(m.Break(restart))
-	w.awaitStatus(m.Name(), "waits for approve")
-	w.apply(m.Name(), contract.Pause, contract.Command{By: "on-call", Reason: "looking into it"})
-	w.apply(m.Name(), contract.Approve, contract.Command{})
-	contains(t, "doing", w.settle(m.Name()).Doing, "paused (on-call: looking into it)")
-	w.must(m.Heal())
-	w.await("the agent sees the service healthy", func() bool { return w.health(m.Name()).Service.State == v1alpha1.ServiceHealthy })
-	equal(t, "procedure", w.settle(m.Name()).Procedure, "")
-	equal(t, "quarantined", w.tainted(m.Name(), quarantine), true)
+	f := common(t)
+	f.createPool(`{repair: {ladder: [{action: restart, approval: true}]}}`)
+	m := f.machine("a")
+	f.must(m.Break(restart))
+	f.awaitStatus(m.Name(), "waits for approve")
+	f.apply(m.Name(), contract.Pause, contract.Command{By: "on-call", Reason: "looking into it"})
+	f.apply(m.Name(), contract.Approve, contract.Command{})
+	contains(t, "doing", f.settle(m.Name()).Doing, "paused (on-call: looking into it)")
+	f.must(m.Heal())
+	f.await("the agent sees the service healthy", func() bool { return f.health(m.Name()).Service.State == v1alpha1.ServiceHealthy })
+	equal(t, "procedure", f.settle(m.Name()).Procedure, "")
+	equal(t, "quarantined", f.tainted(m.Name(), quarantine), true)
 
-	output, err := w.cli("workflow", "update", "execute", "-w", "node/"+m.Name(), "--name", "resume")
-	w.must(err)
+	output, err := f.cli("workflow", "update", "execute", "-w", "node/"+m.Name(), "--name", "resume")
+	f.must(err)
 	contains(t, "the answer", output, "resumed")
-	w.awaitRecovery(m)
+	f.awaitRecovery(m)
 }
 
 func TestClearDuringARunningCommandReleasesOnlyOnceItHasEnded(t *testing.T) {
-	w := common(t)
-	w.createPool(`{}`)
-	m := w.machine("a")
-	finish := w.block(m, restart)
-	w.must(m.Break(dev.Incurable))
-	w.awaitOperation(m, restart)
-	w.awaitStatus(m.Name(), `"id":"service"`)
-	contains(t, "the answer", w.command(m.Name(), contract.Clear, contract.Command{}).Message, "still reported", "still held by: repair-running")
-	equal(t, "quarantined", w.tainted(m.Name(), quarantine), true)
+	f := common(t)
+	f.createPool(`{}`)
+	m := f.machine("a")
+	finish := f.block(m, restart)
+	f.must(m.Break(dev.Incurable))
+	f.awaitOperation(m, restart)
+	f.awaitStatus(m.Name(), `"id":"service"`)
+	contains(t, "the answer", f.command(m.Name(), contract.Clear, contract.Command{}).Message, "still reported", "still held by: repair-running")
+	equal(t, "quarantined", f.tainted(m.Name(), quarantine), true)
 	finish()
-	w.awaitServing(m.Name())
-	w.awaitClosed(m.Name())
+	f.awaitServing(m.Name())
+	f.awaitClosed(m.Name())
 	equal(t, "commands", m.Operations(), []v1alpha1.Action{restart})
 }
 
 func TestAnInvalidPoolIsRefusedByTheAPIServer(t *testing.T) {
-	w := common(t)
+	f := common(t)
 	for spec, cause := range map[string]string{
 		`{mode: enforce}`:                                      "Unsupported value",
 		`{nodeSelector: {matchLabels: null}}`:                  "would select every node",
@@ -168,7 +168,7 @@ func TestAnInvalidPoolIsRefusedByTheAPIServer(t *testing.T) {
 		`{budget: {max: 0}}`:                                   "from 1 to 1000",
 		`{proof: {}}`:                                          "either certification or job",
 	} {
-		if err := w.Create(w.ctx, w.manifest(w.id, spec)); err == nil || !strings.Contains(err.Error(), cause) {
+		if err := f.Create(f.ctx, f.manifest(f.id, spec)); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%s: want an error that says %q, got %v", spec, cause, err)
 		}
 	}

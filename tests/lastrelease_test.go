@@ -38,143 +38,143 @@ func buildLastRelease(t testing.TB) string {
 }
 
 // openWork has a story for each kind of wait. It leaves a node waiting, and returns what ends the wait and checks the outcome.
-var openWork = map[string]func(w *world) (finish func()){
-	"approval": func(w *world) func() {
-		m := w.poolWithMachine(`{}`)
-		w.runPod(m.Name(), "training", 8, ``)
-		w.must(m.Xid(0, 79))
-		w.awaitStatus(m.Name(), "waits for approve")
+var openWork = map[string]func(f *fixture) (finish func()){
+	"approval": func(f *fixture) func() {
+		m := f.poolWithMachine(`{}`)
+		f.runPod(m.Name(), "training", 8, ``)
+		f.must(m.Xid(0, 79))
+		f.awaitStatus(m.Name(), "waits for approve")
 		return func() {
-			w.apply(m.Name(), contract.Approve, contract.Command{By: "ana"})
-			w.awaitRecovery(m, reboot, dev.Start)
+			f.apply(m.Name(), contract.Approve, contract.Command{By: "ana"})
+			f.awaitRecovery(m, reboot, dev.Start)
 		}
 	},
-	"command-and-slot": func(w *world) func() {
-		running, queued := w.poolWithMachine(`{budget: {max: 1}, repair: {ladder: [{action: reinstall}]}}`), w.machine("queued")
-		proceed := w.block(running, reinstall)
-		w.must(running.Break(reinstall))
-		w.awaitOperation(running, reinstall)
-		w.must(queued.Break(reinstall))
-		w.awaitStatus(queued.Name(), "waits for a slot")
+	"command-and-slot": func(f *fixture) func() {
+		running, queued := f.poolWithMachine(`{budget: {max: 1}, repair: {ladder: [{action: reinstall}]}}`), f.machine("queued")
+		proceed := f.block(running, reinstall)
+		f.must(running.Break(reinstall))
+		f.awaitOperation(running, reinstall)
+		f.must(queued.Break(reinstall))
+		f.awaitStatus(queued.Name(), "waits for a slot")
 		return func() {
 			proceed()
-			w.awaitRecovery(running, reinstall)
-			w.awaitRecovery(queued, reinstall)
+			f.awaitRecovery(running, reinstall)
+			f.awaitRecovery(queued, reinstall)
 		}
 	},
-	"job": func(w *world) func() {
-		m := w.poolWithMachine(`{repair: {` + drainingRestart + `, drain: {rules: [{mode: Finish}]}}}`)
-		w.runPod(m.Name(), "training", 8, ``)
-		w.must(m.Break(restart))
-		w.awaitStatus(m.Name(), "letting jobs finish", "training")
+	"job": func(f *fixture) func() {
+		m := f.poolWithMachine(`{repair: {` + drainingRestart + `, drain: {rules: [{mode: Finish}]}}}`)
+		f.runPod(m.Name(), "training", 8, ``)
+		f.must(m.Break(restart))
+		f.awaitStatus(m.Name(), "letting jobs finish", "training")
 		return func() {
-			w.must(w.Kube.Delete(w.ctx, w.pod("training")))
-			w.awaitRecovery(m, restart)
+			f.must(f.Kube.Delete(f.ctx, f.pod("training")))
+			f.awaitRecovery(m, restart)
 		}
 	},
-	"drain": func(w *world) func() {
-		m := w.poolWithMachine(`{repair: {` + drainingRestart + `}}`)
-		w.runPod(m.Name(), "database", 1, `labels: {guarded: "yes"}`)
-		w.guardPods()
-		w.must(m.Break(restart))
-		w.awaitStatus(m.Name(), "draining", "database")
+	"drain": func(f *fixture) func() {
+		m := f.poolWithMachine(`{repair: {` + drainingRestart + `}}`)
+		f.runPod(m.Name(), "database", 1, `labels: {guarded: "yes"}`)
+		f.guardPods()
+		f.must(m.Break(restart))
+		f.awaitStatus(m.Name(), "draining", "database")
 		return func() {
-			w.patch(w.pod("database"), `{metadata: {labels: {guarded: null}}}`)
-			w.awaitRecovery(m, restart)
+			f.patch(f.pod("database"), `{metadata: {labels: {guarded: null}}}`)
+			f.awaitRecovery(m, restart)
 		}
 	},
-	"window": func(w *world) func() {
-		m := w.poolWithMachine(`{repair: {windows: [{start: "` + time.Now().UTC().Add(3*time.Hour).Format("15:04") + `", duration: 1h}]}}`)
-		w.must(m.Break(reinstall))
-		w.awaitStatus(m.Name(), "maintenance window")
+	"window": func(f *fixture) func() {
+		m := f.poolWithMachine(`{repair: {windows: [{start: "` + time.Now().UTC().Add(3*time.Hour).Format("15:04") + `", duration: 1h}]}}`)
+		f.must(m.Break(reinstall))
+		f.awaitStatus(m.Name(), "maintenance window")
 		return func() {
-			w.changePool(`{repair: {windows: null}}`)
-			w.awaitRecovery(m, restart, reinstall)
+			f.changePool(`{repair: {windows: null}}`)
+			f.awaitRecovery(m, restart, reinstall)
 		}
 	},
-	"reboot": func(w *world) func() {
-		m := w.poolWithMachine(`{repair: {ladder: [{action: reboot, approval: false}]}}`)
+	"reboot": func(f *fixture) func() {
+		m := f.poolWithMachine(`{repair: {ladder: [{action: reboot, approval: false}]}}`)
 		m.StayDown(true)
-		w.must(m.Xid(0, 79))
-		w.awaitHolds(m.Name(), "xid-79/"+m.Address(0), "not-ready")
+		f.must(m.Xid(0, 79))
+		f.awaitHolds(m.Name(), "xid-79/"+m.Address(0), "not-ready")
 		return func() {
 			m.StayDown(false)
-			w.must(m.Reboot())
-			w.awaitRecovery(m, reboot, dev.Start)
+			f.must(m.Reboot())
+			f.awaitRecovery(m, reboot, dev.Start)
 		}
 	},
-	"agent-and-caller": func(w *world) func() {
-		m := w.poolWithMachine(`{}`)
+	"agent-and-caller": func(f *fixture) func() {
+		m := f.poolWithMachine(`{}`)
 		m.KillAgent()
-		request := w.start("", contract.WorkflowReboot, m.Name())
-		w.awaitStatus(m.Name(), "waiting for the agent")
+		request := f.start("", contract.WorkflowReboot, m.Name())
+		f.awaitStatus(m.Name(), "waiting for the agent")
 		return func() {
-			w.must(m.StartAgent())
-			equal(w.t, "the caller's outcome", w.outcome(request).Result, contract.Ready)
+			f.must(m.StartAgent())
+			equal(f.t, "the caller's outcome", f.outcome(request).Result, contract.Ready)
 		}
 	},
-	"pause": func(w *world) func() {
-		m := w.poolWithMachine(`{}`)
-		w.operate("pause", m.Name())
-		w.must(m.Break(restart))
-		w.awaitStatus(m.Name(), "paused", "service")
+	"pause": func(f *fixture) func() {
+		m := f.poolWithMachine(`{}`)
+		f.operate("pause", m.Name())
+		f.must(m.Break(restart))
+		f.awaitStatus(m.Name(), "paused", "service")
 		return func() {
-			w.apply(m.Name(), contract.Resume, contract.Command{})
-			w.awaitRecovery(m, restart)
+			f.apply(m.Name(), contract.Resume, contract.Command{})
+			f.awaitRecovery(m, restart)
 		}
 	},
-	"person": func(w *world) func() {
-		m := w.poolWithMachine(`{repair: {ladder: [{action: restart}]}}`)
-		w.must(m.Break(dev.Incurable))
-		w.awaitStatus(m.Name(), "the ladder is spent")
+	"person": func(f *fixture) func() {
+		m := f.poolWithMachine(`{repair: {ladder: [{action: restart}]}}`)
+		f.must(m.Break(dev.Incurable))
+		f.awaitStatus(m.Name(), "the ladder is spent")
 		return func() {
-			w.must(m.Heal())
-			w.awaitRecovery(m, restart)
+			f.must(m.Heal())
+			f.awaitRecovery(m, restart)
 		}
 	},
-	"proof": func(w *world) func() {
-		w.createPool(`{agent: None, proof: {after: [Enrollment], namespace: ` + w.id + `, job: {template: {spec: {containers: [{name: c, image: c}]}}}}}`)
+	"proof": func(f *fixture) func() {
+		f.createPool(`{agent: None, proof: {after: [Enrollment], namespace: ` + f.id + `, job: {template: {spec: {containers: [{name: c, image: c}]}}}}}`)
 		var passed atomic.Bool
-		kubelet := w.register(w.registration("a"))
+		kubelet := f.register(f.registration("a"))
 		kubelet.OnJob(func(*corev1.Pod) dev.JobResult {
 			return map[bool]dev.JobResult{false: dev.JobRuns, true: dev.JobSucceeds}[passed.Load()]
 		})
-		w.awaitStatus(kubelet.Name(), "waiting for Job")
+		f.awaitStatus(kubelet.Name(), "waiting for Job")
 		return func() {
 			passed.Store(true)
-			w.awaitServing(kubelet.Name())
+			f.awaitServing(kubelet.Name())
 		}
 	},
-	"certification": func(w *world) func() {
-		w.createPool(`{agent: None}`)
-		name := w.bare("a").Name()
-		w.publish(w.failed("first", 10, name))
-		w.awaitStatus(name, loopback)
+	"certification": func(f *fixture) func() {
+		f.createPool(`{agent: None}`)
+		name := f.bare("a").Name()
+		f.publish(f.failed("first", 10, name))
+		f.awaitStatus(name, loopback)
 		return func() {
-			w.publish(w.passed("second", 20, name))
-			w.awaitServing(name)
+			f.publish(f.passed("second", 20, name))
+			f.awaitServing(name)
 		}
 	},
-	"maintenance": func(w *world) func() {
-		m := w.poolWithMachine(`{}`)
-		w.operate("maintenance", "begin", m.Name())
-		return func() { contains(w.t, "the end", w.operate("maintenance", "end", m.Name()), "in service") }
+	"maintenance": func(f *fixture) func() {
+		m := f.poolWithMachine(`{}`)
+		f.operate("maintenance", "begin", m.Name())
+		return func() { contains(f.t, "the end", f.operate("maintenance", "end", m.Name()), "in service") }
 	},
 }
 
 // finishedWork has stories that end before the upgrade. They are there for their histories.
-var finishedWork = map[string]func(w *world){
-	"climb": func(w *world) {
-		m := w.poolWithMachine(`{}`)
-		w.must(m.Break(rollback))
-		w.awaitRecovery(m, restart, reinstall, rollback)
+var finishedWork = map[string]func(f *fixture){
+	"climb": func(f *fixture) {
+		m := f.poolWithMachine(`{}`)
+		f.must(m.Break(rollback))
+		f.awaitRecovery(m, restart, reinstall, rollback)
 	},
-	"xid-79":          func(w *world) { openWork["approval"](w)() },
-	"end-maintenance": func(w *world) { openWork["maintenance"](w)() },
-	"let-go": func(w *world) {
-		openWork["certification"](w)
-		w.relabel(w.id+"-a", `{`+v1alpha1.LabelManaged+`: "false"}`)
-		w.awaitUnmarked(w.id + "-a")
+	"xid-79":          func(f *fixture) { openWork["approval"](f)() },
+	"end-maintenance": func(f *fixture) { openWork["maintenance"](f)() },
+	"let-go": func(f *fixture) {
+		openWork["certification"](f)
+		f.relabel(f.id+"-a", `{`+v1alpha1.LabelManaged+`: "false"}`)
+		f.awaitUnmarked(f.id + "-a")
 	},
 }
 
@@ -184,16 +184,16 @@ func TestWorkThatTheLastReleaseLeftOpenEndsAfterAnUpgrade(t *testing.T) {
 	site.startController()
 	finishers := map[string]func(){}
 	for _, name := range slices.Sorted(maps.Keys(openWork)) {
-		w := newWorld(t, site.site)
-		finishers[name] = openWork[name](w)
-		w.recordAs("open-" + name)
+		f := newFixture(t, site.cluster)
+		finishers[name] = openWork[name](f)
+		f.recordAs("open-" + name)
 	}
 	for name, play := range finishedWork {
 		if *recordInto != "" {
-			w := newWorld(t, site.site)
-			play(w)
-			w.awaitClosed(w.id + "-a")
-			w.recordAs(name)
+			f := newFixture(t, site.cluster)
+			play(f)
+			f.awaitClosed(f.id + "-a")
+			f.recordAs(name)
 		}
 	}
 
@@ -215,16 +215,16 @@ func TestWorkThatTheLastReleaseLeftOpenEndsAfterAnUpgrade(t *testing.T) {
 }
 
 // recordAs saves the newest run of each type that the world's nodes have had, if histories are being recorded.
-func (w *world) recordAs(story string) {
+func (f *fixture) recordAs(story string) {
 	if *recordInto == "" {
 		return
 	}
 	saved := map[string]bool{}
-	for _, run := range w.runs() {
-		_, node, _ := strings.Cut(run.Execution.WorkflowId, "/"+w.id+"-")
+	for _, run := range f.runs() {
+		_, node, _ := strings.Cut(run.Execution.WorkflowId, "/"+f.id+"-")
 		if name := fmt.Sprintf("%.7s-%s-%s-%s", lastRelease, story, node, run.Type.Name); node != "" && !saved[name] {
 			saved[name] = true
-			w.must(writeHistory(name, &historypb.History{Events: w.history(run.Execution.WorkflowId, run.Execution.RunId)}))
+			f.must(writeHistory(name, &historypb.History{Events: f.history(run.Execution.WorkflowId, run.Execution.RunId)}))
 		}
 	}
 }

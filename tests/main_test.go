@@ -12,23 +12,23 @@ import (
 	"testing"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/gpu"
+	"github.com/gpuward/gpuward/internal/host/nvml"
 )
 
 var (
 	scratch string
 	binary  string
-	// commonSite is started by the first test that needs it.
-	commonSite = sync.OnceValues(func() (*site, error) {
-		s, err := startSite(filepath.Join(scratch, "common"), binary, dev.Servers{Scheduler: true, ControllerManager: true})
+	// commonCluster is started by the first test that needs it.
+	commonCluster = sync.OnceValues(func() (*cluster, error) {
+		c, err := startCluster(filepath.Join(scratch, "common"), binary, dev.Servers{Scheduler: true, ControllerManager: true})
 		if err == nil {
-			stopCommon = s.stop
-			err = s.installNVCRE()
+			stopCommon = c.stop
+			err = c.installNVCRE()
 		}
 		if err == nil {
-			s.controller, err = s.StartController(context.Background(), quickResync)
+			c.controller, err = c.StartController(context.Background(), quickResync)
 		}
-		return s, err
+		return c, err
 	})
 	stopCommon = func() {}
 )
@@ -36,8 +36,8 @@ var (
 const quickResync = "--resync=2s"
 
 func TestMain(m *testing.M) {
-	if len(os.Args) == 3 && os.Args[1] == gpu.ProbeCommand { // the child of an agent that runs in this process
-		if gpu.Serve(os.Args[2], os.Stdout) != nil {
+	if len(os.Args) == 3 && os.Args[1] == nvml.ProbeCommand { // the child of an agent that runs in this process
+		if nvml.Serve(os.Args[2], os.Stdout) != nil {
 			os.Exit(1)
 		}
 		return

@@ -7,43 +7,43 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/plan"
+	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
 func TestMaintenanceDrainsLeavesTheNodeAloneAndReturnsItOnlyOnProof(t *testing.T) {
-	w := common(t)
-	w.createPool(`{repair: {drain: {timeout: 1s}},
-		proof: {after: [Repair], namespace: ` + w.id + `, job: {template: {spec: {containers: [{name: c, image: example.com/c}]}}}}}`)
-	m := w.machine("a")
+	f := common(t)
+	f.createPool(`{repair: {drain: {timeout: 1s}},
+		proof: {after: [Repair], namespace: ` + f.id + `, job: {template: {spec: {containers: [{name: c, image: example.com/c}]}}}}}`)
+	m := f.machine("a")
 	name := m.Name()
-	w.Kubelets.Node(name).OnJob(func(*corev1.Pod) dev.JobResult { return dev.JobSucceeds })
-	w.runPod(name, "web", 0, ``)
-	w.runPod(name, "database", 1, `labels: {guarded: "yes"}`)
-	w.guardPods()
+	f.Kubelets.Node(name).OnJob(func(*corev1.Pod) dev.JobResult { return dev.JobSucceeds })
+	f.runPod(name, "web", 0, ``)
+	f.runPod(name, "database", 1, `labels: {guarded: "yes"}`)
+	f.guardPods()
 
-	w.refused("pod "+w.id+"/database", "maintenance", "begin", name, "--reason", "a new GPU")
-	writes := w.watchNodes(w.ctx)
-	equal(t, "the phase of a blocked drain", w.explained(name).Phase, v1alpha1.PhaseNeedsHuman)
-	w.patch(w.pod("database"), `{metadata: {labels: {guarded: null}}}`)
-	w.awaitWaitsFor(name, plan.AwaitsMaintenanceEnd)
-	contains(t, "beginning again", w.operate("maintenance", "begin", name), "drained")
-	equal(t, "pods", len(w.pods(nil)), 0)
-	equal(t, "guarded against scale-down", w.node(name).Annotations["karpenter.sh/do-not-disrupt"], "true")
-	w.refused("maintenance end", "clear", name)
-	equal(t, "clear as an update", w.command(name, contract.Clear, contract.Command{}).Applied, false)
+	f.refused("pod "+f.id+"/database", "maintenance", "begin", name, "--reason", "a new GPU")
+	writes := f.watchNodes(f.ctx)
+	equal(t, "the phase of a blocked drain", f.explained(name).Phase, v1alpha1.PhaseNeedsHuman)
+	f.patch(f.pod("database"), `{metadata: {labels: {guarded: null}}}`)
+	f.awaitWaitsFor(name, plan.AwaitsMaintenanceEnd)
+	contains(t, "beginning again", f.operate("maintenance", "begin", name), "drained")
+	equal(t, "pods", len(f.pods(nil)), 0)
+	equal(t, "guarded against scale-down", f.node(name).Annotations["karpenter.sh/do-not-disrupt"], "true")
+	f.refused("maintenance end", "clear", name)
+	equal(t, "clear as an update", f.command(name, contract.Clear, contract.Command{}).Applied, false)
 
-	w.must(m.Break(restart))
-	w.await("the agent reports the fault", func() bool { return len(w.health(name).Findings) > 0 })
-	equal(t, "holds in spite of the fault", len(w.settle(name).Holds), 1)
-	w.must(m.Heal())
-	w.must(m.Reboot())
-	w.awaitHolds(name, "maintenance", "unverified")
-	contains(t, "after a reboot", w.settle(name).Doing, "leaves the node alone")
+	f.must(m.Break(restart))
+	f.await("the agent reports the fault", func() bool { return len(f.health(name).Findings) > 0 })
+	equal(t, "holds in spite of the fault", len(f.settle(name).Holds), 1)
+	f.must(m.Heal())
+	f.must(m.Reboot())
+	f.awaitHolds(name, "maintenance", "unverified")
+	contains(t, "after a reboot", f.settle(name).Doing, "leaves the node alone")
 	equal(t, "commands", len(m.Operations()), 0)
 
-	contains(t, "the end", w.operate("maintenance", "end", name), "in service")
+	contains(t, "the end", f.operate("maintenance", "end", name), "in service")
 	for write := range writes {
 		if node, ok := write.Object.(*corev1.Node); ok && !plan.HasTaint(node.Spec.Taints, gate) && !plan.HasTaint(node.Spec.Taints, quarantine) {
 			var reasons []string
@@ -60,28 +60,28 @@ func TestMaintenanceDrainsLeavesTheNodeAloneAndReturnsItOnlyOnProof(t *testing.T
 }
 
 func TestMaintenanceStopsAnApprovedRepairAndKeepsItsFault(t *testing.T) {
-	w := common(t)
-	w.createPool(`{repair: {ladder: [{action: restart, approval: true}]}}`)
-	m := w.machine("a")
-	w.must(m.Break(restart))
-	w.awaitStatus(m.Name(), "waits for approve")
-	w.operate("maintenance", "begin", m.Name())
-	w.operate("approve", m.Name())
-	contains(t, "doing", w.settle(m.Name()).Doing, "leaves the node alone")
-	equal(t, "holds", w.record(m.Name()).HoldIDs(), []string{"service", "maintenance"})
+	f := common(t)
+	f.createPool(`{repair: {ladder: [{action: restart, approval: true}]}}`)
+	m := f.machine("a")
+	f.must(m.Break(restart))
+	f.awaitStatus(m.Name(), "waits for approve")
+	f.operate("maintenance", "begin", m.Name())
+	f.operate("approve", m.Name())
+	contains(t, "doing", f.settle(m.Name()).Doing, "leaves the node alone")
+	equal(t, "holds", f.record(m.Name()).HoldIDs(), []string{"service", "maintenance"})
 	equal(t, "commands", len(m.Operations()), 0)
-	w.operate("maintenance", "end", m.Name())
+	f.operate("maintenance", "end", m.Name())
 	equal(t, "the host is healthy", m.Healthy(), true)
 }
 
 func TestMaintenanceLetsTheJobsOfADrainRuleFinishFirst(t *testing.T) {
-	w := common(t)
-	w.createPool(`{agent: None, repair: {drain: {rules: [{podSelector: {matchLabels: {job: long}}, mode: Finish}]}}}`)
-	name := w.bare("a").Name()
-	w.runPod(name, "training", 8, `labels: {job: long}`)
-	w.operate("maintenance", "begin", name, "--wait=false")
-	w.awaitStatus(name, "letting jobs finish before the maintenance", "training")
-	equal(t, "the job is being deleted", w.pod("training").DeletionTimestamp != nil, false)
-	w.must(w.Kube.Delete(w.ctx, w.pod("training")))
-	w.awaitWaitsFor(name, plan.AwaitsMaintenanceEnd)
+	f := common(t)
+	f.createPool(`{agent: None, repair: {drain: {rules: [{podSelector: {matchLabels: {job: long}}, mode: Finish}]}}}`)
+	name := f.bare("a").Name()
+	f.runPod(name, "training", 8, `labels: {job: long}`)
+	f.operate("maintenance", "begin", name, "--wait=false")
+	f.awaitStatus(name, "letting jobs finish before the maintenance", "training")
+	equal(t, "the job is being deleted", f.pod("training").DeletionTimestamp != nil, false)
+	f.must(f.Kube.Delete(f.ctx, f.pod("training")))
+	f.awaitWaitsFor(name, plan.AwaitsMaintenanceEnd)
 }

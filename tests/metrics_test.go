@@ -25,17 +25,17 @@ func alertRules(t testing.TB) []alertRule {
 }
 
 func TestAReadyNodeWithoutAWorkingAgentIsCounted(t *testing.T) {
-	w := common(t)
-	w.createPool(`{}`)
-	missing := func(nodes int) { w.awaitMetric(fmt.Sprintf("gpuward_agents_missing{pool=%q} %d\n", w.id, nodes)) }
-	m, down := w.machine("a"), w.registration("down")
+	f := common(t)
+	f.createPool(`{}`)
+	missing := func(nodes int) { f.awaitMetric(fmt.Sprintf("gpuward_agents_missing{pool=%q} %d\n", f.id, nodes)) }
+	m, down := f.machine("a"), f.registration("down")
 	down.NotReady = true
-	w.register(down)
-	w.register(w.registration("never-reported"))
+	f.register(down)
+	f.register(f.registration("never-reported"))
 	missing(1)
-	w.must(w.Kube.DeleteAllOf(w.ctx, &corev1.Pod{}, client.InNamespace(home), client.MatchingFields{"spec.nodeName": m.Name()}))
+	f.must(f.Kube.DeleteAllOf(f.ctx, &corev1.Pod{}, client.InNamespace(home), client.MatchingFields{"spec.nodeName": m.Name()}))
 	missing(2)
-	w.changePool(`{agent: None}`)
+	f.changePool(`{agent: None}`)
 	missing(0)
 }
 

@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -33,79 +33,79 @@ const (
 	update    = v1alpha1.ActionUpdate
 )
 
-func (w *world) registration(suffix string) dev.Registration {
+func (f *fixture) registration(suffix string) dev.Registration {
 	return dev.Registration{
-		Name: w.id + "-" + suffix, BootID: "boot-1", GPUs: 8,
-		Labels: map[string]string{"pool": w.id, corev1.LabelTopologyZone: "zone-a"},
+		Name: f.id + "-" + suffix, BootID: "boot-1", GPUs: 8,
+		Labels: map[string]string{"pool": f.id, corev1.LabelTopologyZone: "zone-a"},
 	}
 }
 
-func (w *world) register(r dev.Registration) *dev.Kubelet {
-	w.t.Helper()
-	kubelet, err := w.Kubelets.Register(w.ctx, r)
-	w.must(err)
+func (f *fixture) register(r dev.Registration) *dev.Kubelet {
+	f.t.Helper()
+	kubelet, err := f.Kubelets.Register(f.ctx, r)
+	f.must(err)
 	return kubelet
 }
 
 // bare is a Node with no host behind it, for a pool without agents. It returns once the node serves.
-func (w *world) bare(suffix string) *dev.Kubelet {
-	w.t.Helper()
-	kubelet := w.register(w.registration(suffix))
-	w.awaitServing(kubelet.Name())
+func (f *fixture) bare(suffix string) *dev.Kubelet {
+	f.t.Helper()
+	kubelet := f.register(f.registration(suffix))
+	f.awaitServing(kubelet.Name())
 	return kubelet
 }
 
-func (w *world) boot(r dev.Registration, hardware dev.Hardware) *dev.Machine {
-	w.t.Helper()
+func (f *fixture) boot(r dev.Registration, hardware dev.Hardware) *dev.Machine {
+	f.t.Helper()
 	hardware.CheckInterval = 200 * time.Millisecond
-	m, err := w.AddMachine(w.ctx, r, hardware)
-	w.must(err)
-	w.t.Cleanup(func() {
+	m, err := f.AddMachine(f.ctx, r, hardware)
+	f.must(err)
+	f.t.Cleanup(func() {
 		if err := m.Stop(); err != nil {
-			w.t.Errorf("host %s: %v", m.Name(), err)
+			f.t.Errorf("host %s: %v", m.Name(), err)
 		}
 	})
 	return m
 }
 
 // machine is a host with a real agent. It returns once the node serves.
-func (w *world) machine(suffix string) *dev.Machine {
-	w.t.Helper()
-	m := w.boot(w.registration(suffix), dev.Hardware{})
-	w.awaitServing(m.Name())
+func (f *fixture) machine(suffix string) *dev.Machine {
+	f.t.Helper()
+	m := f.boot(f.registration(suffix), dev.Hardware{})
+	f.awaitServing(m.Name())
 	return m
 }
 
-func (w *world) poolWithMachine(spec string) *dev.Machine {
-	w.t.Helper()
-	w.createPool(spec)
-	return w.machine("a")
+func (f *fixture) poolWithMachine(spec string) *dev.Machine {
+	f.t.Helper()
+	f.createPool(spec)
+	return f.machine("a")
 }
 
-func (w *world) node(name string) *corev1.Node {
-	w.t.Helper()
+func (f *fixture) node(name string) *corev1.Node {
+	f.t.Helper()
 	node := &corev1.Node{}
-	w.must(w.Kube.Get(w.ctx, client.ObjectKey{Name: name}, node))
+	f.must(f.Kube.Get(f.ctx, client.ObjectKey{Name: name}, node))
 	return node
 }
 
-func (w *world) nodes() []corev1.Node {
-	w.t.Helper()
+func (f *fixture) nodes() []corev1.Node {
+	f.t.Helper()
 	var nodes corev1.NodeList
-	w.must(w.Kube.List(w.ctx, &nodes, client.MatchingLabels{"pool": w.id}))
+	f.must(f.Kube.List(f.ctx, &nodes, client.MatchingLabels{"pool": f.id}))
 	return nodes.Items
 }
 
-func (w *world) editNode(name string, edit func(*corev1.Node)) error {
+func (f *fixture) editNode(name string, edit func(*corev1.Node)) error {
 	backoff := retry.DefaultRetry
 	backoff.Steps = 100
 	return retry.RetryOnConflict(backoff, func() error {
 		node := &corev1.Node{}
-		if err := w.Kube.Get(w.ctx, client.ObjectKey{Name: name}, node); err != nil {
+		if err := f.Kube.Get(f.ctx, client.ObjectKey{Name: name}, node); err != nil {
 			return err
 		}
 		edit(node)
-		return w.Kube.Update(w.ctx, node)
+		return f.Kube.Update(f.ctx, node)
 	})
 }
 
@@ -117,14 +117,14 @@ func recordOf(node *corev1.Node) *record.Record {
 	return &record.Record{}
 }
 
-func (w *world) record(name string) *record.Record {
-	w.t.Helper()
-	return recordOf(w.node(name))
+func (f *fixture) record(name string) *record.Record {
+	f.t.Helper()
+	return recordOf(f.node(name))
 }
 
-func (w *world) tainted(name, key string) bool {
-	w.t.Helper()
-	return plan.HasTaint(w.node(name).Spec.Taints, key)
+func (f *fixture) tainted(name, key string) bool {
+	f.t.Helper()
+	return plan.HasTaint(f.node(name).Spec.Taints, key)
 }
 
 func phaseOf(node *corev1.Node) v1alpha1.Phase {
@@ -136,16 +136,16 @@ func serving(node *corev1.Node) bool {
 		node.Annotations[v1alpha1.AnnotationVerifiedBoot] == node.Status.NodeInfo.BootID
 }
 
-func (w *world) awaitServing(name string) {
-	w.t.Helper()
-	w.await(name+" serves", func() bool { return serving(w.node(name)) }, name)
+func (f *fixture) awaitServing(name string) {
+	f.t.Helper()
+	f.await(name+" serves", func() bool { return serving(f.node(name)) }, name)
 }
 
-func (w *world) awaitAll(count int, what string, condition func(*corev1.Node) bool) {
-	w.t.Helper()
-	w.await(fmt.Sprintf("%d nodes %s", count, what), func() bool {
+func (f *fixture) awaitAll(count int, what string, condition func(*corev1.Node) bool) {
+	f.t.Helper()
+	f.await(fmt.Sprintf("%d nodes %s", count, what), func() bool {
 		met := 0
-		for _, node := range w.nodes() {
+		for _, node := range f.nodes() {
 			if condition(&node) {
 				met++
 			}
@@ -154,22 +154,22 @@ func (w *world) awaitAll(count int, what string, condition func(*corev1.Node) bo
 	})
 }
 
-func (w *world) awaitTaint(name, key string) {
-	w.t.Helper()
-	w.await(name+" has the taint "+key, func() bool { return w.tainted(name, key) }, name)
+func (f *fixture) awaitTaint(name, key string) {
+	f.t.Helper()
+	f.await(name+" has the taint "+key, func() bool { return f.tainted(name, key) }, name)
 }
 
-func (w *world) awaitPhase(name string, phase v1alpha1.Phase) {
-	w.t.Helper()
-	w.await(name+" is "+string(phase), func() bool { return phaseOf(w.node(name)) == phase }, name)
+func (f *fixture) awaitPhase(name string, phase v1alpha1.Phase) {
+	f.t.Helper()
+	f.await(name+" is "+string(phase), func() bool { return phaseOf(f.node(name)) == phase }, name)
 }
 
 // awaitHolds waits until the node has exactly these holds.
-func (w *world) awaitHolds(name string, ids ...string) {
-	w.t.Helper()
+func (f *fixture) awaitHolds(name string, ids ...string) {
+	f.t.Helper()
 	slices.Sort(ids)
-	w.await(fmt.Sprintf("%s has the holds %v", name, ids), func() bool {
-		r := w.record(name)
+	f.await(fmt.Sprintf("%s has the holds %v", name, ids), func() bool {
+		r := f.record(name)
 		return r.UID != "" && slices.Equal(slices.Sorted(slices.Values(r.HoldIDs())), ids)
 	}, name)
 }
@@ -179,59 +179,59 @@ func notes(r *record.Record, reason string) []record.Entry {
 }
 
 // awaitNote waits for an entry of the node's history, which shows a state that may have passed.
-func (w *world) awaitNote(name, reason, text string) {
-	w.t.Helper()
-	w.await(fmt.Sprintf("the history of %s has %s with %q", name, reason, text), func() bool {
-		return slices.ContainsFunc(notes(w.record(name), reason), func(e record.Entry) bool { return strings.Contains(e.Message, text) })
+func (f *fixture) awaitNote(name, reason, text string) {
+	f.t.Helper()
+	f.await(fmt.Sprintf("the history of %s has %s with %q", name, reason, text), func() bool {
+		return slices.ContainsFunc(notes(f.record(name), reason), func(e record.Entry) bool { return strings.Contains(e.Message, text) })
 	}, name)
 }
 
 // awaitRecovery waits until the node has been quarantined and serves again, and checks the host's own truth.
-func (w *world) awaitRecovery(m *dev.Machine, operations ...v1alpha1.Action) {
-	w.t.Helper()
+func (f *fixture) awaitRecovery(m *dev.Machine, operations ...v1alpha1.Action) {
+	f.t.Helper()
 	// A killed controller may lose the Event, and a long history may have dropped the entry.
-	w.await(m.Name()+" has been quarantined", func() bool {
-		r := w.record(m.Name())
+	f.await(m.Name()+" has been quarantined", func() bool {
+		r := f.record(m.Name())
 		return r.Incident != nil || len(notes(r, "Quarantined"))+len(notes(r, "Cured")) > 0
 	}, m.Name())
-	w.awaitServing(m.Name())
-	equal(w.t, "the host is healthy", m.Healthy(), true)
-	equal(w.t, "the commands that ran on the host", m.Operations(), operations)
+	f.awaitServing(m.Name())
+	equal(f.t, "the host is healthy", m.Healthy(), true)
+	equal(f.t, "the commands that ran on the host", m.Operations(), operations)
 }
 
 // block holds an operation of the host up until release is called, or the test ends.
-func (w *world) block(m *dev.Machine, operation v1alpha1.Action) (release func()) {
-	w.t.Helper()
+func (f *fixture) block(m *dev.Machine, operation v1alpha1.Action) (release func()) {
+	f.t.Helper()
 	release, err := m.Block(operation)
-	w.must(err)
+	f.must(err)
 	return release
 }
 
-func (w *world) awaitOperation(m *dev.Machine, operation v1alpha1.Action) {
-	w.t.Helper()
-	w.await(fmt.Sprintf("the %s runs on %s", operation, m.Name()), func() bool { return slices.Contains(m.Operations(), operation) }, m.Name())
+func (f *fixture) awaitOperation(m *dev.Machine, operation v1alpha1.Action) {
+	f.t.Helper()
+	f.await(fmt.Sprintf("the %s runs on %s", operation, m.Name()), func() bool { return slices.Contains(m.Operations(), operation) }, m.Name())
 }
 
 // health is empty until the agent has reported.
-func (w *world) health(name string) v1alpha1.NodeHealthStatus {
-	w.t.Helper()
+func (f *fixture) health(name string) v1alpha1.NodeHealthStatus {
+	f.t.Helper()
 	var health v1alpha1.NodeHealth
-	w.must(client.IgnoreNotFound(w.Kube.Get(w.ctx, client.ObjectKey{Name: name}, &health)))
+	f.must(client.IgnoreNotFound(f.Kube.Get(f.ctx, client.ObjectKey{Name: name}, &health)))
 	return health.Status
 }
 
 // watchNodes has every write to the world's Nodes from now on, until ctx ends.
-func (w *world) watchNodes(ctx context.Context) <-chan watch.Event { return w.watchPool(ctx, w.id) }
+func (f *fixture) watchNodes(ctx context.Context) <-chan watch.Event { return f.watchPool(ctx, f.id) }
 
-func (w *world) watchPool(ctx context.Context, pool string) <-chan watch.Event {
-	w.t.Helper()
+func (f *fixture) watchPool(ctx context.Context, pool string) <-chan watch.Event {
+	f.t.Helper()
 	var now corev1.NodeList
-	w.must(w.Kube.List(ctx, &now, client.Limit(1)))
+	f.must(f.Kube.List(ctx, &now, client.Limit(1)))
 	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, now.ResourceVersion, &cache.ListWatch{
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return w.Kube.Watch(ctx, &corev1.NodeList{}, &client.ListOptions{Raw: &options}, client.MatchingLabels{"pool": pool})
+			return f.Kube.Watch(ctx, &corev1.NodeList{}, &client.ListOptions{Raw: &options}, client.MatchingLabels{"pool": pool})
 		},
 	})
-	w.must(err)
+	f.must(err)
 	return watcher.ResultChan()
 }

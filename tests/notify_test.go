@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/notify"
+	"github.com/gpuward/gpuward/internal/ops/notify"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -55,7 +55,7 @@ func (r *receiver) seen() (refused, taken []string) {
 
 // night is a site on which things go wrong, and the operator who reads the manual.
 type night struct {
-	*world
+	*fixture
 	receiver *receiver
 	// home is the operator's working folder.
 	home string
@@ -113,7 +113,7 @@ func (n night) paste(commands, node string) string {
 
 func TestANightOfFaults(t *testing.T) {
 	t.Parallel()
-	n := night{world: alone(t, dev.Servers{NoTemporal: true}), receiver: &receiver{}, home: t.TempDir()}
+	n := night{fixture: alone(t, dev.Servers{NoTemporal: true}), receiver: &receiver{}, home: t.TempDir()}
 	server := httptest.NewServer(n.receiver)
 	t.Cleanup(server.Close)
 	n.must(os.WriteFile(filepath.Join(n.home, "url.txt"), []byte(server.URL+"/url-secret\n"), 0o600))
@@ -140,10 +140,10 @@ func TestANightOfFaults(t *testing.T) {
 		{"a node that reboots with an unreadable record is told of", unreadableRecord},
 	} {
 		if !t.Run(part.name, func(t *testing.T) {
-			w := *n.world
-			w.t = t
-			part.play(night{&w, n.receiver, n.home})
-			n.controller = w.controller
+			f := *n.fixture
+			f.t = t
+			part.play(night{&f, n.receiver, n.home})
+			n.controller = f.controller
 		}) {
 			return
 		}
@@ -167,7 +167,7 @@ func deadRack(n night) {
 
 	var first, taken struct {
 		SpecVersion, ID, Type string
-		Data                  struct{ Matters []notify.Matter }
+		Data                  struct{ Matters []notify.PendingAction }
 	}
 	refused, _ := n.receiver.seen()
 	n.must(json.Unmarshal([]byte(refused[0]), &first))

@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -23,26 +23,26 @@ const (
 
 // operatorNode is a Node with a scripted agent of the gpu-operator profile, whose own check is tested with the agent.
 type operatorNode struct {
-	w       *world
+	w       *fixture
 	name    string
 	version atomic.Value
 	// healthy is asked at each inspection.
 	healthy atomic.Value
 }
 
-func (w *world) operatorNode(suffix string) *operatorNode {
-	r := w.registration(suffix)
+func (f *fixture) operatorNode(suffix string) *operatorNode {
+	r := f.registration(suffix)
 	r.Labels["driver"] = "new"
-	n := &operatorNode{w: w, name: r.Name}
+	n := &operatorNode{w: f, name: r.Name}
 	n.version.Store("570.1")
 	n.healthy.Store(func() bool { return true })
-	w.must(w.Kube.Create(w.ctx, &v1alpha1.NodeHealth{ObjectMeta: metav1.ObjectMeta{Name: r.Name}, Status: n.report()}))
-	agent := worker.New(w.Temporal, contract.HostQueue(r.Name), worker.Options{DisableWorkflowWorker: true})
+	f.must(f.Kube.Create(f.ctx, &v1alpha1.NodeHealth{ObjectMeta: metav1.ObjectMeta{Name: r.Name}, Status: n.report()}))
+	agent := worker.New(f.Temporal, contract.HostQueue(r.Name), worker.Options{DisableWorkflowWorker: true})
 	agent.RegisterActivityWithOptions(n.inspect, activity.RegisterOptions{Name: task.InspectHost})
-	w.must(agent.Start())
-	w.t.Cleanup(agent.Stop)
-	w.register(r)
-	w.awaitServing(r.Name)
+	f.must(agent.Start())
+	f.t.Cleanup(agent.Stop)
+	f.register(r)
+	f.awaitServing(r.Name)
 	return n
 }
 
@@ -74,61 +74,61 @@ func (n *operatorNode) breakUntil(healthy func() bool) {
 }
 
 // gone reports whether the pod has been replaced. It is called from an activity, so it fails no test.
-func (w *world) gone(pod client.Object) bool {
-	return w.Kube.Get(w.ctx, client.ObjectKeyFromObject(pod), pod.DeepCopyObject().(client.Object)) != nil
+func (f *fixture) gone(pod client.Object) bool {
+	return f.Kube.Get(f.ctx, client.ObjectKeyFromObject(pod), pod.DeepCopyObject().(client.Object)) != nil
 }
 
 func TestTheOperatorProfileReplacesThePluginThenTheDriverAndRollsBackByLabel(t *testing.T) {
-	w := common(t)
-	w.must(dev.InstallCRD(w.ctx, w.Config, []byte(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: nvidiadrivers.nvidia.com},
+	f := common(t)
+	f.must(dev.InstallCRD(f.ctx, f.Config, []byte(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: nvidiadrivers.nvidia.com},
 		spec: {group: nvidia.com, scope: Cluster, names: {kind: NVIDIADriver, plural: nvidiadrivers},
 		versions: [{name: v1alpha1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`)))
-	w.must(w.Create(w.ctx, `{apiVersion: nvidia.com/v1alpha1, kind: NVIDIADriver, metadata: {name: `+w.id+`},
-		spec: {version: "570.1", nodeSelector: {driver: old, pool: `+w.id+`}, tolerations: [`+tolerateAll+`]}}`))
-	w.createPool(`{repair: {driverLabel: driver}}`)
-	n := w.operatorNode("a")
-	plugin, driver := w.runDaemons(pluginApp, "", tolerateAll), w.runDaemons(driverApp, "driver: new", tolerateAll)
+	f.must(f.Create(f.ctx, `{apiVersion: nvidia.com/v1alpha1, kind: NVIDIADriver, metadata: {name: `+f.id+`},
+		spec: {version: "570.1", nodeSelector: {driver: old, pool: `+f.id+`}, tolerations: [`+tolerateAll+`]}}`))
+	f.createPool(`{repair: {driverLabel: driver}}`)
+	n := f.operatorNode("a")
+	plugin, driver := f.runDaemons(pluginApp, "", tolerateAll), f.runDaemons(driverApp, "driver: new", tolerateAll)
 	// What the operator would run for that NVIDIADriver.
-	w.must(w.Create(w.ctx, `{apiVersion: apps/v1, kind: DaemonSet, metadata: {namespace: `+w.id+`, name: old-driver}, spec: {selector: {matchLabels: {app: old}},
+	f.must(f.Create(f.ctx, `{apiVersion: apps/v1, kind: DaemonSet, metadata: {namespace: `+f.id+`, name: old-driver}, spec: {selector: {matchLabels: {app: old}},
 		template: {metadata: {labels: {app: old, app.kubernetes.io/component: nvidia-driver}},
-		spec: {nodeSelector: {pool: `+w.id+`, driver: old}, tolerations: [`+tolerateAll+`], containers: [{name: c, image: example.com/c}]}}}}`))
-	w.runPod(n.name, "training", 1, ``)
+		spec: {nodeSelector: {pool: `+f.id+`, driver: old}, tolerations: [`+tolerateAll+`], containers: [{name: c, image: example.com/c}]}}}}`))
+	f.runPod(n.name, "training", 1, ``)
 	n.version.Store("580.1")
 	n.breakUntil(func() bool { return false })
-	w.awaitNote(n.name, "AttemptStarted", "reinstall")
-	equal(t, "the plugin was replaced, and the node drained", w.gone(&plugin) && w.pod("training").Name == "", true)
-	w.awaitNote(n.name, "AttemptStarted", "rollback 570.1")
-	equal(t, "the driver was replaced", w.gone(&driver), true)
+	f.awaitNote(n.name, "AttemptStarted", "reinstall")
+	equal(t, "the plugin was replaced, and the node drained", f.gone(&plugin) && f.pod("training").Name == "", true)
+	f.awaitNote(n.name, "AttemptStarted", "rollback 570.1")
+	equal(t, "the driver was replaced", f.gone(&driver), true)
 	n.healthy.Store(func() bool { return true })
-	w.awaitServing(n.name)
-	w.awaitDaemon("old", "")
-	equal(t, "the driver label", w.node(n.name).Labels["driver"], "old")
+	f.awaitServing(n.name)
+	f.awaitDaemon("old", "")
+	equal(t, "the driver label", f.node(n.name).Labels["driver"], "old")
 }
 
 func TestTheOperatorProfileSkipsWhatWouldNotComeBackOrWouldRemoveACordon(t *testing.T) {
-	w := common(t)
-	w.createPool(`{}`)
-	n := w.operatorNode("a")
-	plugin, driver := w.runDaemons(pluginApp, "", ""), w.runDaemons(driverApp, "", tolerateAll)
-	w.patch(w.node(n.name), `{spec: {unschedulable: true}}`)
+	f := common(t)
+	f.createPool(`{}`)
+	n := f.operatorNode("a")
+	plugin, driver := f.runDaemons(pluginApp, "", ""), f.runDaemons(driverApp, "", tolerateAll)
+	f.patch(f.node(n.name), `{spec: {unschedulable: true}}`)
 	n.breakUntil(func() bool { return false })
-	w.awaitStatus(n.name, "NeedsHuman", "reinstall (replacing the driver pod could remove the node's cordon)")
-	w.awaitNote(n.name, "RungSkipped", "a new device plugin pod would not tolerate "+quarantine)
-	equal(t, "a pod was deleted", w.gone(&plugin) || w.gone(&driver), false)
+	f.awaitStatus(n.name, "NeedsHuman", "reinstall (replacing the driver pod could remove the node's cordon)")
+	f.awaitNote(n.name, "RungSkipped", "a new device plugin pod would not tolerate "+quarantine)
+	equal(t, "a pod was deleted", f.gone(&plugin) || f.gone(&driver), false)
 
-	w.changePool(`{repair: {ladder: [{action: rollback}]}}`)
-	w.patch(w.node(n.name), `{spec: {unschedulable: false}}`)
-	w.awaitStatus(n.name, "only if the pool sets repair.driverLabel")
+	f.changePool(`{repair: {ladder: [{action: rollback}]}}`)
+	f.patch(f.node(n.name), `{spec: {unschedulable: false}}`)
+	f.awaitStatus(n.name, "only if the pool sets repair.driverLabel")
 }
 
 func TestTooFewAllocatableGPUsRestartTheDevicePlugin(t *testing.T) {
-	w := common(t)
-	w.createPool(`{faults: {unallocatableAfter: 1s}}`)
-	m := w.machine("a")
-	plugin := w.runDaemons(pluginApp, "", tolerateAll)
-	w.must(m.Kubelet.Post(w.ctx, dev.Status{GPUs: new(7)}))
-	w.awaitNote(m.Name(), "Quarantined", "7 of 8 nvidia.com/gpu are allocatable")
-	w.awaitDaemon(pluginApp, plugin.Name)
-	w.must(m.Kubelet.Post(w.ctx, dev.Status{GPUs: new(8)}))
-	w.awaitRecovery(m)
+	f := common(t)
+	f.createPool(`{faults: {unallocatableAfter: 1s}}`)
+	m := f.machine("a")
+	plugin := f.runDaemons(pluginApp, "", tolerateAll)
+	f.must(m.Kubelet.Post(f.ctx, dev.Status{GPUs: new(7)}))
+	f.awaitNote(m.Name(), "Quarantined", "7 of 8 nvidia.com/gpu are allocatable")
+	f.awaitDaemon(pluginApp, plugin.Name)
+	f.must(m.Kubelet.Post(f.ctx, dev.Status{GPUs: new(8)}))
+	f.awaitRecovery(m)
 }

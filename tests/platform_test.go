@@ -17,9 +17,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
-	"github.com/gpuward/gpuward/internal/ladder"
-	"github.com/gpuward/gpuward/internal/ownership"
-	"github.com/gpuward/gpuward/internal/profile"
+	"github.com/gpuward/gpuward/internal/host/profile"
+	"github.com/gpuward/gpuward/internal/node/ladder"
+	"github.com/gpuward/gpuward/internal/pool/ownership"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -35,37 +35,37 @@ func (m manifests) keysOf(kinds ...string) (keys []string) {
 }
 
 // podsOf has the pod template of each workload.
-func (w *world) podsOf(objects manifests) map[string]corev1.PodTemplateSpec {
+func (f *fixture) podsOf(objects manifests) map[string]corev1.PodTemplateSpec {
 	pods := map[string]corev1.PodTemplateSpec{}
 	for _, key := range objects.keysOf("Deployment", "DaemonSet", "StatefulSet", "Job") {
 		var pod corev1.PodTemplateSpec
 		fields, _, _ := unstructured.NestedMap(objects[key].Object, "spec", "template")
-		w.must(runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &pod))
+		f.must(runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &pod))
 		pods[key] = pod
 	}
 	return pods
 }
 
 // poolFor returns the one pool that selects the node, with the API server's defaults.
-func (w *world) poolFor(objects manifests, node *corev1.Node) (pool v1alpha1.GPUPool) {
-	w.t.Helper()
+func (f *fixture) poolFor(objects manifests, node *corev1.Node) (pool v1alpha1.GPUPool) {
+	f.t.Helper()
 	keys := slices.DeleteFunc(objects.keysOf("GPUPool"), func(key string) bool {
 		var candidate v1alpha1.GPUPool
-		w.must(objects.decode(key, &candidate))
+		f.must(objects.decode(key, &candidate))
 		return !ownership.Matches(&candidate, node)
 	})
-	equal(w.t, fmt.Sprint("the number of the pools ", keys), len(keys), 1)
-	w.must(w.Kube.Create(w.ctx, objects[keys[0]], client.DryRunAll))
-	w.must(objects.decode(keys[0], &pool))
+	equal(f.t, fmt.Sprint("the number of the pools ", keys), len(keys), 1)
+	f.must(f.Kube.Create(f.ctx, objects[keys[0]], client.DryRunAll))
+	f.must(objects.decode(keys[0], &pool))
 	return pool
 }
 
 // agentConfigFor returns the configuration of the one DaemonSet that wants a pod on the node.
-func (w *world) agentConfigFor(objects manifests, node *corev1.Node) *profile.Config {
-	w.t.Helper()
+func (f *fixture) agentConfigFor(objects manifests, node *corev1.Node) *profile.Config {
+	f.t.Helper()
 	var names []string
 	for _, key := range objects.keysOf("DaemonSet") {
-		pod := w.podsOf(objects)[key].Spec
+		pod := f.podsOf(objects)[key].Spec
 		wanted := &metav1.LabelSelector{MatchLabels: pod.NodeSelector}
 		if affinity := pod.Affinity.NodeAffinity; affinity != nil {
 			for _, e := range affinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms[0].MatchExpressions {
@@ -74,21 +74,21 @@ func (w *world) agentConfigFor(objects manifests, node *corev1.Node) *profile.Co
 			}
 		}
 		selector, err := metav1.LabelSelectorAsSelector(wanted)
-		w.must(err)
+		f.must(err)
 		if selector.Matches(labels.Set(node.Labels)) {
 			names = append(names, pod.Volumes[slices.IndexFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == "config" })].ConfigMap.Name)
 		}
 	}
-	equal(w.t, fmt.Sprint("the number of the agents ", names), len(names), 1)
+	equal(f.t, fmt.Sprint("the number of the agents ", names), len(names), 1)
 	var configMap corev1.ConfigMap
-	w.must(objects.decode("ConfigMap/"+names[0], &configMap))
+	f.must(objects.decode("ConfigMap/"+names[0], &configMap))
 	config, err := profile.Parse([]byte(configMap.Data["agent.yaml"]))
-	w.must(err)
+	f.must(err)
 	return config
 }
 
 func TestEachExampleGivesEveryNodeOnePoolThatCountsItsGPUsAndOneAgentThatOffersItsRungs(t *testing.T) {
-	w := common(t)
+	f := common(t)
 	gpusByLabels := map[string]map[string]int32{
 		"gpu-operator.yaml":  {"node.example.com/gpu=h100": 8},
 		"managed-cloud.yaml": {"node.kubernetes.io/instance-type=p5.48xlarge": 8},
@@ -97,13 +97,13 @@ func TestEachExampleGivesEveryNodeOnePoolThatCountsItsGPUsAndOneAgentThatOffersI
 	examples, _ := filepath.Glob(chartDir + "/examples/*")
 	equal(t, "examples", len(examples), len(gpusByLabels))
 	for name, nodes := range gpusByLabels {
-		objects := w.rendered(string(chartFile(t, "examples/"+name)))
-		w.expectAccepted(objects)
+		objects := f.rendered(string(chartFile(t, "examples/"+name)))
+		f.expectAccepted(objects)
 		for text, gpus := range nodes {
 			set, err := labels.ConvertSelectorToLabelsMap(text)
-			w.must(err)
+			f.must(err)
 			node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: set}}
-			spec, config := w.poolFor(objects, node).Spec, w.agentConfigFor(objects, node)
+			spec, config := f.poolFor(objects, node).Spec, f.agentConfigFor(objects, node)
 			equal(t, name+": the GPUs of "+text, spec.Verification.GPUs, gpus)
 			equal(t, name+": the last rung", spec.Repair.Ladder[len(spec.Repair.Ladder)-1].Action, reboot)
 			for _, rung := range spec.Repair.Ladder {
@@ -115,13 +115,13 @@ func TestEachExampleGivesEveryNodeOnePoolThatCountsItsGPUsAndOneAgentThatOffersI
 }
 
 func TestEveryPodToleratesEveryPoolsTaintsAndHasAPriorityThatTheQuotaAllows(t *testing.T) {
-	w := common(t)
-	objects := w.rendered(`{agent: {skipDownNodes: true}, extraPools: {a: {hardware: [a], spec: {taints: {quarantined: example.com/out}}}}}`)
+	f := common(t)
+	objects := f.rendered(`{agent: {skipDownNodes: true}, extraPools: {a: {hardware: [a], spec: {taints: {quarantined: example.com/out}}}}}`)
 	var quota corev1.ResourceQuota
-	w.must(objects.decode("ResourceQuota/gpuward-priority", &quota))
+	f.must(objects.decode("ResourceQuota/gpuward-priority", &quota))
 	equal(t, "the quota's classes", quota.Spec.ScopeSelector.MatchExpressions[0].Values, []string{"system-cluster-critical", "system-node-critical"})
 	classes := map[string]string{}
-	for key, pod := range w.podsOf(objects) {
+	for key, pod := range f.podsOf(objects) {
 		classes[key] = pod.Spec.PriorityClassName
 		for _, name := range []string{gate, quarantine, "example.com/out"} {
 			tolerates := func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), new(noSchedule(name)), false) }
@@ -136,32 +136,32 @@ func TestEveryPodToleratesEveryPoolsTaintsAndHasAPriorityThatTheQuotaAllows(t *t
 }
 
 func TestOpenShiftNoStorageClassNoQuotaAndNoHookEachHaveAValue(t *testing.T) {
-	w := common(t)
-	objects := w.rendered(`{openshift: {enabled: true}, temporal: {bundled: {persistent: false}}, priorityQuota: false, uninstall: {hook: false}}`)
-	w.expectAccepted(objects)
-	for key, pod := range w.podsOf(objects) {
+	f := common(t)
+	objects := f.rendered(`{openshift: {enabled: true}, temporal: {bundled: {persistent: false}}, priorityQuota: false, uninstall: {hook: false}}`)
+	f.expectAccepted(objects)
+	for key, pod := range f.podsOf(objects) {
 		if ids := pod.Spec.SecurityContext; ids != nil && (ids.RunAsUser != nil || ids.RunAsGroup != nil || ids.FSGroup != nil) {
 			t.Errorf("%s has fixed ids, which the SCC restricted-v2 refuses", key)
 		}
 	}
 	contains(t, "the agents' role", fmt.Sprint(objects["ClusterRole/gpuward-agent"].Object), "resourceNames:[privileged] resources:[securitycontextconstraints] verbs:[use]")
 	var temporal appsv1.StatefulSet
-	w.must(objects.decode("StatefulSet/gpuward-temporal", &temporal))
+	f.must(objects.decode("StatefulSet/gpuward-temporal", &temporal))
 	equal(t, "claims", len(temporal.Spec.VolumeClaimTemplates), 0)
 	equal(t, "quotas and Jobs", objects.keysOf("ResourceQuota", "Job"), []string{"Job/gpuward-crds"})
 }
 
 // With --reuse-values, Helm renders a new chart with the values of the old one in place of its own.
 func TestTheValuesOfTheFirstReleaseStillRender(t *testing.T) {
-	w := common(t)
-	old := w.copyOfChart("values.yaml", string(chartFile(t, "values.yaml")), readFile(t, "testdata/version-1/chart/values.yaml"))
-	contains(t, "the objects", w.helm("template", "gpuward", old, anyImage), "name: gpuward-uninstall", "volumeClaimTemplates", "name: gpuward-pool-guard")
+	f := common(t)
+	old := f.copyOfChart("values.yaml", string(chartFile(t, "values.yaml")), readFile(t, "testdata/version-1/chart/values.yaml"))
+	contains(t, "the objects", f.helm("template", "gpuward", old, anyImage), "name: gpuward-uninstall", "volumeClaimTemplates", "name: gpuward-pool-guard")
 }
 
 func TestTheMonitorScrapesBothProcessesAndTheRulesAreRoutedByNamespace(t *testing.T) {
-	w := common(t)
-	equal(t, "the defaults", len(w.rendered("{}").keysOf("PodMonitor", "PrometheusRule")), 0)
-	objects := w.rendered(`monitoring: {podMonitor: {enabled: true, labels: {release: a}}, rules: {enabled: true, runbookURL: "https://example.com/runbooks"}}`)
+	f := common(t)
+	equal(t, "the defaults", len(f.rendered("{}").keysOf("PodMonitor", "PrometheusRule")), 0)
+	objects := f.rendered(`monitoring: {podMonitor: {enabled: true, labels: {release: a}}, rules: {enabled: true, runbookURL: "https://example.com/runbooks"}}`)
 	var monitor struct {
 		Selector            metav1.LabelSelector
 		PodMetricsEndpoints []struct{ Port string }
@@ -176,16 +176,16 @@ func TestTheMonitorScrapesBothProcessesAndTheRulesAreRoutedByNamespace(t *testin
 	}
 	for key, spec := range map[string]any{"PodMonitor/gpuward": &monitor, "PrometheusRule/gpuward": &rules} {
 		data, err := yaml.Marshal(objects[key].Object["spec"])
-		w.must(err)
-		w.must(yaml.Unmarshal(data, spec))
+		f.must(err)
+		f.must(yaml.Unmarshal(data, spec))
 	}
 	equal(t, "the monitor's label", objects["PodMonitor/gpuward"].GetLabels()["release"], "a")
 	selector, err := metav1.LabelSelectorAsSelector(&monitor.Selector)
-	w.must(err)
-	for key, pod := range w.podsOf(objects) {
+	f.must(err)
+	for key, pod := range f.podsOf(objects) {
 		scraped := selector.Matches(labels.Set(pod.Labels))
 		if equal(t, key+" is scraped", scraped, strings.HasPrefix(key, "D")); scraped {
-			w.listens(pod.Spec.Containers[0], monitor.PodMetricsEndpoints[0].Port, "--metrics-addr=:")
+			f.listens(pod.Spec.Containers[0], monitor.PodMetricsEndpoints[0].Port, "--metrics-addr=:")
 		}
 	}
 	for i, want := range alertRules(t) {
@@ -196,24 +196,24 @@ func TestTheMonitorScrapesBothProcessesAndTheRulesAreRoutedByNamespace(t *testin
 }
 
 func TestTheOnCallRoleRunsTheCommandsAndCannotChangeAPoolsSpec(t *testing.T) {
-	w := common(t)
-	w.createPool(`{agent: None}`)
-	name := w.bare("a").Name()
-	objects := w.rendered(`onCall: {subjects: [{kind: User, name: ` + w.id + `}]}`)
-	w.must(w.Kube.Create(w.ctx, objects["ClusterRoleBinding/gpuward-on-call"]))
-	w.must(w.Kube.Create(w.ctx, objects["RoleBinding/gpuward-on-call"]))
-	user := []string{"--kubeconfig", w.kubeconfigOfUser(), "--context", "reader"}
-	w.await("doctor can make every check, and misses no right", func() bool {
-		report, _, _ := w.typed("", append(user, "doctor", "-o", "wide")...)
+	f := common(t)
+	f.createPool(`{agent: None}`)
+	name := f.bare("a").Name()
+	objects := f.rendered(`onCall: {subjects: [{kind: User, name: ` + f.id + `}]}`)
+	f.must(f.Kube.Create(f.ctx, objects["ClusterRoleBinding/gpuward-on-call"]))
+	f.must(f.Kube.Create(f.ctx, objects["RoleBinding/gpuward-on-call"]))
+	user := []string{"--kubeconfig", f.kubeconfigOfUser(), "--context", "reader"}
+	f.await("doctor can make every check, and misses no right", func() bool {
+		report, _, _ := f.typed("", append(user, "doctor", "-o", "wide")...)
 		return strings.Contains(report, "gpu-count") && !strings.Contains(report, "cannot tell") && !strings.Contains(report, "you may not")
 	})
-	for _, command := range []string{"status", "explain " + name, "pause --pool " + w.id, "resume --pool " + w.id, "pause " + name, "resume " + name} {
-		_, warning, err := w.typed("", append(strings.Fields(command), user...)...)
+	for _, command := range []string{"status", "explain " + name, "pause --pool " + f.id, "resume --pool " + f.id, "pause " + name, "resume " + name} {
+		_, warning, err := f.typed("", append(strings.Fields(command), user...)...)
 		equal(t, "the complaints of "+command, fmt.Sprint(err, warning), "<nil>")
 	}
-	w.awaitEvent(name, "Paused", "")
+	f.awaitEvent(name, "Paused", "")
 	for _, patch := range []string{`{"spec": {"mode": "Observe"}}`, `{"metadata": {"finalizers": null}}`} {
-		_, err := w.runWith(nil, w.Tools["kubectl"], append(user, "patch", "gpupool", w.id, "--type=merge", "--patch="+patch)...)
+		_, err := f.runWith(nil, f.Tools["kubectl"], append(user, "patch", "gpupool", f.id, "--type=merge", "--patch="+patch)...)
 		contains(t, "the answer to "+patch, fmt.Sprint(err), "the on-call role may change only")
 	}
 }

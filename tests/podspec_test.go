@@ -18,11 +18,11 @@ import (
 
 // play does for a pod's one container what a kubelet would: it gets tokens, and lays volumes out.
 // It returns the arguments and variables, with the paths of the mounts replaced.
-func (s *site) play(ctx context.Context, pod *corev1.Pod) (args, env []string, err error) {
-	if err := s.mount(ctx, pod.Spec); err != nil {
+func (c *cluster) play(ctx context.Context, pod *corev1.Pod) (args, env []string, err error) {
+	if err := c.mount(ctx, pod.Spec); err != nil {
 		return nil, nil, err
 	}
-	dir, err := os.MkdirTemp(s.release.dir, "pod-")
+	dir, err := os.MkdirTemp(c.release.dir, "pod-")
 	if err != nil {
 		return nil, nil, err
 	}
@@ -30,10 +30,10 @@ func (s *site) play(ctx context.Context, pod *corev1.Pod) (args, env []string, e
 	for _, volume := range pod.Spec.Volumes {
 		switch {
 		case volume.ConfigMap != nil:
-			folders[volume.Name] = filepath.Join(s.release.dir, volume.ConfigMap.Name)
+			folders[volume.Name] = filepath.Join(c.release.dir, volume.ConfigMap.Name)
 		case volume.Projected != nil:
 			source := volume.Projected.Sources[0].ServiceAccountToken
-			token, failed := s.token(ctx, pod, source.Audience)
+			token, failed := c.token(ctx, pod, source.Audience)
 			folders[volume.Name], err = dir, errors.Join(err, failed, os.WriteFile(filepath.Join(dir, source.Path), []byte(token), 0o600))
 		}
 	}
@@ -53,21 +53,21 @@ func (s *site) play(ctx context.Context, pod *corev1.Pod) (args, env []string, e
 		env = append(env, v.Name+"="+v.Value)
 	}
 	kubeconfig := filepath.Join(dir, "kubeconfig")
-	return args, append(env, "KUBECONFIG="+kubeconfig), errors.Join(err, s.writeKubeconfig(ctx, pod, kubeconfig))
+	return args, append(env, "KUBECONFIG="+kubeconfig), errors.Join(err, c.writeKubeconfig(ctx, pod, kubeconfig))
 }
 
 // mount writes the pod's ConfigMaps to folders that all pods share.
-func (s *site) mount(ctx context.Context, pod corev1.PodSpec) error {
-	s.release.mu.Lock()
-	defer s.release.mu.Unlock()
-	err := os.MkdirAll(s.release.dir, 0o700)
+func (c *cluster) mount(ctx context.Context, pod corev1.PodSpec) error {
+	c.release.mu.Lock()
+	defer c.release.mu.Unlock()
+	err := os.MkdirAll(c.release.dir, 0o700)
 	for _, volume := range pod.Volumes {
 		if volume.ConfigMap == nil {
 			continue
 		}
 		var configMap corev1.ConfigMap
-		folder := filepath.Join(s.release.dir, volume.ConfigMap.Name)
-		err = errors.Join(err, os.MkdirAll(folder, 0o700), s.Kube.Get(ctx, client.ObjectKey{Namespace: home, Name: volume.ConfigMap.Name}, &configMap))
+		folder := filepath.Join(c.release.dir, volume.ConfigMap.Name)
+		err = errors.Join(err, os.MkdirAll(folder, 0o700), c.Kube.Get(ctx, client.ObjectKey{Namespace: home, Name: volume.ConfigMap.Name}, &configMap))
 		for name, content := range configMap.Data {
 			path := filepath.Join(folder, name)
 			err = errors.Join(err, os.WriteFile(path+".new", []byte(content), 0o600), os.Rename(path+".new", path))
@@ -77,23 +77,23 @@ func (s *site) mount(ctx context.Context, pod corev1.PodSpec) error {
 }
 
 // token is bound to the pod, if that is a stored one.
-func (s *site) token(ctx context.Context, pod *corev1.Pod, audiences ...string) (string, error) {
+func (c *cluster) token(ctx context.Context, pod *corev1.Pod, audiences ...string) (string, error) {
 	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{Audiences: audiences}}
 	if pod.UID != "" {
 		request.Spec.BoundObjectRef = &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}
 	}
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: home, Name: pod.Spec.ServiceAccountName}}
-	err := s.Kube.SubResource("token").Create(ctx, account, request)
+	err := c.Kube.SubResource("token").Create(ctx, account, request)
 	return request.Status.Token, err
 }
 
-func (s *site) writeKubeconfig(ctx context.Context, pod *corev1.Pod, path string) error {
-	token, err := s.token(ctx, pod)
+func (c *cluster) writeKubeconfig(ctx context.Context, pod *corev1.Pod, path string) error {
+	token, err := c.token(ctx, pod)
 	if err != nil {
 		return err
 	}
 	return clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"pod": {Server: cmp.Or(s.release.apiServer, s.Config.Host), CertificateAuthorityData: s.Config.CAData}},
+		Clusters:       map[string]*clientcmdapi.Cluster{"pod": {Server: cmp.Or(c.release.apiServer, c.Config.Host), CertificateAuthorityData: c.Config.CAData}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"pod": {Token: token}},
 		Contexts:       map[string]*clientcmdapi.Context{"pod": {Cluster: "pod", AuthInfo: "pod"}},
 		CurrentContext: "pod",

@@ -28,22 +28,22 @@ var (
 )
 
 // stop ends the site, after it has given up its histories if they are being recorded.
-func (s *site) stop() {
+func (c *cluster) stop() {
 	if *recordInto != "" {
-		if err := s.record(context.Background()); err != nil {
+		if err := c.record(context.Background()); err != nil {
 			fmt.Fprintln(os.Stderr, "cannot record the histories:", err)
 		}
 	}
-	s.Stop()
+	c.Stop()
 }
 
-func (s *site) record(ctx context.Context) error {
+func (c *cluster) record(ctx context.Context) error {
 	for request := (&workflowservice.ListWorkflowExecutionsRequest{}); ; {
-		runs, err := s.Temporal.ListWorkflow(ctx, request)
+		runs, err := c.Temporal.ListWorkflow(ctx, request)
 		for _, run := range runs.GetExecutions() {
 			history := &historypb.History{}
 			if err == nil {
-				history.Events, err = s.readHistory(ctx, run.Execution.WorkflowId, run.Execution.RunId)
+				history.Events, err = c.readHistory(ctx, run.Execution.WorkflowId, run.Execution.RunId)
 			}
 			if err == nil && run.TaskQueue == contract.TaskQueue && len(history.Events) < 300 && hasNewStep(run.Type.Name, history) {
 				err = writeHistory(run.Type.Name+"-"+text.Digest(run.Execution.RunId), history)

@@ -90,8 +90,8 @@ func (m manifests) decode(key string, into any) error {
 }
 
 // render creates all of the chart but its workloads, whose pods the site plays.
-func (s *site) render(ctx context.Context) error {
-	objects, err := template(ctx, s.Lab, "--no-hooks", "--set=pool.create=false", "--set=temporal.address="+s.TemporalAddress)
+func (c *cluster) render(ctx context.Context) error {
+	objects, err := template(ctx, c.Lab, "--no-hooks", "--set=pool.create=false", "--set=temporal.address="+c.TemporalAddress)
 	if err != nil {
 		return err
 	}
@@ -100,24 +100,24 @@ func (s *site) render(ctx context.Context) error {
 	err = errors.Join(objects.decode("Deployment/gpuward-controller", &controller), objects.decode("DaemonSet/gpuward-agent", &agent))
 	for _, object := range objects {
 		if kind := object.GetKind(); err == nil && kind != "Deployment" && kind != "DaemonSet" {
-			err = s.Kube.Create(ctx, object, client.FieldValidation("Strict"))
+			err = c.Kube.Create(ctx, object, client.FieldValidation("Strict"))
 		}
 	}
 	if err != nil {
 		return err
 	}
-	return errors.Join(s.awaitRights(ctx), s.release.open(controller.Spec.Template.Spec, agent.Spec.Template.Spec))
+	return errors.Join(c.awaitRights(ctx), c.release.open(controller.Spec.Template.Spec, agent.Spec.Template.Spec))
 }
 
 // awaitRights waits until the authorizer has seen each of the chart's bindings.
-func (s *site) awaitRights(ctx context.Context) error {
+func (c *cluster) awaitRights(ctx context.Context) error {
 	for _, right := range [][3]string{{"controller", "list", "nodes"}, {"controller", "create", "secrets"}, {"agent", "list", "nodes"}} {
 		if err := wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, patience, true, func(ctx context.Context) (bool, error) {
 			review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 				User:               "system:serviceaccount:" + home + ":gpuward-" + right[0],
 				ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: home, Verb: right[1], Resource: right[2]},
 			}}
-			err := s.Kube.Create(ctx, review)
+			err := c.Kube.Create(ctx, review)
 			return review.Status.Allowed, err
 		}); err != nil {
 			return fmt.Errorf("the chart does not let the %s %s %s: %w", right[0], right[1], right[2], err)
@@ -170,31 +170,31 @@ func (r *release) forward(conn net.Conn) {
 }
 
 // tap puts the pods that start from now on behind proxies. A controller needs the variable too.
-func (w *world) tap() (kube, temporal *dev.Tap, variable string) {
-	kube, err := dev.TapKubernetes(w.Config)
-	w.must(err)
-	w.t.Cleanup(kube.Close)
-	temporal, err = dev.TapTemporal(w.TemporalAddress)
-	w.must(err)
-	w.t.Cleanup(temporal.Close)
-	w.release.apiServer = kube.Address
+func (f *fixture) tap() (kube, temporal *dev.Tap, variable string) {
+	kube, err := dev.TapKubernetes(f.Config)
+	f.must(err)
+	f.t.Cleanup(kube.Close)
+	temporal, err = dev.TapTemporal(f.TemporalAddress)
+	f.must(err)
+	f.t.Cleanup(temporal.Close)
+	f.release.apiServer = kube.Address
 	return kube, temporal, "TEMPORAL_ADDRESS=" + temporal.Address
 }
 
 // Stop ends the site.
-func (s *site) Stop() {
-	s.Lab.Stop()
-	if s.release.service != nil {
-		s.release.service.Close()
+func (c *cluster) Stop() {
+	c.Lab.Stop()
+	if c.release.service != nil {
+		c.release.service.Close()
 	}
 }
 
 // StartController starts a pod of the Deployment. The words come after the chart's own, and so win.
-func (s *site) StartController(ctx context.Context, words ...string) (*dev.Controller, error) {
+func (c *cluster) StartController(ctx context.Context, words ...string) (*dev.Controller, error) {
 	if slices.ContainsFunc(words, func(word string) bool { return strings.HasPrefix(word, "--namespace=") }) {
-		return s.Lab.StartController(ctx, words...) // the release has nothing there, so it runs as outside a cluster
+		return c.Lab.StartController(ctx, words...) // the release has nothing there, so it runs as outside a cluster
 	}
-	args, env, err := s.play(ctx, &corev1.Pod{Spec: s.release.controller})
+	args, env, err := c.play(ctx, &corev1.Pod{Spec: c.release.controller})
 	if err != nil {
 		return nil, err
 	}
@@ -208,33 +208,33 @@ func (s *site) StartController(ctx context.Context, words ...string) (*dev.Contr
 		if err != nil {
 			return nil, err
 		}
-		c, err := s.Lab.StartController(ctx, slices.Concat(flags, env, words)...)
+		controller, err := c.Lab.StartController(ctx, slices.Concat(flags, env, words)...)
 		if err != nil && try < 3 && strings.Contains(err.Error(), "address already in use") {
 			continue
 		} else if err != nil {
-			return c, err
+			return controller, err
 		}
-		s.release.mu.Lock()
-		s.release.replicas = append(s.release.replicas, replica{c, gateway})
-		s.release.mu.Unlock()
-		return c, s.mount(ctx, s.release.agent) // the certificate is there now
+		c.release.mu.Lock()
+		c.release.replicas = append(c.release.replicas, replica{controller, gateway})
+		c.release.mu.Unlock()
+		return controller, c.mount(ctx, c.release.agent) // the certificate is there now
 	}
 }
 
 // AddMachine boots a host whose agent is a pod of the DaemonSet.
-func (s *site) AddMachine(ctx context.Context, r dev.Registration, hardware dev.Hardware) (*dev.Machine, error) {
-	pod, err := s.agentPod(ctx, r.Name)
+func (c *cluster) AddMachine(ctx context.Context, r dev.Registration, hardware dev.Hardware) (*dev.Machine, error) {
+	pod, err := c.agentPod(ctx, r.Name)
 	if err != nil {
 		return nil, err
 	}
-	args, env, err := s.play(ctx, pod)
+	args, env, err := c.play(ctx, pod)
 	if err != nil {
 		return nil, err
 	}
 	// The simulated host names its own folders. Its commands must never enter this machine's namespaces.
 	flags, err := override(args, "agent", map[string]string{
 		"--config": "", "--host-root": "", "--state-dir": "", "--metrics-addr": "",
-		"--host-pid": "0", "--gateway": s.release.service.Addr().String(),
+		"--host-pid": "0", "--gateway": c.release.service.Addr().String(),
 	})
 	if err != nil {
 		return nil, err
@@ -242,17 +242,17 @@ func (s *site) AddMachine(ctx context.Context, r dev.Registration, hardware dev.
 	hardware.Args = append(flags, hardware.Args...)
 	// With an unreadable profile, an agent that went round the gateway would not start.
 	hardware.Env = slices.Concat([]string{"TEMPORAL_ADDRESS=", "TEMPORAL_CONFIG_FILE=" + os.TempDir()}, env, hardware.Env)
-	return s.Lab.AddMachine(ctx, r, hardware)
+	return c.Lab.AddMachine(ctx, r, hardware)
 }
 
 // agentPod is there for its token. It is marked as a mirror, which a drain leaves alone like a DaemonSet's pod.
-func (s *site) agentPod(ctx context.Context, node string) (*corev1.Pod, error) {
+func (c *cluster) agentPod(ctx context.Context, node string) (*corev1.Pod, error) {
 	pod := &corev1.Pod{Spec: corev1.PodSpec{
-		NodeName: node, ServiceAccountName: s.release.agent.ServiceAccountName, Containers: []corev1.Container{{Name: "agent", Image: "gpuward"}},
+		NodeName: node, ServiceAccountName: c.release.agent.ServiceAccountName, Containers: []corev1.Container{{Name: "agent", Image: "gpuward"}},
 	}}
 	pod.Namespace, pod.GenerateName, pod.Annotations = home, "gpuward-agent-", map[string]string{corev1.MirrorPodAnnotationKey: "true"}
-	err := s.Kube.Create(ctx, pod)
-	pod.Spec = *s.release.agent.DeepCopy()
+	err := c.Kube.Create(ctx, pod)
+	pod.Spec = *c.release.agent.DeepCopy()
 	pod.Spec.NodeName = node
 	return pod, err
 }

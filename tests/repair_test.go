@@ -25,7 +25,7 @@ type hookServer struct {
 	calls []contract.HookCall
 }
 
-func (w *world) serveHook(handle func(contract.HookCall) error) *hookServer {
+func (f *fixture) serveHook(handle func(contract.HookCall) error) *hookServer {
 	h := &hookServer{}
 	server := httptest.NewServer(http.HandlerFunc(func(response http.ResponseWriter, request *http.Request) {
 		var call contract.HookCall
@@ -40,7 +40,7 @@ func (w *world) serveHook(handle func(contract.HookCall) error) *hookServer {
 			http.Error(response, err.Error(), http.StatusInternalServerError)
 		}
 	}))
-	w.t.Cleanup(server.Close)
+	f.t.Cleanup(server.Close)
 	h.url = server.URL
 	return h
 }
@@ -52,169 +52,169 @@ func (h *hookServer) seen() []contract.HookCall {
 }
 
 func TestASpentLadderNeedsAPersonWhoCanGrantAnotherRound(t *testing.T) {
-	w := common(t)
-	w.createPool(`{repair: {ladder: [{action: restart, attempts: 2}, {action: reinstall}, {action: rollback}]}}`)
-	m := w.machine("a")
-	w.must(m.Break(dev.Incurable))
-	w.awaitStatus(m.Name(), "NeedsHuman", "tried: restart x2, reinstall x1", "rollback (the version last seen healthy is the one installed)")
+	f := common(t)
+	f.createPool(`{repair: {ladder: [{action: restart, attempts: 2}, {action: reinstall}, {action: rollback}]}}`)
+	m := f.machine("a")
+	f.must(m.Break(dev.Incurable))
+	f.awaitStatus(m.Name(), "NeedsHuman", "tried: restart x2, reinstall x1", "rollback (the version last seen healthy is the one installed)")
 	equal(t, "commands", m.Operations(), actions{restart, restart, reinstall})
-	equal(t, "the agent is asked to poll", w.node(m.Name()).Annotations[v1alpha1.AnnotationAgentWanted], "")
-	w.awaitEvent(m.Name(), "NeedsHuman", "the ladder is spent")
+	equal(t, "the agent is asked to poll", f.node(m.Name()).Annotations[v1alpha1.AnnotationAgentWanted], "")
+	f.awaitEvent(m.Name(), "NeedsHuman", "the ladder is spent")
 
-	w.changePool(`{repair: {ladder: [{action: restart}]}}`)
-	equal(t, "outcome", w.request(contract.WorkflowRepair, m.Name()).Result, contract.NeedsHuman)
-	w.must(m.Heal())
-	w.awaitRecovery(m, restart, restart, reinstall, restart)
+	f.changePool(`{repair: {ladder: [{action: restart}]}}`)
+	equal(t, "outcome", f.request(contract.WorkflowRepair, m.Name()).Result, contract.NeedsHuman)
+	f.must(m.Heal())
+	f.awaitRecovery(m, restart, restart, reinstall, restart)
 }
 
 func TestTheSymptomPicksTheFirstRungAndARelapseGoesOn(t *testing.T) {
-	w := common(t)
-	w.createPool(`{}`)
-	missing, relapsing := w.machine("missing"), w.machine("relapsing")
-	w.must(missing.RemoveBinary())
-	w.must(relapsing.Break(restart))
-	w.awaitRecovery(missing, reinstall)
-	w.awaitRecovery(relapsing, restart)
-	incident := w.record(relapsing.Name()).Incident.ID
+	f := common(t)
+	f.createPool(`{}`)
+	missing, relapsing := f.machine("missing"), f.machine("relapsing")
+	f.must(missing.RemoveBinary())
+	f.must(relapsing.Break(restart))
+	f.awaitRecovery(missing, reinstall)
+	f.awaitRecovery(relapsing, restart)
+	incident := f.record(relapsing.Name()).Incident.ID
 
-	w.must(relapsing.Break(restart))
-	w.awaitNote(relapsing.Name(), "Relapsed", incident)
-	w.awaitRecovery(relapsing, restart, reinstall)
+	f.must(relapsing.Break(restart))
+	f.awaitNote(relapsing.Name(), "Relapsed", incident)
+	f.awaitRecovery(relapsing, restart, reinstall)
 }
 
 func TestASpentLadderTriesAPublishedVersionAndRemembersABadOne(t *testing.T) {
-	w := common(t)
-	w.createPool(`{}`)
-	m := w.machine("a")
-	w.must(m.PublishBad("3.0.0"))
-	w.must(m.Break(update))
-	w.await("the bad update is rolled back", func() bool { return slices.Contains(m.Operations(), rollback) }, m.Name())
-	w.awaitStatus(m.Name(), "NeedsHuman")
+	f := common(t)
+	f.createPool(`{}`)
+	m := f.machine("a")
+	f.must(m.PublishBad("3.0.0"))
+	f.must(m.Break(update))
+	f.await("the bad update is rolled back", func() bool { return slices.Contains(m.Operations(), rollback) }, m.Name())
+	f.awaitStatus(m.Name(), "NeedsHuman")
 	tried := actions{restart, reinstall, update, restart, reinstall, rollback}
 	equal(t, "commands", m.Operations(), tried)
-	equal(t, "bad versions", w.record(m.Name()).BadVersions, []string{"3.0.0"})
+	equal(t, "bad versions", f.record(m.Name()).BadVersions, []string{"3.0.0"})
 	equal(t, "the version", m.Version(), "1.0.0")
 
-	w.must(m.Publish("4.0.0"))
-	w.awaitRecovery(m, append(tried, update)...)
-	equal(t, "the last good version", w.record(m.Name()).LastGood, "4.0.0")
+	f.must(m.Publish("4.0.0"))
+	f.awaitRecovery(m, append(tried, update)...)
+	equal(t, "the last good version", f.record(m.Name()).LastGood, "4.0.0")
 }
 
 func TestABrokenCheckSpendsNoRungAndRebootsNothing(t *testing.T) {
-	w := common(t)
-	w.createPool(`{repair: {ladder: [{action: restart}, {action: reboot, approval: false}]}}`)
-	healthy, broken := w.machine("healthy"), w.machine("broken")
-	finish := w.block(broken, restart)
-	w.must(broken.Break(reboot))
-	w.awaitOperation(broken, restart)
-	w.must(broken.BreakCheck())
-	w.must(healthy.BreakCheck())
+	f := common(t)
+	f.createPool(`{repair: {ladder: [{action: restart}, {action: reboot, approval: false}]}}`)
+	healthy, broken := f.machine("healthy"), f.machine("broken")
+	finish := f.block(broken, restart)
+	f.must(broken.Break(reboot))
+	f.awaitOperation(broken, restart)
+	f.must(broken.BreakCheck())
+	f.must(healthy.BreakCheck())
 	finish()
-	w.await("the agent cannot tell", func() bool { return w.health(healthy.Name()).Service.State == v1alpha1.ServiceUnknown })
-	w.changePool(`{verification: {deadline: 3s}, repair: {ladder: [{action: restart, timeout: 1s}, {action: reboot, approval: false}]}}`)
-	equal(t, "outcome", w.request(contract.WorkflowRepair, healthy.Name()).Result, contract.CannotTell)
-	equal(t, "the healthy node serves", serving(w.node(healthy.Name())), true)
-	equal(t, "its quarantines", len(notes(w.record(healthy.Name()), "Quarantined")), 0)
-	contains(t, "doing", w.settle(broken.Name()).Doing, "checking whether the restart helped")
+	f.await("the agent cannot tell", func() bool { return f.health(healthy.Name()).Service.State == v1alpha1.ServiceUnknown })
+	f.changePool(`{verification: {deadline: 3s}, repair: {ladder: [{action: restart, timeout: 1s}, {action: reboot, approval: false}]}}`)
+	equal(t, "outcome", f.request(contract.WorkflowRepair, healthy.Name()).Result, contract.CannotTell)
+	equal(t, "the healthy node serves", serving(f.node(healthy.Name())), true)
+	equal(t, "its quarantines", len(notes(f.record(healthy.Name()), "Quarantined")), 0)
+	contains(t, "doing", f.settle(broken.Name()).Doing, "checking whether the restart helped")
 	equal(t, "commands", slices.Concat(healthy.Operations(), broken.Operations()), actions{restart})
 }
 
 func TestARebootNeedsApprovalAndHappensOnceWhateverIsStruck(t *testing.T) {
 	t.Parallel()
-	for name, strike := range blows {
+	for name, strike := range disruptions {
 		t.Run(name, func(t *testing.T) {
-			w := stageFor(t, name)
-			w.createPool(`{}`)
-			m := w.machine("a")
-			first, finish := m.BootID(), w.block(m, reboot)
-			w.must(m.LoseGPU(2))
-			incident := w.awaitStatus(m.Name(), "the reboot of incident", "waits for approve").Incident
+			f := stageFor(t, name)
+			f.createPool(`{}`)
+			m := f.machine("a")
+			first, finish := m.BootID(), f.block(m, reboot)
+			f.must(m.LoseGPU(2))
+			incident := f.awaitStatus(m.Name(), "the reboot of incident", "waits for approve").Incident
 			equal(t, "commands before the approval", len(m.Operations()), 0)
-			w.apply(m.Name(), contract.Approve, contract.Command{Incident: incident})
-			strike(w, m)
-			w.awaitOperation(m, reboot)
-			strike(w, m)
+			f.apply(m.Name(), contract.Approve, contract.Command{Incident: incident})
+			strike(f, m)
+			f.awaitOperation(m, reboot)
+			strike(f, m)
 			finish()
-			w.await("the host is back", func() bool { return w.node(m.Name()).Status.NodeInfo.BootID != first })
-			strike(w, m)
-			w.awaitRecovery(m, reboot, dev.Start)
+			f.await("the host is back", func() bool { return f.node(m.Name()).Status.NodeInfo.BootID != first })
+			strike(f, m)
+			f.awaitRecovery(m, reboot, dev.Start)
 		})
 	}
 }
 
 func TestARebootThatNeverComesBackEscalatesToTheHook(t *testing.T) {
-	w := common(t)
+	f := common(t)
 	var m *dev.Machine
-	hook := w.serveHook(func(contract.HookCall) error {
+	hook := f.serveHook(func(contract.HookCall) error {
 		m.StayDown(false)
 		return m.Reboot()
 	})
-	w.createPool(`{repair: {ladder: [{action: reboot, approval: false, attempts: 3, timeout: 10s}, {action: hook, approval: false, hook: {url: "` + hook.url + `"}}]}}`)
-	m = w.machine("a")
+	f.createPool(`{repair: {ladder: [{action: reboot, approval: false, attempts: 3, timeout: 10s}, {action: hook, approval: false, hook: {url: "` + hook.url + `"}}]}}`)
+	m = f.machine("a")
 	m.StayDown(true)
-	w.must(m.LoseGPU(0))
-	w.awaitEvent(m.Name(), "AttemptFailed", "has not come back from the reboot")
-	w.awaitRecovery(m, reboot, dev.Start)
+	f.must(m.LoseGPU(0))
+	f.awaitEvent(m.Name(), "AttemptFailed", "has not come back from the reboot")
+	f.awaitRecovery(m, reboot, dev.Start)
 	equal(t, "calls of the hook", len(hook.seen()), 1)
 	equal(t, "the call's node", hook.seen()[0].Node, m.Name())
 }
 
 func TestANodeThatStaysNotReadyGoesStraightToAHookJob(t *testing.T) {
-	w := common(t)
-	w.createPool(`{agent: None, repair: {notReadyAfter: 1s, ladder: [{action: restart}, {action: hook, approval: false, hook: {job: {template: {spec: {
-		nodeSelector: {pool: ` + w.id + `}, containers: [{name: cycle, image: example.com/power}]}}}}}]}}`)
-	down, other := w.bare("down"), w.bare("other")
+	f := common(t)
+	f.createPool(`{agent: None, repair: {notReadyAfter: 1s, ladder: [{action: restart}, {action: hook, approval: false, hook: {job: {template: {spec: {
+		nodeSelector: {pool: ` + f.id + `}, containers: [{name: cycle, image: example.com/power}]}}}}}]}}`)
+	down, other := f.bare("down"), f.bare("other")
 	other.OnJob(func(pod *corev1.Pod) dev.JobResult {
 		if !slices.Contains(pod.Spec.Containers[0].Env, corev1.EnvVar{Name: "GPUWARD_NODE", Value: down.Name()}) ||
-			down.Post(w.ctx, dev.Status{BootID: "boot-2", Ready: corev1.ConditionTrue}) != nil {
+			down.Post(f.ctx, dev.Status{BootID: "boot-2", Ready: corev1.ConditionTrue}) != nil {
 			return dev.JobFails
 		}
 		return dev.JobSucceeds
 	})
-	w.must(down.Post(w.ctx, dev.Status{Ready: corev1.ConditionUnknown}))
-	w.awaitNote(down.Name(), "AttemptSucceeded", "hook")
-	w.awaitServing(down.Name())
-	equal(t, "attempts", w.record(down.Name()).Incident.Spent, map[v1alpha1.Action]int{v1alpha1.ActionHook: 1})
+	f.must(down.Post(f.ctx, dev.Status{Ready: corev1.ConditionUnknown}))
+	f.awaitNote(down.Name(), "AttemptSucceeded", "hook")
+	f.awaitServing(down.Name())
+	equal(t, "attempts", f.record(down.Name()).Incident.Spent, map[v1alpha1.Action]int{v1alpha1.ActionHook: 1})
 }
 
 func TestAFaultThatArrivesDuringARepairIsKept(t *testing.T) {
-	w := common(t)
-	w.createPool(`{}`)
-	m := w.machine("a")
-	finish := w.block(m, restart)
-	w.must(m.Break(restart))
-	w.awaitOperation(m, restart)
-	w.must(m.Xid(1, 119))
-	w.await("both faults hold the node", func() bool { return len(w.record(m.Name()).Holds) == 2 }, m.Name())
+	f := common(t)
+	f.createPool(`{}`)
+	m := f.machine("a")
+	finish := f.block(m, restart)
+	f.must(m.Break(restart))
+	f.awaitOperation(m, restart)
+	f.must(m.Xid(1, 119))
+	f.await("both faults hold the node", func() bool { return len(f.record(m.Name()).Holds) == 2 }, m.Name())
 	finish()
-	equal(t, "holds", len(w.awaitStatus(m.Name(), "the reset-gpu of incident", "xid-119").Holds), 1)
-	equal(t, "releases since the enrollment", len(notes(w.record(m.Name()), "Released")), 1)
+	equal(t, "holds", len(f.awaitStatus(m.Name(), "the reset-gpu of incident", "xid-119").Holds), 1)
+	equal(t, "releases since the enrollment", len(notes(f.record(m.Name()), "Released")), 1)
 }
 
 func TestNoActionIsTakenDuringADriverUpgradeAndTheNewDriverIsVerified(t *testing.T) {
-	w := common(t)
-	w.createPool(`{}`)
-	m, overdue := w.machine("a"), w.machine("overdue")
+	f := common(t)
+	f.createPool(`{}`)
+	m, overdue := f.machine("a"), f.machine("overdue")
 	upgrade := func(m *dev.Machine, state string) {
-		w.patch(w.node(m.Name()), `{metadata: {labels: {nvidia.com/gpu-driver-upgrade-state: `+state+`}}}`)
+		f.patch(f.node(m.Name()), `{metadata: {labels: {nvidia.com/gpu-driver-upgrade-state: `+state+`}}}`)
 	}
 	for _, m := range []*dev.Machine{m, overdue} {
 		upgrade(m, "pod-restart-required")
-		w.must(m.Break(restart))
-		w.await("the agent reports the fault", func() bool { return len(w.health(m.Name()).Findings) > 0 })
+		f.must(m.Break(restart))
+		f.await("the agent reports the fault", func() bool { return len(f.health(m.Name()).Findings) > 0 })
 	}
-	w.must(m.SetDriverVersion("580.65.06"))
-	w.await("the agent reports the driver", func() bool { return w.health(m.Name()).DriverVersion == "580.65.06" })
-	w.witness()
-	equal(t, "both serve", serving(w.node(m.Name())) && serving(w.node(overdue.Name())), true)
+	f.must(m.SetDriverVersion("580.65.06"))
+	f.await("the agent reports the driver", func() bool { return f.health(m.Name()).DriverVersion == "580.65.06" })
+	f.witness()
+	equal(t, "both serve", serving(f.node(m.Name())) && serving(f.node(overdue.Name())), true)
 
-	w.must(m.Heal())
-	w.await("the agent reports no fault", func() bool { return len(w.health(m.Name()).Findings) == 0 })
+	f.must(m.Heal())
+	f.await("the agent reports no fault", func() bool { return len(f.health(m.Name()).Findings) == 0 })
 	upgrade(m, "upgrade-done")
-	w.awaitNote(m.Name(), "Verified", "driver 580.65.06")
+	f.awaitNote(m.Name(), "Verified", "driver 580.65.06")
 	equal(t, "commands", len(m.Operations()), 0)
 
-	w.changePool(`{repair: {upgradeDeadline: 1s}}`)
-	w.awaitEvent(overdue.Name(), "UpgradeOverdue", "")
-	w.awaitRecovery(overdue, restart)
+	f.changePool(`{repair: {upgradeDeadline: 1s}}`)
+	f.awaitEvent(overdue.Name(), "UpgradeOverdue", "")
+	f.awaitRecovery(overdue, restart)
 }

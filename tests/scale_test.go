@@ -20,7 +20,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/lane"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workers/controller"
 )
@@ -64,12 +64,12 @@ func (c *crowd) verified() func(*corev1.Node) bool {
 	return func(node *corev1.Node) bool { return serving(node) && node.Status.NodeInfo.BootID == boots[node.Name] }
 }
 
-func (w *world) timeRepair(m *dev.Machine) time.Duration {
+func (f *fixture) timeRepair(m *dev.Machine) time.Duration {
 	held := false
-	return w.timeTo(w.id, 1, func(node *corev1.Node) bool {
+	return f.timeTo(f.id, 1, func(node *corev1.Node) bool {
 		held = held || (node.Name == m.Name() && !serving(node))
 		return held && node.Name == m.Name() && serving(node)
-	}, func() { w.must(m.Break(restart)) }).last
+	}, func() { f.must(m.Break(restart)) }).last
 }
 
 // A service dies once all the nodes are gated, which shows whether its repair waits behind them.
@@ -96,16 +96,16 @@ func BenchmarkVerify1000Nodes(b *testing.B) {
 }
 
 // temporalActions is the server's own count of billable actions. It is served a second or so late.
-func (w *world) temporalActions() (sum float64) {
-	lane.Pause(w.ctx, 3*time.Second)
-	reply, err := http.Get(w.TemporalMetrics)
-	w.must(err)
+func (f *fixture) temporalActions() (sum float64) {
+	sleep.For(f.ctx, 3*time.Second)
+	reply, err := http.Get(f.TemporalMetrics)
+	f.must(err)
 	defer reply.Body.Close()
 	metrics, err := io.ReadAll(reply.Body)
-	w.must(err)
+	f.must(err)
 	for _, line := range regexp.MustCompile(`(?m)^(?:temporal_)?action\{.*namespace="default".*\} (\S+)$`).FindAllSubmatch(metrics, -1) {
 		count, err := strconv.ParseFloat(string(line[1]), 64)
-		w.must(err)
+		f.must(err)
 		sum += count
 	}
 	return sum
@@ -161,9 +161,9 @@ func (c *crowd) idle() map[string]float64 {
 	c.controller.Kill()
 	kube, temporal, tapped := c.tap()
 	c.start(tapped)
-	lane.Pause(c.ctx, 5*time.Second)
+	sleep.For(c.ctx, 5*time.Second)
 	before := c.usage()
-	lane.Pause(c.ctx, 65*time.Second)
+	sleep.For(c.ctx, 65*time.Second)
 	after, writes, calls := c.usage(), kube.Take(), temporal.Take()
 	c.b.Log("since the restart: writes", writes, "and calls", calls)
 	// A worker always has its polls open, and asks about the server when it starts.
@@ -189,43 +189,43 @@ func total(counts map[string]int) (sum int) {
 // eventCost takes one node at a time through a reboot, until the pool's status has counted it out and in again.
 func (c *crowd) eventCost() (gateMillis, cpuMillis float64) {
 	c.loop(samples, c.bootHost)
-	lane.Pause(c.ctx, 5*time.Second)
+	sleep.For(c.ctx, 5*time.Second)
 	before, gates := c.usage(), []time.Duration{}
 	for i := range samples {
 		t := c.timeTo(c.id, 1, hasTaint(gate), func() { c.must(c.postBoot(c.names[i], c.boot(i))) })
 		gates = append(gates, t.last-t.first)
 		c.awaitServing(c.names[i])
-		lane.Pause(c.ctx, 2500*time.Millisecond)
+		sleep.For(c.ctx, 2500*time.Millisecond)
 	}
 	return medianMillis(gates), float64((c.usage().cpu - before.cpu).Milliseconds()) / samples
 }
 
 // repairCost has a restart cure a dead service, slowly enough for the pool's status to show it.
 // It counts all that the controller and the agent write, and the events in the histories.
-func (w *world) repairCost() (writes, events map[string]int, actions float64) {
-	kube, _, _ := w.tap()
-	w.startController("--resync=20s")
-	w.createPool(defaultPool)
-	m := w.boot(w.registration("a"), dev.Hardware{})
+func (f *fixture) repairCost() (writes, events map[string]int, actions float64) {
+	kube, _, _ := f.tap()
+	f.startController("--resync=20s")
+	f.createPool(defaultPool)
+	m := f.boot(f.registration("a"), dev.Hardware{})
 	settled := func(reason string) {
-		w.awaitServing(m.Name())
-		w.awaitClosed(m.Name())
-		w.awaitEvent(m.Name(), reason, "")
-		w.await("the pool has counted the node", func() bool {
-			status := w.pool().Status
+		f.awaitServing(m.Name())
+		f.awaitClosed(m.Name())
+		f.awaitEvent(m.Name(), reason, "")
+		f.await("the pool has counted the node", func() bool {
+			status := f.pool().Status
 			return status.Phases[v1alpha1.PhaseReady] == 1 && status.Capacity != nil && status.Capacity.GPUs == 8
 		})
 	}
 	settled("Released")
-	before, began := w.temporalActions(), time.Now()
+	before, began := f.temporalActions(), time.Now()
 	kube.Take()
-	finish := w.block(m, restart)
-	w.must(m.Break(restart))
-	w.await("the pool has counted the node out", func() bool { return w.pool().Status.Phases[v1alpha1.PhaseRepairing] == 1 })
+	finish := f.block(m, restart)
+	f.must(m.Break(restart))
+	f.await("the pool has counted the node out", func() bool { return f.pool().Status.Phases[v1alpha1.PhaseRepairing] == 1 })
 	finish()
 	settled("AttemptSucceeded")
-	actions = w.temporalActions() - before
-	return kube.Take(), w.eventsSince(began), actions
+	actions = f.temporalActions() - before
+	return kube.Take(), f.eventsSince(began), actions
 }
 
 func BenchmarkOneRepair(b *testing.B) {

@@ -14,69 +14,69 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/settings"
+	"github.com/gpuward/gpuward/internal/ops/settings"
 )
 
 // runSettings runs gpuward settings, and returns all that it printed.
-func (w *world) runSettings(input string, args ...string) (output string, ok bool) {
-	cmd := exec.CommandContext(w.ctx, binary, append([]string{"settings"}, args...)...)
-	cmd.Env, cmd.Stdin = w.Env(), strings.NewReader(input)
+func (f *fixture) runSettings(input string, args ...string) (output string, ok bool) {
+	cmd := exec.CommandContext(f.ctx, binary, append([]string{"settings"}, args...)...)
+	cmd.Env, cmd.Stdin = f.Env(), strings.NewReader(input)
 	printed, err := cmd.CombinedOutput()
 	return strings.Join(strings.Fields(string(printed)), " "), err == nil
 }
 
-func (w *world) storedSettings(namespace string) *corev1.Secret {
-	w.t.Helper()
-	secret, err := settings.Load(w.ctx, w.Kube, namespace)
-	w.must(err)
+func (f *fixture) storedSettings(namespace string) *corev1.Secret {
+	f.t.Helper()
+	secret, err := settings.Load(f.ctx, f.Kube, namespace)
+	f.must(err)
 	return secret
 }
 
-func (w *world) controllerLogged() string {
-	w.t.Helper()
-	data, err := os.ReadFile(w.ControllerLog())
-	w.must(err)
+func (f *fixture) controllerLogged() string {
+	f.t.Helper()
+	data, err := os.ReadFile(f.ControllerLog())
+	f.must(err)
 	return string(data)
 }
 
-func (w *world) awaitLogged(text string) {
-	w.t.Helper()
-	w.await("the controller has logged "+text, func() bool { return strings.Contains(w.controllerLogged(), text) })
+func (f *fixture) awaitLogged(text string) {
+	f.t.Helper()
+	f.await("the controller has logged "+text, func() bool { return strings.Contains(f.controllerLogged(), text) })
 }
 
 func TestSettings(t *testing.T) {
 	t.Parallel()
-	w := alone(t, dev.Servers{})
-	t.Run("every start applies the rules", func(t *testing.T) { settingsAtStart(newWorld(t, w.site)) })
-	t.Run("the command shows, checks and warns", func(t *testing.T) { settingsCommand(newWorld(t, w.site)) })
-	t.Run("an edit takes effect at once unless it is invalid", func(t *testing.T) { settingsEdited(newWorld(t, w.site)) })
-	t.Run("capacity from the registry", func(t *testing.T) { capacityFromTheRegistry(newWorld(t, w.site)) })
+	f := alone(t, dev.Servers{})
+	t.Run("every start applies the rules", func(t *testing.T) { settingsAtStart(newFixture(t, f.cluster)) })
+	t.Run("the command shows, checks and warns", func(t *testing.T) { settingsCommand(newFixture(t, f.cluster)) })
+	t.Run("an edit takes effect at once unless it is invalid", func(t *testing.T) { settingsEdited(newFixture(t, f.cluster)) })
+	t.Run("capacity from the registry", func(t *testing.T) { capacityFromTheRegistry(newFixture(t, f.cluster)) })
 }
 
-func settingsAtStart(w *world) {
-	_, err := w.StartController(w.ctx, "GPUWARD_LOG_LEVEL=loud")
-	equal(w.t, "the start failed, and made no Secret", err != nil && w.storedSettings("gpuward").UID == "", true)
-	contains(w.t, "the log", w.controllerLogged(), "the variable GPUWARD_LOG_LEVEL is not valid")
+func settingsAtStart(f *fixture) {
+	_, err := f.StartController(f.ctx, "GPUWARD_LOG_LEVEL=loud")
+	equal(f.t, "the start failed, and made no Secret", err != nil && f.storedSettings("gpuward").UID == "", true)
+	contains(f.t, "the log", f.controllerLogged(), "the variable GPUWARD_LOG_LEVEL is not valid")
 
-	w.startController("--namespace=made-at-start")
-	equal(w.t, "keys", len(w.storedSettings("made-at-start").Data), len(settings.All))
-	w.controller.Kill()
+	f.startController("--namespace=made-at-start")
+	equal(f.t, "keys", len(f.storedSettings("made-at-start").Data), len(settings.All))
+	f.controller.Kill()
 
-	w.setSetting("hook-token", "first-secret")
-	w.setSetting("job-image", "example.com/edited")
-	w.setSetting("registry-token", "kept-secret")
-	w.setSetting("theirs", "stays")
-	w.startController("GPUWARD_HOOK_TOKEN=second$HOME$(secret)", "GPUWARD_REGISTRY_TOKEN= [] ", "GPUWARD_PAUSED=FALSE")
-	data := w.storedSettings("gpuward").Data
-	equal(w.t, "the values", fmt.Sprintf("%s|%s|%s|%s|%s", data["hook-token"], data["job-image"], data["registry-token"], data["theirs"], data["log-level"]),
+	f.setSetting("hook-token", "first-secret")
+	f.setSetting("job-image", "example.com/edited")
+	f.setSetting("registry-token", "kept-secret")
+	f.setSetting("theirs", "stays")
+	f.startController("GPUWARD_HOOK_TOKEN=second$HOME$(secret)", "GPUWARD_REGISTRY_TOKEN= [] ", "GPUWARD_PAUSED=FALSE")
+	data := f.storedSettings("gpuward").Data
+	equal(f.t, "the values", fmt.Sprintf("%s|%s|%s|%s|%s", data["hook-token"], data["job-image"], data["registry-token"], data["theirs"], data["log-level"]),
 		"second$HOME$(secret)||kept-secret|stays|info")
-	log := w.controllerLogged()
-	contains(w.t, "the log", log, `"setting":"hook-token","rule":"declared","variable":"GPUWARD_HOOK_TOKEN"}`,
+	log := f.controllerLogged()
+	contains(f.t, "the log", log, `"setting":"hook-token","rule":"declared","variable":"GPUWARD_HOOK_TOKEN"}`,
 		`"setting":"job-image","rule":"tracked","variable":"GPUWARD_JOB_IMAGE","old":"example.com/edited","new":""`)
-	equal(w.t, "the log shows a secret", strings.Contains(log, "-secret") || strings.Contains(log, "second$"), false)
+	equal(f.t, "the log shows a secret", strings.Contains(log, "-secret") || strings.Contains(log, "second$"), false)
 }
 
-func settingsCommand(w *world) {
+func settingsCommand(f *fixture) {
 	for _, c := range []struct {
 		input, args, want string
 		ok                bool
@@ -95,32 +95,32 @@ func settingsCommand(w *world) {
 		{"", "get notification-token --reveal", "rule: administrator piped", true},
 		{"", "get log-level", "rule: administrator info", true},
 	} {
-		output, ok := w.runSettings(c.input, strings.Fields(c.args)...)
-		contains(w.t, c.args, output, c.want)
-		equal(w.t, c.args+" succeeded", ok, c.ok)
+		output, ok := f.runSettings(c.input, strings.Fields(c.args)...)
+		contains(f.t, c.args, output, c.want)
+		equal(f.t, c.args+" succeeded", ok, c.ok)
 	}
-	output, _ := w.runSettings("", "set", "default-tracking", "")
-	equal(w.t, "an empty list", output, "default-tracking is set")
-	output, _ = w.runSettings("", "set", "job-image", "example.com/pinned")
-	equal(w.t, "an edit that will last", output, "job-image is set")
+	output, _ := f.runSettings("", "set", "default-tracking", "")
+	equal(f.t, "an empty list", output, "default-tracking is set")
+	output, _ = f.runSettings("", "set", "job-image", "example.com/pinned")
+	equal(f.t, "an edit that will last", output, "job-image is set")
 }
 
-func settingsEdited(w *world) {
+func settingsEdited(f *fixture) {
 	const debugLine = "the settings have been read"
-	equal(w.t, "a debug line at level info", strings.Contains(w.controllerLogged(), debugLine), false)
-	w.setSetting("log-level", "debug")
-	w.awaitLogged(`"setting":"log-level","rule":"administrator","variable":"GPUWARD_LOG_LEVEL","old":"info","new":"debug"`)
-	w.awaitLogged(debugLine)
-	w.setSetting("log-level", "loud")
-	w.setSetting("job-image", "not an image")
-	w.awaitEvent(settings.Secret, "SettingRefused", "log-level")
-	w.awaitEvent(settings.Secret, "SettingRefused", "job-image")
-	w.awaitLogged(debugLine + `","revision":"` + w.storedSettings("gpuward").ResourceVersion)
-	w.setSetting("log-level", "info")
+	equal(f.t, "a debug line at level info", strings.Contains(f.controllerLogged(), debugLine), false)
+	f.setSetting("log-level", "debug")
+	f.awaitLogged(`"setting":"log-level","rule":"administrator","variable":"GPUWARD_LOG_LEVEL","old":"info","new":"debug"`)
+	f.awaitLogged(debugLine)
+	f.setSetting("log-level", "loud")
+	f.setSetting("job-image", "not an image")
+	f.awaitEvent(settings.Secret, "SettingRefused", "log-level")
+	f.awaitEvent(settings.Secret, "SettingRefused", "job-image")
+	f.awaitLogged(debugLine + `","revision":"` + f.storedSettings("gpuward").ResourceVersion)
+	f.setSetting("log-level", "info")
 
-	w.createPool(`{agent: None, proof: {namespace: ` + w.id + `, job: {template: {spec: {containers: [{name: c}]}}}}}`)
-	w.awaitNote(w.register(w.registration("a")).Name(), "TrialStarted", "")
-	equal(w.t, "the image of a Job that names none", w.jobsOf(w.id)[0].Spec.Template.Spec.Containers[0].Image, "example.com/pinned")
+	f.createPool(`{agent: None, proof: {namespace: ` + f.id + `, job: {template: {spec: {containers: [{name: c}]}}}}}`)
+	f.awaitNote(f.register(f.registration("a")).Name(), "TrialStarted", "")
+	equal(f.t, "the image of a Job that names none", f.jobsOf(f.id)[0].Spec.Template.Spec.Containers[0].Image, "example.com/pinned")
 }
 
 // overtaken lets another writer in just before its own first write.
@@ -147,24 +147,24 @@ func (o *overtaken) Update(ctx context.Context, object client.Object, options ..
 }
 
 func TestTwoReplicasThatStartTogetherChangeAndLogEachSettingOnce(t *testing.T) {
-	w := common(t)
+	f := common(t)
 	core, logs := observer.New(zap.InfoLevel)
 	apply := func(kube client.Client, level string) {
-		_, err := settings.All.Apply(w.ctx, kube, w.id, settings.Declarations{settings.LogLevel: level}, zap.New(core))
-		w.must(err)
+		_, err := settings.All.Apply(f.ctx, kube, f.id, settings.Declarations{settings.LogLevel: level}, zap.New(core))
+		f.must(err)
 	}
 	for i, level := range []string{"warn", "error"} { // a create, then an update
 		var version string
-		apply(&overtaken{w.Kube, func() {
-			apply(w.Kube, level)
-			_, err := settings.All.Set(w.ctx, w.Kube, w.id, settings.HookToken, level)
-			w.must(err)
-			version = w.storedSettings(w.id).ResourceVersion
+		apply(&overtaken{f.Kube, func() {
+			apply(f.Kube, level)
+			_, err := settings.All.Set(f.ctx, f.Kube, f.id, settings.HookToken, level)
+			f.must(err)
+			version = f.storedSettings(f.id).ResourceVersion
 		}}, level)
-		equal(t, "the Secret's version after the slower replica", w.storedSettings(w.id).ResourceVersion, version)
+		equal(t, "the Secret's version after the slower replica", f.storedSettings(f.id).ResourceVersion, version)
 		equal(t, "lines about the level", logs.FilterField(zap.String("setting", settings.LogLevel)).Len(), i+1)
 	}
-	w.patch(w.storedSettings(w.id), `{stringData: {default-tracking: "job-image,,nope,job-image,default-tracking"}}`)
-	apply(w.Kube, "error")
+	f.patch(f.storedSettings(f.id), `{stringData: {default-tracking: "job-image,,nope,job-image,default-tracking"}}`)
+	apply(f.Kube, "error")
 	equal(t, "lines about dropped segments", logs.FilterMessageSnippet("dropped").Len(), 4)
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/lane"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 )
 
 var (
@@ -31,14 +31,14 @@ type soak struct {
 
 func TestNoRuleIsBrokenInASoak(t *testing.T) {
 	t.Parallel()
-	w := alone(t, dev.Servers{})
+	f := alone(t, dev.Servers{})
 	s := &soak{}
 	var tapped string
-	s.kubeTap, s.temporalTap, tapped = w.tap()
+	s.kubeTap, s.temporalTap, tapped = f.tap()
 	s.words = []string{tapped, fmt.Sprint("--leader-elect=", *soakSeed%2 == 1), "--max-verifying=2"}
-	w.startController(s.words...)
-	s.checked = w.check(dev.Bounds{Budget: max(*soakHosts/4, 1), Patience: 2 * patience, Registry: dev.StartRegistry()})
-	s.replicas[0] = w.controller
+	f.startController(s.words...)
+	s.checked = f.check(dev.Bounds{Budget: max(*soakHosts/4, 1), Patience: 2 * patience, Registry: dev.StartRegistry()})
+	s.replicas[0] = f.controller
 	began := time.Now()
 
 	var pods, hosts sync.WaitGroup
@@ -75,7 +75,7 @@ func (s *soak) keepRunning(ctx context.Context, i int) {
 			case <-ctx.Done():
 			}
 		}
-		if !lane.Pause(ctx, 500*time.Millisecond) {
+		if !sleep.For(ctx, 500*time.Millisecond) {
 			return
 		}
 		// One that cannot start in an outage ends, and is started again.
@@ -100,7 +100,7 @@ func (s *soak) live(stormy context.Context, slot int) {
 		switch pick := random.IntN(len(ailments) + 2); {
 		case pick < len(ailments):
 			a := ailments[pick]
-			_ = s.afflict(m, a) && s.upset(m, random) && s.attend(m, a)
+			_ = s.inject(m, a) && s.upset(m, random) && s.attend(m, a)
 		case pick == len(ailments):
 			s.count("host: it reboots")
 			_ = s.try(m.Reboot()) && s.upset(m, random)
@@ -117,7 +117,7 @@ func (s *soak) live(stormy context.Context, slot int) {
 // upset sometimes reboots the host or recreates its Node, at some point of the work on it.
 func (s *soak) upset(m *dev.Machine, random *rand.Rand) bool {
 	pick := random.IntN(8)
-	if !lane.Pause(s.ctx, time.Duration(random.Int64N(int64(4*time.Second)))) || pick > 1 {
+	if !sleep.For(s.ctx, time.Duration(random.Int64N(int64(4*time.Second)))) || pick > 1 {
 		return s.ctx.Err() == nil
 	}
 	if pick == 0 {

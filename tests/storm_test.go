@@ -11,7 +11,7 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/lane"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -74,7 +74,7 @@ func (s *soak) storm(random *rand.Rand) {
 	var blows sync.WaitGroup
 	deck := slices.Clone(stormBlows)
 	s.until(func() bool { return len(s.hosts()) > 0 })
-	for dealt := 0; dealt < *soakFaults && lane.Pause(s.ctx, time.Duration(random.IntN(1600))*time.Millisecond); dealt++ {
+	for dealt := 0; dealt < *soakFaults && sleep.For(s.ctx, time.Duration(random.IntN(1600))*time.Millisecond); dealt++ {
 		if len(deck) == 0 {
 			for _, blow := range stormBlows {
 				deck = append(deck, slices.Repeat([]stormBlow{blow}, blow.weight)...)
@@ -92,7 +92,7 @@ func (s *soak) storm(random *rand.Rand) {
 
 // deal aims again until the blow has landed.
 func (s *soak) deal(blow stormBlow, random *rand.Rand) {
-	for pause := time.Duration(0); lane.Pause(s.ctx, pause); pause = time.Duration(random.IntN(1000)) * time.Millisecond {
+	for pause := time.Duration(0); sleep.For(s.ctx, pause); pause = time.Duration(random.IntN(1000)) * time.Millisecond {
 		a, hosts := aim{span: time.Duration(random.IntN(3000)) * time.Millisecond, any: random.IntN(1 << 20)}, s.hosts()
 		if random.IntN(20) == 0 {
 			a.span *= 10
@@ -118,7 +118,7 @@ func (s *soak) exclusively(part any, do func()) bool {
 
 func (s *soak) lasts(a aim, begin, end func()) {
 	begin()
-	lane.Pause(s.ctx, a.span)
+	sleep.For(s.ctx, a.span)
 	end()
 }
 

@@ -22,11 +22,11 @@ import (
 )
 
 // cli runs the real temporal command.
-func (w *world) cli(args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(w.ctx, patience)
+func (f *fixture) cli(args ...string) (string, error) {
+	ctx, cancel := context.WithTimeout(f.ctx, patience)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, w.Tools["temporal"], args...)
-	cmd.Env = w.Env()
+	cmd := exec.CommandContext(ctx, f.Tools["temporal"], args...)
+	cmd.Env = f.Env()
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("temporal %s: %w\n%s", strings.Join(args, " "), err, output)
@@ -34,40 +34,40 @@ func (w *world) cli(args ...string) (string, error) {
 	return string(output), err
 }
 
-func (w *world) signal(node, name string, input ...string) {
-	w.t.Helper()
+func (f *fixture) signal(node, name string, input ...string) {
+	f.t.Helper()
 	args := []string{"workflow", "signal", "-w", contract.NodeWorkflowID(node), "--name", name}
 	for _, one := range input {
 		args = append(args, "--input", one)
 	}
-	_, err := w.cli(args...)
-	w.must(err)
+	_, err := f.cli(args...)
+	f.must(err)
 }
 
 // command sends an update, which answers.
-func (w *world) command(node, name string, command contract.Command) (answer contract.Answer) {
-	w.t.Helper()
-	ctx, cancel := context.WithTimeout(w.ctx, patience)
+func (f *fixture) command(node, name string, command contract.Command) (answer contract.Answer) {
+	f.t.Helper()
+	ctx, cancel := context.WithTimeout(f.ctx, patience)
 	defer cancel()
-	handle, err := w.Temporal.UpdateWorkflow(ctx, client.UpdateWorkflowOptions{
+	handle, err := f.Temporal.UpdateWorkflow(ctx, client.UpdateWorkflowOptions{
 		WorkflowID: contract.NodeWorkflowID(node), UpdateName: name, Args: []any{command}, WaitForStage: client.WorkflowUpdateStageCompleted,
 	})
-	w.must(err)
-	w.must(handle.Get(ctx, &answer))
+	f.must(err)
+	f.must(handle.Get(ctx, &answer))
 	return answer
 }
 
-func (w *world) apply(node, name string, command contract.Command) {
-	w.t.Helper()
-	if answer := w.command(node, name, command); !answer.Applied {
-		w.t.Fatalf("%s was refused: %s", name, answer.Message)
+func (f *fixture) apply(node, name string, command contract.Command) {
+	f.t.Helper()
+	if answer := f.command(node, name, command); !answer.Applied {
+		f.t.Fatalf("%s was refused: %s", name, answer.Message)
 	}
 }
 
-func (w *world) query(id, name string, result any) error {
-	ctx, cancel := context.WithTimeout(w.ctx, 10*time.Second)
+func (f *fixture) query(id, name string, result any) error {
+	ctx, cancel := context.WithTimeout(f.ctx, 10*time.Second)
 	defer cancel()
-	value, err := w.Temporal.QueryWorkflow(ctx, id, "", name)
+	value, err := f.Temporal.QueryWorkflow(ctx, id, "", name)
 	if err != nil {
 		return err
 	}
@@ -75,17 +75,17 @@ func (w *world) query(id, name string, result any) error {
 }
 
 // awaitStatus waits until the status query of the node's open run shows all these texts.
-func (w *world) awaitStatus(node string, texts ...string) (status contract.Status) {
-	w.t.Helper()
+func (f *fixture) awaitStatus(node string, texts ...string) (status contract.Status) {
+	f.t.Helper()
 	var shown []byte
 	defer func() {
-		if w.t.Failed() {
-			w.t.Logf("the last status: %s", shown)
+		if f.t.Failed() {
+			f.t.Logf("the last status: %s", shown)
 		}
 	}()
-	w.await(fmt.Sprintf("the status of %s shows %q", node, texts), func() bool {
+	f.await(fmt.Sprintf("the status of %s shows %q", node, texts), func() bool {
 		status = contract.Status{}
-		if !w.open(contract.NodeWorkflowID(node)) || w.query(contract.NodeWorkflowID(node), contract.QueryStatus, &status) != nil {
+		if !f.open(contract.NodeWorkflowID(node)) || f.query(contract.NodeWorkflowID(node), contract.QueryStatus, &status) != nil {
 			return false
 		}
 		shown, _ = json.Marshal(status)
@@ -100,67 +100,67 @@ func (w *world) awaitStatus(node string, texts ...string) (status contract.Statu
 }
 
 // details is what the web UI shows of a run.
-func (w *world) details(id string) string {
-	w.t.Helper()
+func (f *fixture) details(id string) string {
+	f.t.Helper()
 	var metadata sdkpb.WorkflowMetadata
-	w.must(w.query(id, "__temporal_workflow_metadata", &metadata))
+	f.must(f.query(id, "__temporal_workflow_metadata", &metadata))
 	return metadata.GetCurrentDetails()
 }
 
 // state is unspecified for an id that has never been used.
-func (w *world) state(id string) enumspb.WorkflowExecutionStatus {
-	w.t.Helper()
-	description, err := w.Temporal.WorkflowService().DescribeWorkflowExecution(w.ctx, &workflowservice.DescribeWorkflowExecutionRequest{
+func (f *fixture) state(id string) enumspb.WorkflowExecutionStatus {
+	f.t.Helper()
+	description, err := f.Temporal.WorkflowService().DescribeWorkflowExecution(f.ctx, &workflowservice.DescribeWorkflowExecutionRequest{
 		Namespace: "default", Execution: &commonpb.WorkflowExecution{WorkflowId: id},
 	})
 	if _, unknown := errors.AsType[*serviceerror.NotFound](err); !unknown {
-		w.must(err)
+		f.must(err)
 	}
 	return description.GetWorkflowExecutionInfo().GetStatus()
 }
 
-func (w *world) open(id string) bool {
-	w.t.Helper()
-	return w.state(id) == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING
+func (f *fixture) open(id string) bool {
+	f.t.Helper()
+	return f.state(id) == enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING
 }
 
-func (w *world) awaitClosed(node string) {
-	w.t.Helper()
-	w.await("the workflows of "+node+" have closed", func() bool {
-		return !w.open(contract.NodeWorkflowID(node)) && !w.open(contract.WorkID(node))
+func (f *fixture) awaitClosed(node string) {
+	f.t.Helper()
+	f.await("the workflows of "+node+" have closed", func() bool {
+		return !f.open(contract.NodeWorkflowID(node)) && !f.open(contract.WorkID(node))
 	})
 }
 
-func (w *world) start(id, procedure, node string) client.WorkflowRun {
-	w.t.Helper()
-	run, err := w.Temporal.ExecuteWorkflow(w.ctx, client.StartWorkflowOptions{ID: id, TaskQueue: contract.TaskQueue}, procedure, contract.Input{Node: node})
-	w.must(err)
+func (f *fixture) start(id, procedure, node string) client.WorkflowRun {
+	f.t.Helper()
+	run, err := f.Temporal.ExecuteWorkflow(f.ctx, client.StartWorkflowOptions{ID: id, TaskQueue: contract.TaskQueue}, procedure, contract.Input{Node: node})
+	f.must(err)
 	return run
 }
 
-func (w *world) outcome(run client.WorkflowRun) (outcome contract.Outcome) {
-	w.t.Helper()
-	ctx, cancel := context.WithTimeout(w.ctx, patience)
+func (f *fixture) outcome(run client.WorkflowRun) (outcome contract.Outcome) {
+	f.t.Helper()
+	ctx, cancel := context.WithTimeout(f.ctx, patience)
 	defer cancel()
-	w.must(run.Get(ctx, &outcome))
+	f.must(run.Get(ctx, &outcome))
 	return outcome
 }
 
 // request starts a procedure by hand, and returns its outcome.
-func (w *world) request(procedure, node string) contract.Outcome {
-	w.t.Helper()
-	return w.outcome(w.start("", procedure, node))
+func (f *fixture) request(procedure, node string) contract.Outcome {
+	f.t.Helper()
+	return f.outcome(f.start("", procedure, node))
 }
 
-func (w *world) history(id, run string) []*historypb.HistoryEvent {
-	w.t.Helper()
-	events, err := w.readHistory(w.ctx, id, run)
-	w.must(err)
+func (f *fixture) history(id, run string) []*historypb.HistoryEvent {
+	f.t.Helper()
+	events, err := f.readHistory(f.ctx, id, run)
+	f.must(err)
 	return events
 }
 
-func (s *site) readHistory(ctx context.Context, id, run string) (events []*historypb.HistoryEvent, err error) {
-	for all := s.Temporal.GetWorkflowHistory(ctx, id, run, false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); all.HasNext(); {
+func (c *cluster) readHistory(ctx context.Context, id, run string) (events []*historypb.HistoryEvent, err error) {
+	for all := c.Temporal.GetWorkflowHistory(ctx, id, run, false, enumspb.HISTORY_EVENT_FILTER_TYPE_ALL_EVENT); all.HasNext(); {
 		event, err := all.Next()
 		if err != nil {
 			return nil, err
@@ -171,11 +171,11 @@ func (s *site) readHistory(ctx context.Context, id, run string) (events []*histo
 }
 
 // runs lists every run that the server has had.
-func (w *world) runs() (all []*workflowpb.WorkflowExecutionInfo) {
-	w.t.Helper()
+func (f *fixture) runs() (all []*workflowpb.WorkflowExecutionInfo) {
+	f.t.Helper()
 	for request := (&workflowservice.ListWorkflowExecutionsRequest{}); ; {
-		page, err := w.Temporal.ListWorkflow(w.ctx, request)
-		w.must(err)
+		page, err := f.Temporal.ListWorkflow(f.ctx, request)
+		f.must(err)
 		if all, request.NextPageToken = append(all, page.Executions...), page.NextPageToken; len(page.NextPageToken) == 0 {
 			return all
 		}
@@ -184,9 +184,9 @@ func (w *world) runs() (all []*workflowpb.WorkflowExecutionInfo) {
 
 // settle returns once the node's workflow has looked at the node afresh, and has no step to take at once.
 // It lets a test show that something did not happen.
-func (w *world) settle(node string) contract.Status {
-	w.t.Helper()
-	w.awaitStatus(node, `"phase"`)
-	w.command(node, contract.Approve, contract.Command{Incident: "none, so that this changes nothing"})
-	return w.awaitStatus(node, `"phase"`)
+func (f *fixture) settle(node string) contract.Status {
+	f.t.Helper()
+	f.awaitStatus(node, `"phase"`)
+	f.command(node, contract.Approve, contract.Command{Incident: "none, so that this changes nothing"})
+	return f.awaitStatus(node, `"phase"`)
 }

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/lane"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 )
 
 var (
@@ -34,16 +34,16 @@ const traceStep = 0.1
 
 // What becomes of the trace's faults on a simulated host is an assumption. Each lasts until the trace ends it.
 var (
-	deadGPU = ailment{
+	deadGPU = faultKind{
 		name: "a GPU is gone", fault: dev.Fault{GPU: true, Lasting: true},
 		strike: does(func(m *dev.Machine) error { return errors.Join(m.RemoveGPU(7), m.Xid(7, 79)) }),
 		mend:   does(func(m *dev.Machine) error { return errors.Join(m.Heal(), m.Reboot()) }),
 	}
-	crash = ailment{name: "the host is down", fault: dev.Fault{Lasting: true}, strike: staysDown(true), mend: staysDown(false)}
-	alarm = ailment{name: "a Node condition", fault: dev.Fault{Lasting: true}, strike: condition(corev1.ConditionTrue), mend: condition(corev1.ConditionFalse)}
+	crash = faultKind{name: "the host is down", fault: dev.Fault{Lasting: true}, strike: staysDown(true), mend: staysDown(false)}
+	alarm = faultKind{name: "a Node condition", fault: dev.Fault{Lasting: true}, strike: condition(corev1.ConditionTrue), mend: condition(corev1.ConditionFalse)}
 )
 
-func ailmentFor(o dev.Outage) ailment {
+func ailmentFor(o dev.Outage) faultKind {
 	switch {
 	case o.Class == "GPU":
 		return deadGPU
@@ -85,20 +85,20 @@ func TestNoRuleIsBrokenInTheReplayOfATrace(t *testing.T) {
 		t.Fatalf("name a trace with -fault-trace: %v", err)
 	}
 	defer file.Close()
-	w := alone(t, dev.Servers{})
+	f := alone(t, dev.Servers{})
 	outages, err := dev.ReadTrace(file)
-	w.must(err)
+	f.must(err)
 	byServer := map[string][]dev.Outage{}
 	for _, o := range outages {
 		byServer[o.Server] = append(byServer[o.Server], o)
 	}
 	// Those that never fail were there first, and so are adopted, which needs no agent.
-	w.loop(*traceServers-len(byServer), func(i int) error {
-		_, err := w.Kubelets.Register(w.ctx, w.registration(fmt.Sprint("sound-", i)))
+	f.loop(*traceServers-len(byServer), func(i int) error {
+		_, err := f.Kubelets.Register(f.ctx, f.registration(fmt.Sprint("sound-", i)))
 		return err
 	})
-	w.startController("--resync=20s")
-	r := &replay{checked: w.check(dev.Bounds{Budget: max(*traceServers/10, 1), Patience: patience})}
+	f.startController("--resync=20s")
+	r := &replay{checked: f.check(dev.Bounds{Budget: max(*traceServers/10, 1), Patience: patience})}
 	r.hardware = dev.Hardware{CheckInterval: 5 * time.Second, ProbeInterval: time.Hour, ProbeTimeout: time.Minute}
 	var lives []func()
 	for _, own := range byServer {
@@ -143,13 +143,13 @@ func (r *replay) left(day float64) time.Duration {
 func (r *replay) live(m *dev.Machine, outages []dev.Outage) {
 	for _, o := range outages {
 		a := ailmentFor(o)
-		if !lane.Pause(r.ctx, r.left(o.From)) {
+		if !sleep.For(r.ctx, r.left(o.From)) {
 			return
 		}
 		struck := time.Now()
-		_ = r.afflict(m, a) && r.untilNode(m, func(node *corev1.Node) bool { return !serving(node) })
+		_ = r.inject(m, a) && r.untilNode(m, func(node *corev1.Node) bool { return !serving(node) })
 		toHold := time.Since(struck)
-		if !lane.Pause(r.ctx, r.left(o.To)) {
+		if !sleep.For(r.ctx, r.left(o.To)) {
 			return
 		}
 		mended := time.Now()

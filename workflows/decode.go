@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	kjson "sigs.k8s.io/json"
 
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/workflows/contract"
 )

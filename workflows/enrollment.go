@@ -7,7 +7,7 @@ import (
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -21,7 +21,7 @@ func enrollment(ctx workflow.Context, input converter.RawValue) (contract.Outcom
 		if err != nil {
 			return err
 		}
-		return p.commit(ctx, task.Turn{Registration: &registration})
+		return p.commit(ctx, task.StepResult{Registration: &registration})
 	})
 }
 
@@ -35,7 +35,7 @@ func (p *procedure) register(ctx workflow.Context, step task.Step) (task.Registr
 	if err != nil || minted.Enrollment == nil {
 		return task.Registration{Problem: minted.Problem}, err
 	}
-	var ran task.Ran
+	var ran task.RunResult
 	if err := p.onHost(ctx, task.EnrollHost, *minted.Enrollment, &ran, commandPickUp, minted.Enrollment.Timeout+lockWait); err != nil {
 		return task.Registration{}, err
 	}
@@ -50,12 +50,12 @@ func (p *procedure) enrollmentState(ctx workflow.Context, outstanding string) (s
 }
 
 // mint reads the GPUs and the driver first, since a host that is not fit gets no token.
-func (p *procedure) mint(ctx workflow.Context, step task.Step, publicKey []byte) (minted task.Minted, err error) {
+func (p *procedure) mint(ctx workflow.Context, step task.Step, publicKey []byte) (minted task.MintTokenResult, err error) {
 	reading, err := p.inspect(ctx, task.Inspection{Settle: time.Second})
 	if err != nil {
 		return minted, err
 	}
-	minting := task.Minting{Turn: task.Turn{Target: p.target, Key: step.Key, Reading: reading}, Unused: step.Token, PublicKey: publicKey}
+	minting := task.MintTokenInput{StepResult: task.StepResult{Target: p.target, Key: step.Key, Reading: reading}, Unused: step.Token, PublicKey: publicKey}
 	future, err := p.watch(ctx, task.MintToken, minting, clusterOptions())
 	if err == nil {
 		err = future.Get(ctx, &minted)

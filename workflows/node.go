@@ -10,8 +10,8 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpuward/gpuward/internal/record"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -39,7 +39,7 @@ type node struct {
 	nudge  workflow.Future
 	nudged time.Time
 	// filing is set if this run was started by hand under the node's id, and so must serve itself.
-	filing *task.Filing
+	filing *task.ManualRequest
 	// pending are the callers that waited at the last look, and told those that have been woken.
 	pending, told []record.Caller
 	updated       bool
@@ -93,7 +93,7 @@ func (n *node) turn(ctx workflow.Context) error {
 		}), step.Procedure, contract.Input{Node: n.target.Node})
 		return nil
 	case step.Do == task.LetGo:
-		return n.commit(ctx, task.Turn{})
+		return n.commit(ctx, task.StepResult{})
 	}
 	if err := n.sleep(ctx, step.Until, never); err != nil || !n.inbox.empty() {
 		return err
@@ -167,7 +167,7 @@ func (n *node) obey(ctx workflow.Context, m *message) error {
 		n.answer(ctx, m, contract.Answer{Message: err.Error()})
 		return nil
 	}
-	order := task.Order{Target: n.target, ID: text.Digest(n.target.Run, m.id), Name: m.name, Command: command, Seen: n.now.Seen}
+	order := task.OperatorCommand{Target: n.target, ID: text.Digest(n.target.Run, m.id), Name: m.name, Command: command, Seen: n.now.Seen}
 	if m.seen != nil {
 		order.Seen = *m.seen // a recheck that was queued ahead of the command may have shown the run more
 	}

@@ -8,7 +8,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -86,8 +86,8 @@ func (p *procedure) onHost(ctx workflow.Context, name string, input, result any,
 }
 
 // inCluster has the controller take a step that may be long.
-func (p *procedure) inCluster(ctx workflow.Context, name string, turn task.Turn) error {
-	future, err := p.watch(ctx, name, p.keyed(turn), clusterOptions())
+func (p *procedure) inCluster(ctx workflow.Context, name string, in task.StepResult) error {
+	future, err := p.watch(ctx, name, p.keyed(in), clusterOptions())
 	if err != nil {
 		return err
 	}
@@ -95,7 +95,7 @@ func (p *procedure) inCluster(ctx workflow.Context, name string, turn task.Turn)
 }
 
 func clusterOptions() workflow.ActivityOptions {
-	return workflow.ActivityOptions{HeartbeatTimeout: task.ClusterHeartbeat, StartToCloseTimeout: 2 * task.ClusterBout}
+	return workflow.ActivityOptions{HeartbeatTimeout: task.ClusterHeartbeat, StartToCloseTimeout: 2 * task.MaxPollDuration}
 }
 
 // watch returns an activity that has succeeded. Meanwhile it keeps listening, and gives the activity

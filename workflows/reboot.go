@@ -6,7 +6,7 @@ import (
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -24,15 +24,15 @@ func reboot(ctx workflow.Context, input converter.RawValue) (contract.Outcome, e
 
 // judge looks at the host, if the step calls for that, and applies what was seen.
 func (p *procedure) judge(ctx workflow.Context, step task.Step) error {
-	var turn task.Turn
+	var in task.StepResult
 	if step.Do == task.Inspect {
 		reading, err := p.inspect(ctx, *step.Inspection)
 		if err != nil {
 			return err
 		}
-		turn.Reading = reading
+		in.Reading = reading
 	}
-	return p.commit(ctx, turn)
+	return p.commit(ctx, in)
 }
 
 func (p *procedure) inspect(ctx workflow.Context, inspection task.Inspection) (*task.Reading, error) {

@@ -6,7 +6,7 @@ import (
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -18,13 +18,13 @@ func repair(ctx workflow.Context, input converter.RawValue) (contract.Outcome, e
 	return proceed(ctx, input, func(p *procedure, ctx workflow.Context, step task.Step) error {
 		switch step.Do {
 		case task.Alert:
-			return p.inCluster(ctx, task.AlertPods, task.Turn{})
+			return p.inCluster(ctx, task.AlertPods, task.StepResult{})
 		case task.Recall, task.Start:
-			return p.call(ctx, task.CountRepair, step.Doing, p.keyed(task.Turn{}))
+			return p.call(ctx, task.CountRepair, step.Doing, p.keyed(task.StepResult{}))
 		case task.AwaitJobs:
-			return p.inCluster(ctx, task.AwaitPods, task.Turn{})
+			return p.inCluster(ctx, task.AwaitPods, task.StepResult{})
 		case task.Drain:
-			return p.inCluster(ctx, task.DrainNode, task.Turn{})
+			return p.inCluster(ctx, task.DrainNode, task.StepResult{})
 		case task.Preserve:
 			return p.preserve(ctx, step)
 		case task.Run:
@@ -37,27 +37,27 @@ func repair(ctx workflow.Context, input converter.RawValue) (contract.Outcome, e
 
 // preserve asks the agent a few times only, so that a silent one does not keep a hook from running.
 func (p *procedure) preserve(ctx workflow.Context, step task.Step) error {
-	var turn task.Turn
+	var in task.StepResult
 	if p.evidenceTries++; !step.AgentDown && p.evidenceTries <= 3 {
-		turn.Evidence = &task.Evidence{}
-		if err := p.onHost(ctx, task.CollectEvidence, p.target, turn.Evidence, commandPickUp, 5*time.Minute); err != nil {
+		in.Evidence = &task.Evidence{}
+		if err := p.onHost(ctx, task.CollectEvidence, p.target, in.Evidence, commandPickUp, 5*time.Minute); err != nil {
 			return err
 		}
 	}
 	p.evidenceTries = 0
-	return p.inCluster(ctx, task.SaveEvidence, turn)
+	return p.inCluster(ctx, task.SaveEvidence, in)
 }
 
 // attempt may be taken any number of times: whoever carries it out does so once for each id.
 func (p *procedure) attempt(ctx workflow.Context, step task.Step) error {
 	if step.InCluster {
-		return p.inCluster(ctx, task.RunInCluster, task.Turn{})
+		return p.inCluster(ctx, task.RunInCluster, task.StepResult{})
 	}
-	var ran task.Ran
+	var ran task.RunResult
 	order := *step.Attempt
 	order.Target = p.target
 	if err := p.onHost(ctx, task.RunOnHost, order, &ran, commandPickUp, order.Timeout+lockWait); err != nil {
 		return err
 	}
-	return p.commit(ctx, task.Turn{Ran: &ran})
+	return p.commit(ctx, task.StepResult{RunResult: &ran})
 }

@@ -5,8 +5,8 @@ import (
 
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpuward/gpuward/internal/record"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -18,7 +18,7 @@ const maxCallerID = 1000
 func (r *run) request(ctx workflow.Context) (contract.Outcome, error) {
 	info := workflow.GetInfo(ctx)
 	id := info.WorkflowExecution.ID
-	filing := &task.Filing{Target: r.target, Procedure: info.WorkflowType.Name, Caller: record.Caller{Workflow: id, Run: info.OriginalRunID}}
+	filing := &task.ManualRequest{Target: r.target, Procedure: info.WorkflowType.Name, Caller: record.Caller{Workflow: id, Run: info.OriginalRunID}}
 	switch {
 	case id == contract.NodeWorkflowID(r.target.Node):
 		return (&node{run: r, filing: filing}).serve(ctx)
@@ -43,7 +43,7 @@ func (r *run) request(ctx workflow.Context) (contract.Outcome, error) {
 }
 
 // file also ties the request to this Node object, so that it is not filed again with another of the same name.
-func (r *run) file(ctx workflow.Context, filing *task.Filing) error {
+func (r *run) file(ctx workflow.Context, filing *task.ManualRequest) error {
 	err := r.call(ctx, task.File, "", *filing)
 	if filing.UID == "" {
 		filing.UID = r.now.UID

@@ -9,7 +9,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -87,14 +87,14 @@ func (r *run) learn(ctx workflow.Context, assessment workflow.Future) error {
 func (r *run) assess(ctx workflow.Context) error { return r.call(ctx, task.Assess, "", r.target) }
 
 // commit applies the present step to the record, with whatever the host has answered.
-func (r *run) commit(ctx workflow.Context, turn task.Turn) error {
-	return r.call(ctx, task.Commit, r.now.Step.Doing, r.keyed(turn))
+func (r *run) commit(ctx workflow.Context, in task.StepResult) error {
+	return r.call(ctx, task.Commit, r.now.Step.Doing, r.keyed(in))
 }
 
 // keyed ties a turn to the present step.
-func (r *run) keyed(turn task.Turn) task.Turn {
-	turn.Target, turn.Key = r.target, r.now.Step.Key
-	return turn
+func (r *run) keyed(in task.StepResult) task.StepResult {
+	in.Target, in.Key = r.target, r.now.Step.Key
+	return in
 }
 
 // sleep returns on a message, when done is true, or at until.

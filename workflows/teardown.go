@@ -9,7 +9,7 @@ import (
 	"go.temporal.io/sdk/workflow"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -36,7 +36,7 @@ func poolTeardown(ctx workflow.Context, input converter.RawValue) (contract.Pool
 type teardown struct {
 	pool string
 	step task.TeardownStep
-	last task.TornDown
+	last task.TeardownResult
 }
 
 // finish repeats a step until it has nothing left to wait for.
@@ -47,7 +47,7 @@ func (t *teardown) finish(ctx workflow.Context, step task.TeardownStep) error {
 		RetryPolicy: &temporal.RetryPolicy{InitialInterval: 200 * time.Millisecond, MaximumInterval: time.Minute},
 	})
 	for pause := minWait; ; pause = min(pause*3/2, 30*time.Second) {
-		var now task.TornDown
+		var now task.TeardownResult
 		err := workflow.ExecuteLocalActivity(acting, task.TearDown, task.Teardown{Pool: t.pool, UID: t.last.UID, Step: step}).Get(ctx, &now)
 		if now.Waiting != t.last.Waiting {
 			pause = minWait

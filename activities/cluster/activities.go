@@ -9,25 +9,25 @@ import (
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
 
-	"github.com/gpuward/gpuward/internal/lane"
-	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
-// act is the frame of every activity: it refuses a reset run, edits the node, and answers the requests that are due.
-func (c *Cluster) act(ctx context.Context, target task.Target, fresh freshness, apply change) (edited, error) {
+// updateNode is the frame of every activity: it refuses a reset run, edits the node, and answers the requests that are due.
+func (c *Cluster) updateNode(ctx context.Context, target task.Target, fresh readMode, apply change) (edited, error) {
 	if err := target.RefuseReset(ctx); err != nil {
 		return edited{}, err
 	}
-	return c.editCounted(ctx, target.Node, target.UID, fresh, func(f *plan.Facts) error {
+	return c.editCounted(ctx, target.Node, target.UID, fresh, func(s *plan.NodeState) error {
 		if apply != nil {
-			if err := apply(f); err != nil {
+			if err := apply(s); err != nil {
 				return err
 			}
-			f.Hold()
+			s.Reconcile()
 		}
-		f.AnswerRequests()
+		s.AnswerRequests()
 		return nil
 	})
 }
@@ -54,51 +54,51 @@ func (c *Cluster) assessment(target task.Target, e edited, err error) (task.Asse
 }
 
 func (c *Cluster) assess(ctx context.Context, target task.Target) (task.Assessment, error) {
-	e, err := c.act(ctx, target, live, nil)
+	e, err := c.updateNode(ctx, target, readNodeLive, nil)
 	return c.assessment(target, e, err)
 }
 
 // whileDue applies a change only if the node still needs the step that the workflow took.
-func whileDue(turn task.Turn, apply func(f *plan.Facts, step task.Step)) change {
-	return func(f *plan.Facts) error {
-		if step := f.Next(); step.Key == turn.Key && step.Do != task.Wait {
-			apply(f, step)
+func whileDue(in task.StepResult, apply func(s *plan.NodeState, step task.Step)) change {
+	return func(s *plan.NodeState) error {
+		if step := s.Next(); step.Key == in.Key && step.Do != task.Wait {
+			apply(s, step)
 		}
 		return nil
 	}
 }
 
-func (c *Cluster) commit(ctx context.Context, turn task.Turn) (task.Assessment, error) {
-	fresh := live
-	if turn.Key == plan.KeyRelease {
-		fresh = exact
+func (c *Cluster) commit(ctx context.Context, in task.StepResult) (task.Assessment, error) {
+	fresh := readNodeLive
+	if in.Key == plan.KeyRelease {
+		fresh = readAllLive
 	}
-	e, err := c.act(ctx, turn.Target, fresh, whileDue(turn, func(f *plan.Facts, step task.Step) {
+	e, err := c.updateNode(ctx, in.Target, fresh, whileDue(in, func(s *plan.NodeState, step task.Step) {
 		switch step.Do {
 		case task.Inspect, task.Judge:
-			f.Judge(turn.Reading)
+			s.ApplyInspection(in.Reading)
 		case task.Register:
-			f.Registered(*turn.Registration)
+			s.RecordRegistration(*in.Registration)
 		case task.Run:
-			f.Ended(*turn.Ran)
+			s.RecordResult(*in.RunResult)
 		case task.Release:
-			f.Release()
+			s.ReleaseHolds()
 		case task.PlanTrial:
-			f.PlanTrial(c.Namespace)
+			s.PlanTest(c.Namespace)
 		case task.EndMaintenance:
-			f.EndMaintenance()
+			s.EndMaintenance()
 		case task.LetGo:
-			f.LetGo()
+			s.Unmanage()
 		default:
 		}
 	}))
-	return c.assessment(turn.Target, e, err)
+	return c.assessment(in.Target, e, err)
 }
 
-func (c *Cluster) obey(ctx context.Context, order task.Order) (task.Assessment, error) {
+func (c *Cluster) obey(ctx context.Context, order task.OperatorCommand) (task.Assessment, error) {
 	var answer contract.Answer
-	e, err := c.act(ctx, order.Target, live, func(f *plan.Facts) error {
-		answer = f.Obey(order)
+	e, err := c.updateNode(ctx, order.Target, readNodeLive, func(s *plan.NodeState) error {
+		answer = s.ApplyCommand(order)
 		return nil
 	})
 	if outOfReach(err) {
@@ -109,16 +109,16 @@ func (c *Cluster) obey(ctx context.Context, order task.Order) (task.Assessment, 
 	return a, err
 }
 
-func (c *Cluster) file(ctx context.Context, filing task.Filing) (task.Assessment, error) {
+func (c *Cluster) file(ctx context.Context, filing task.ManualRequest) (task.Assessment, error) {
 	refuse := func(err error) error {
 		return temporal.NewNonRetryableApplicationError(fmt.Sprintf("node %s: %v", filing.Node, err), task.ErrorRefused, nil)
 	}
 	first := filing.UID == ""
-	e, err := c.act(ctx, filing.Target, live, func(f *plan.Facts) error {
-		if f.Pool == nil || f.Leaving {
+	e, err := c.updateNode(ctx, filing.Target, readNodeLive, func(s *plan.NodeState) error {
+		if s.Pool == nil || s.Leaving {
 			return errUnmanaged
 		}
-		if err := f.File(filing.Procedure, filing.Caller); err != nil {
+		if err := s.SubmitRequest(filing.Procedure, filing.Caller); err != nil {
 			return refuse(err)
 		}
 		return nil
@@ -137,30 +137,30 @@ func (c *Cluster) file(ctx context.Context, filing task.Filing) (task.Assessment
 	return a, assessErr
 }
 
-// round does one bout of a step's work, and returns what that means for the record, if anything.
-type round func(ctx context.Context, e edited) (func(*plan.Facts), error)
+// pollFunc does one bout of a step's work, and returns what that means for the record, if anything.
+type pollFunc func(ctx context.Context, e edited) (func(*plan.NodeState), error)
 
-// follow repeats a round until the node needs another step, or has something new to say about this
+// pollStep repeats a round until the node needs another step, or has something new to say about this
 // one. Waiting here keeps timers out of the workflow's history.
-func (c *Cluster) follow(ctx context.Context, turn task.Turn, work round) (task.Assessment, error) {
+func (c *Cluster) pollStep(ctx context.Context, in task.StepResult, work pollFunc) (task.Assessment, error) {
 	defer heartbeat(ctx)()
-	end := time.Now().Add(task.ClusterBout)
+	end := time.Now().Add(task.MaxPollDuration)
 	for pause := 200 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
-		before, err := c.act(ctx, turn.Target, live, nil)
-		if err != nil || before.step.Key != turn.Key || time.Now().After(end) {
-			return c.assessment(turn.Target, before, err)
+		before, err := c.updateNode(ctx, in.Target, readNodeLive, nil)
+		if err != nil || before.step.Key != in.Key || time.Now().After(end) {
+			return c.assessment(in.Target, before, err)
 		}
 		apply, err := work(ctx, before)
 		if err != nil {
-			return c.assessment(turn.Target, before, err)
+			return c.assessment(in.Target, before, err)
 		}
 		if apply != nil {
-			after, err := c.act(ctx, turn.Target, live, whileDue(turn, func(f *plan.Facts, _ task.Step) { apply(f) }))
-			if err != nil || after.step.Key != turn.Key || after.step.Doing != before.step.Doing {
-				return c.assessment(turn.Target, after, err)
+			after, err := c.updateNode(ctx, in.Target, readNodeLive, whileDue(in, func(s *plan.NodeState, _ task.Step) { apply(s) }))
+			if err != nil || after.step.Key != in.Key || after.step.Doing != before.step.Doing {
+				return c.assessment(in.Target, after, err)
 			}
 		}
-		if !lane.Pause(ctx, pause) {
+		if !sleep.For(ctx, pause) {
 			return task.Assessment{}, ctx.Err()
 		}
 	}
@@ -170,7 +170,7 @@ func (c *Cluster) follow(ctx context.Context, turn task.Turn, work round) (task.
 func heartbeat(ctx context.Context) (stop func()) {
 	beating, stop := context.WithCancel(ctx)
 	go func() {
-		for lane.Pause(beating, task.ClusterHeartbeat/4) {
+		for sleep.For(beating, task.ClusterHeartbeat/4) {
 			activity.RecordHeartbeat(ctx)
 		}
 	}()

@@ -7,11 +7,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/gpuward/gpuward/internal/certindex"
-	"github.com/gpuward/gpuward/internal/holds"
-	"github.com/gpuward/gpuward/internal/nvcre"
-	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/certification"
+	"github.com/gpuward/gpuward/internal/certification/index"
+	"github.com/gpuward/gpuward/internal/certification/nvcre"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -40,10 +40,10 @@ func (c *Cluster) advice(e edited) string {
 }
 
 // bisection has the same name for every node of the group, so that applying it twice makes one run.
-func bisection(entry certindex.Entry, h record.Hold, taints []corev1.Taint) (string, error) {
+func bisection(entry index.Entry, h record.Hold, taints []corev1.Taint) (string, error) {
 	var group []string
 	for node, listing := range entry.Result.Nodes {
-		if slices.ContainsFunc(listing.Failures, func(f holds.Failure) bool { return f.Variant == h.Variant }) {
+		if slices.ContainsFunc(listing.Failures, func(f certification.Failure) bool { return f.Variant == h.Variant }) {
 			group = append(group, node)
 		}
 	}

@@ -10,9 +10,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/gpuward/gpuward/internal/capacity"
-	"github.com/gpuward/gpuward/internal/dra"
-	"github.com/gpuward/gpuward/internal/roster"
+	"github.com/gpuward/gpuward/internal/pool/capacity"
+	"github.com/gpuward/gpuward/internal/pool/census"
+	"github.com/gpuward/gpuward/internal/pool/dra"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -126,7 +126,7 @@ func (c *Cluster) registryStock(ctx context.Context, pool *v1alpha1.GPUPool, vie
 	if err != nil {
 		return stock, err
 	}
-	return stock, c.tally(ctx, pool, view, func(t *roster.Tally) {
+	return stock, c.tally(ctx, pool, view, func(t *census.Tally) {
 		for i := range stock.Hosts {
 			host := &stock.Hosts[i]
 			host.Out = host.Out || t.Out(pool.Name, strings.ToLower(host.Name))
@@ -140,6 +140,6 @@ func (c *Cluster) nodeStock(ctx context.Context, pool *v1alpha1.GPUPool, view Vi
 			return stock, fmt.Errorf("cannot read the pods: %w", err)
 		}
 	}
-	err = c.tally(ctx, pool, view, func(t *roster.Tally) { stock = t.Stock(pool) })
+	err = c.tally(ctx, pool, view, func(t *census.Tally) { stock = t.Stock(pool) })
 	return stock, err
 }

@@ -10,11 +10,11 @@ import (
 	"go.temporal.io/sdk/worker"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/certindex"
-	"github.com/gpuward/gpuward/internal/events"
-	"github.com/gpuward/gpuward/internal/metrics"
-	"github.com/gpuward/gpuward/internal/settings"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/certification/index"
+	"github.com/gpuward/gpuward/internal/kube/events"
+	"github.com/gpuward/gpuward/internal/ops/metrics"
+	"github.com/gpuward/gpuward/internal/ops/settings"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 )
 
 // Cluster reads and changes one cluster.
@@ -24,7 +24,7 @@ type Cluster struct {
 	Cache client.Reader
 	// Namespace is the controller's own.
 	Namespace      string
-	Certifications *certindex.Index
+	Certifications *index.Index
 	Events         *events.Recorder
 	Metrics        *metrics.Metrics
 	Settings       settings.Store
@@ -41,7 +41,7 @@ func (c *Cluster) Register(w worker.ActivityRegistry) {
 	for name, fn := range map[string]any{
 		task.Assess: c.assess, task.Commit: c.commit, task.Obey: c.obey, task.File: c.file,
 		task.AlertPods: c.alertPods, task.AwaitPods: c.awaitPods, task.DrainNode: c.drainNode,
-		task.RunInCluster: c.runInCluster, task.ManageTrial: c.manageTrial, task.MintToken: c.mintToken, task.TearDown: c.tearDown,
+		task.RunInCluster: c.runInCluster, task.ManageTrial: c.manageTest, task.MintToken: c.mintToken, task.TearDown: c.tearDown,
 		task.CountRepair: c.recall, task.SaveEvidence: c.saveEvidence,
 	} {
 		w.RegisterActivityWithOptions(fn, activity.RegisterOptions{Name: name})

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )

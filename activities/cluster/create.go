@@ -11,9 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/jobs"
-	"github.com/gpuward/gpuward/internal/owned"
-	"github.com/gpuward/gpuward/internal/settings"
+	"github.com/gpuward/gpuward/internal/kube/objects"
+	"github.com/gpuward/gpuward/internal/ops/settings"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -26,13 +25,13 @@ func (c *Cluster) create(ctx context.Context, e edited, object client.Object) er
 	ours := map[string]string{v1alpha1.LabelPool: e.Pool.Name, v1alpha1.LabelNode: contract.Shorten(e.Node.Name, 63)}
 	object.SetLabels(labels.Merge(object.GetLabels(), ours))
 	object.SetAnnotations(map[string]string{v1alpha1.AnnotationNode: e.Node.Name})
-	object.SetOwnerReferences([]metav1.OwnerReference{owned.Reference(e.Pool)})
+	object.SetOwnerReferences([]metav1.OwnerReference{objects.OwnerReference(e.Pool)})
 	if job, ok := object.(*batchv1.Job); ok {
 		s, err := c.settings(ctx, false)
 		if err != nil {
 			return err
 		}
-		if !jobs.FillImages(&job.Spec.Template.Spec, s.JobImage) {
+		if !objects.FillImages(&job.Spec.Template.Spec, s.JobImage) {
 			return apierrors.NewBadRequest("a container names no image, and the setting " + settings.JobImage + " is empty")
 		}
 	}
@@ -53,7 +52,7 @@ func (c *Cluster) prune(ctx context.Context, like client.Object, ours map[string
 		return err
 	}
 	earlier := slices.DeleteFunc(list.Items, func(o metav1.PartialObjectMetadata) bool {
-		return o.Name == like.GetName() || !owned.By(ours[v1alpha1.LabelPool], &o)
+		return o.Name == like.GetName() || !objects.OwnedBy(ours[v1alpha1.LabelPool], &o)
 	})
 	slices.SortFunc(earlier, func(a, b metav1.PartialObjectMetadata) int {
 		return b.CreationTimestamp.Compare(a.CreationTimestamp.Time)

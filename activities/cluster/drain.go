@@ -13,11 +13,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/drain"
-	"github.com/gpuward/gpuward/internal/events"
-	"github.com/gpuward/gpuward/internal/owned"
-	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/kube/events"
+	"github.com/gpuward/gpuward/internal/kube/objects"
+	"github.com/gpuward/gpuward/internal/node/drain"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -28,7 +28,7 @@ func (c *Cluster) podsOn(ctx context.Context, node string) ([]corev1.Pod, error)
 	var pods corev1.PodList
 	err := c.Live.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node})
 	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
-		return pod.Namespace == c.Namespace && pod.Labels[owned.LabelName] == owned.Application
+		return pod.Namespace == c.Namespace && pod.Labels[objects.LabelName] == objects.Application
 	}), err
 }
 
@@ -44,21 +44,21 @@ func runningJob(e edited, pods []corev1.Pod) string {
 	return ""
 }
 
-func (c *Cluster) awaitPods(ctx context.Context, turn task.Turn) (task.Assessment, error) {
-	return c.follow(ctx, turn, func(ctx context.Context, e edited) (func(*plan.Facts), error) {
-		pods, err := c.podsOn(ctx, turn.Node)
+func (c *Cluster) awaitPods(ctx context.Context, in task.StepResult) (task.Assessment, error) {
+	return c.pollStep(ctx, in, func(ctx context.Context, e edited) (func(*plan.NodeState), error) {
+		pods, err := c.podsOn(ctx, in.Node)
 		seen := plan.Pods{Job: runningJob(e, pods)}
-		return func(f *plan.Facts) { f.JobsSeen(seen) }, err
+		return func(s *plan.NodeState) { s.JobsSeen(seen) }, err
 	})
 }
 
-func (c *Cluster) drainNode(ctx context.Context, turn task.Turn) (task.Assessment, error) {
-	return c.follow(ctx, turn, func(ctx context.Context, e edited) (func(*plan.Facts), error) {
-		pods, err := c.podsOn(ctx, turn.Node)
+func (c *Cluster) drainNode(ctx context.Context, in task.StepResult) (task.Assessment, error) {
+	return c.pollStep(ctx, in, func(ctx context.Context, e edited) (func(*plan.NodeState), error) {
+		pods, err := c.podsOn(ctx, in.Node)
 		if err != nil {
 			return nil, err
 		}
-		if turn.Key == plan.KeyMaintenanceDrain {
+		if in.Key == plan.KeyMaintenanceDrain {
 			return c.drainForMaintenance(ctx, e, pods), nil
 		}
 		var seen plan.Pods
@@ -68,7 +68,7 @@ func (c *Cluster) drainNode(ctx context.Context, turn task.Turn) (task.Assessmen
 		}
 		for i := range pods {
 			switch pod := &pods[i]; {
-			case drain.HoldsGPU(pod, plan.GPUHolders):
+			case drain.KeepsGPUsOpen(pod, plan.GPUHolders):
 				seen.Holder = cmp.Or(seen.Holder, podName(pod)+", which holds the GPUs open")
 			case !evicting || seen.Job != "" || !e.Evicts(pod):
 			case drain.Stuck(pod, e.Pool.Spec.Repair.Drain.StuckAfter.Value(), e.Now):
@@ -79,7 +79,7 @@ func (c *Cluster) drainNode(ctx context.Context, turn task.Turn) (task.Assessmen
 				seen.Blocker = cmp.Or(seen.Blocker, blocker)
 			}
 		}
-		return func(f *plan.Facts) { f.DrainSeen(seen) }, nil
+		return func(s *plan.NodeState) { s.DrainSeen(seen) }, nil
 	})
 }
 
@@ -106,13 +106,13 @@ func (c *Cluster) evict(ctx context.Context, pod *corev1.Pod, force bool) string
 }
 
 // alertPods tells the pods that use the node's GPUs of an urgent fault, and evicts them if the pool says so.
-func (c *Cluster) alertPods(ctx context.Context, turn task.Turn) (task.Assessment, error) {
-	return c.follow(ctx, turn, func(ctx context.Context, e edited) (func(*plan.Facts), error) {
-		mark, evict := e.AlertDue()
+func (c *Cluster) alertPods(ctx context.Context, in task.StepResult) (task.Assessment, error) {
+	return c.pollStep(ctx, in, func(ctx context.Context, e edited) (func(*plan.NodeState), error) {
+		mark, evict := e.WarningDue()
 		if evict = evict && !e.Now.Before(e.EvictAfter()); !mark && !evict {
 			return nil, nil
 		}
-		pods, err := c.podsOn(ctx, turn.Node)
+		pods, err := c.podsOn(ctx, in.Node)
 		if err != nil {
 			return nil, err
 		}
@@ -131,7 +131,7 @@ func (c *Cluster) alertPods(ctx context.Context, turn task.Turn) (task.Assessmen
 			}
 			done = append(done, result)
 		}
-		return func(f *plan.Facts) { f.Alerted(evict, strings.Join(done, "; ")) }, nil
+		return func(s *plan.NodeState) { s.PodsWarned(evict, strings.Join(done, "; ")) }, nil
 	})
 }
 

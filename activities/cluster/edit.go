@@ -17,11 +17,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/events"
-	"github.com/gpuward/gpuward/internal/lane"
-	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/record"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/kube/events"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -29,49 +29,49 @@ import (
 const maxConflicts = 12
 
 // change is a transition of the record. It runs again after a conflict, so it must have no other effect.
-type change func(f *plan.Facts) error
+type change func(s *plan.NodeState) error
 
 // edited is a node as it has been stored, and what it needs next.
 type edited struct {
-	*plan.Facts
+	*plan.NodeState
 	step task.Step
 }
 
 // edit is the only way in which a record changes: read, hold, change, and patch under the
 // resourceVersion that was read. With a UID, it edits no other Node of the same name.
-func (c *Cluster) edit(ctx context.Context, name, uid string, fresh freshness, apply change) (edited, error) {
+func (c *Cluster) edit(ctx context.Context, name, uid string, fresh readMode, apply change) (edited, error) {
 	for try := 1; ; try++ {
 		e, err := c.editOnce(ctx, name, uid, fresh, apply)
 		if !apierrors.IsConflict(err) || try == maxConflicts {
 			return e, err
 		}
-		fresh = max(fresh, live)
-		if try > 2 && !lane.Pause(ctx, rand.N(time.Duration(try)*5*time.Millisecond)) {
+		fresh = max(fresh, readNodeLive)
+		if try > 2 && !sleep.For(ctx, rand.N(time.Duration(try)*5*time.Millisecond)) {
 			return e, ctx.Err()
 		}
 	}
 }
 
-func (c *Cluster) editOnce(ctx context.Context, name, uid string, fresh freshness, apply change) (edited, error) {
-	f, err := c.load(ctx, name, fresh)
+func (c *Cluster) editOnce(ctx context.Context, name, uid string, fresh readMode, apply change) (edited, error) {
+	s, err := c.load(ctx, name, fresh)
 	if err != nil {
-		return edited{Facts: f}, err
+		return edited{NodeState: s}, err
 	}
-	if uid != "" && uid != string(f.Node.UID) {
+	if uid != "" && uid != string(s.Node.UID) {
 		return edited{}, errGone
 	}
-	f.Hold()
+	s.Reconcile()
 	if apply != nil {
-		if err := apply(f); err != nil {
+		if err := apply(s); err != nil {
 			return edited{}, err
 		}
-		f.Hold()
+		s.Reconcile()
 	}
-	e := edited{f, f.Next()}
+	e := edited{s, s.Next()}
 	if err := c.store(ctx, e); err != nil {
 		return edited{}, err
 	}
-	c.announce(f)
+	c.announce(s)
 	c.measureEdit(e)
 	return e, nil
 }
@@ -79,7 +79,7 @@ func (c *Cluster) editOnce(ctx context.Context, name, uid string, fresh freshnes
 // store writes the taints and the record in one patch. If that is refused, new taints go alone:
 // the node is held, and the next edit finds the same work still to do.
 func (c *Cluster) store(ctx context.Context, e edited) error {
-	marks := e.Marks(e.step)
+	marks := e.DesiredMetadata(e.step)
 	err := putRecord(marks, e.Record)
 	if err == nil {
 		err = c.patch(ctx, e.Node, marks)
@@ -87,7 +87,7 @@ func (c *Cluster) store(ctx context.Context, e edited) error {
 			return err
 		}
 	}
-	alone := plan.Marks{Taints: e.Node.Spec.Taints, Labels: e.Node.Labels, Annotations: e.Node.Annotations}
+	alone := plan.DesiredMetadata{Taints: e.Node.Spec.Taints, Labels: e.Node.Labels, Annotations: e.Node.Annotations}
 	for _, key := range []string{e.Record.Gate.Key, e.Record.Quarantine.Key} {
 		if key != "" {
 			alone.Taints = plan.WithTaint(alone.Taints, key)
@@ -97,12 +97,12 @@ func (c *Cluster) store(ctx context.Context, e edited) error {
 		return err
 	}
 	c.Metrics.Errors.WithLabelValues("record_refused").Inc()
-	c.Events.Standing(nodeEvent(e.Node, "RecordRefused", fmt.Sprintf("the record cannot be stored, so nothing is released: %v", err), true))
+	c.Events.RecordOnce(nodeEvent(e.Node, "RecordRefused", fmt.Sprintf("the record cannot be stored, so nothing is released: %v", err), true))
 	return fmt.Errorf("cannot store the record of node %s: %w", e.Node.Name, err)
 }
 
 // putRecord leaves a record that has not changed as it stands, with any fields of a later release.
-func putRecord(marks plan.Marks, r *record.Record) error {
+func putRecord(marks plan.DesiredMetadata, r *record.Record) error {
 	if marks.Forget {
 		delete(marks.Annotations, v1alpha1.AnnotationRecord)
 		return nil
@@ -136,7 +136,7 @@ type taintsPatch struct {
 	Taints []corev1.Taint `json:"taints"`
 }
 
-func (c *Cluster) patch(ctx context.Context, node *corev1.Node, marks plan.Marks) error {
+func (c *Cluster) patch(ctx context.Context, node *corev1.Node, marks plan.DesiredMetadata) error {
 	var p nodePatch
 	p.Metadata.UID, p.Metadata.ResourceVersion = node.UID, node.ResourceVersion
 	p.Metadata.Labels, p.Metadata.Annotations = difference(node.Labels, marks.Labels), difference(node.Annotations, marks.Annotations)
@@ -177,39 +177,39 @@ func difference(before, after map[string]string) map[string]*string {
 }
 
 // announce turns the history that has been stored into Events, log lines and metrics.
-func (c *Cluster) announce(f *plan.Facts) {
-	repaired := slices.ContainsFunc(f.Notes, func(note record.Entry) bool { return note.Reason == "AttemptSucceeded" }) // which says that all is cured
-	for _, note := range f.Notes {
+func (c *Cluster) announce(s *plan.NodeState) {
+	repaired := slices.ContainsFunc(s.Notes, func(note record.Entry) bool { return note.Reason == "AttemptSucceeded" }) // which says that all is cured
+	for _, note := range s.Notes {
 		message := note.Message
 		if note.By != "" {
 			message = "by " + note.By + ", " + message
 		}
 		if note.Reason != "Cured" || !repaired {
-			c.Events.Record(nodeEvent(f.Node, note.Reason, message, note.Warning))
+			c.Events.Record(nodeEvent(s.Node, note.Reason, message, note.Warning))
 		}
-		c.Metrics.Transitions.WithLabelValues(f.Record.Pool, note.Reason).Inc()
+		c.Metrics.Transitions.WithLabelValues(s.Record.Pool, note.Reason).Inc()
 	}
-	if f.PolicyError != nil && c.Events.Standing(nodeEvent(f.Node, "PolicyFailed", f.PolicyError.Error()+"; no hold is raised or released by it", true)) {
+	if s.PolicyError != nil && c.Events.RecordOnce(nodeEvent(s.Node, "PolicyFailed", s.PolicyError.Error()+"; no hold is raised or released by it", true)) {
 		c.Metrics.CertificationErrors.WithLabelValues("policy").Inc()
 	}
-	if f.RuleError != nil && c.Events.Standing(nodeEvent(f.Node, "RuleFailed", f.RuleError.Error()+"; it was passed over", true)) {
+	if s.RuleError != nil && c.Events.RecordOnce(nodeEvent(s.Node, "RuleFailed", s.RuleError.Error()+"; it was passed over", true)) {
 		c.Metrics.Errors.WithLabelValues("rule").Inc()
 	}
-	if f.Pool != nil {
-		c.announceFindings(f)
+	if s.Pool != nil {
+		c.announceFindings(s)
 	}
 }
 
 // announceFindings counts each new finding, and is all that becomes of one which calls for no action.
-func (c *Cluster) announceFindings(f *plan.Facts) {
-	for _, finding := range f.Findings() {
-		occurrence := text.Digest(string(f.Node.UID), finding.ID, finding.Since.String())
+func (c *Cluster) announceFindings(s *plan.NodeState) {
+	for _, finding := range s.Findings() {
+		occurrence := text.Digest(string(s.Node.UID), finding.ID, finding.Since.String())
 		if !c.Events.First(occurrence, finding.Since.Time) {
 			continue
 		}
-		c.Metrics.Findings.WithLabelValues(f.Pool.Name, finding.Code, cmp.Or(string(finding.First), "none")).Inc()
-		if finding.First == "" {
-			c.Events.Record(nodeEvent(f.Node, "Finding", fmt.Sprintf("%s calls for no action: %s", finding.ID, finding.Message), false))
+		c.Metrics.Findings.WithLabelValues(s.Pool.Name, finding.Code, cmp.Or(string(finding.MinAction), "none")).Inc()
+		if finding.MinAction == "" {
+			c.Events.Record(nodeEvent(s.Node, "Finding", fmt.Sprintf("%s calls for no action: %s", finding.ID, finding.Message), false))
 		}
 	}
 }
@@ -219,15 +219,15 @@ func nodeEvent(node *corev1.Node, reason, message string, warning bool) events.E
 }
 
 // editCounted also puts a new fault to the breaker, and holds the node if the breaker admits it.
-func (c *Cluster) editCounted(ctx context.Context, name, uid string, fresh freshness, apply change) (edited, error) {
+func (c *Cluster) editCounted(ctx context.Context, name, uid string, fresh readMode, apply change) (edited, error) {
 	e, err := c.edit(ctx, name, uid, fresh, apply)
-	if err != nil || !e.Uncounted || e.Pool == nil {
+	if err != nil || !e.NeedsBreakerCount || e.Pool == nil {
 		return e, err
 	}
 	if err := c.count(ctx, e.Pool.Name, name); err != nil {
 		return e, err
 	}
-	return c.edit(ctx, name, uid, exact, nil)
+	return c.edit(ctx, name, uid, readAllLive, nil)
 }
 
 // outOfReach reports whether an error only says that gpuward has no business with the node now.

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"github.com/gpuward/gpuward/internal/ownership"
-	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/pool/ownership"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -31,8 +31,8 @@ type Standing struct {
 // Hold is the first step of every workflow, for the starter to run ahead of it. It calls the agent
 // for a plain verification only if takeTurn says that it is the node's turn.
 func (c *Cluster) Hold(ctx context.Context, name string, takeTurn func(node string) bool) (Standing, error) {
-	e, err := c.editCounted(ctx, name, "", cached, func(f *plan.Facts) error {
-		f.Queue(func() bool { return takeTurn(name) })
+	e, err := c.editCounted(ctx, name, "", readCache, func(s *plan.NodeState) error {
+		s.Queue(func() bool { return takeTurn(name) })
 		return nil
 	})
 	idle := Standing{Step: task.Step{Do: task.Done}}
@@ -44,7 +44,7 @@ func (c *Cluster) Hold(ctx context.Context, name string, takeTurn func(node stri
 		return idle, nil
 	case errors.Is(err, errUnmanaged):
 		idle.Condition = conditionChange(e.Node, nil) != nil && e.Record == nil
-		idle.Observation, err = c.observe(ctx, e.Facts)
+		idle.Observation, err = c.observe(ctx, e.NodeState)
 		return idle, err
 	case err != nil:
 		c.Metrics.Errors.WithLabelValues("hold").Inc()
@@ -59,7 +59,7 @@ func (c *Cluster) Hold(ctx context.Context, name string, takeTurn func(node stri
 // guard looks after a node whose record cannot be read. It removes nothing, and still gates a reboot.
 func (c *Cluster) guard(ctx context.Context, unreadable *unreadableError) error {
 	node := unreadable.node
-	if c.Events.Standing(nodeEvent(node, "RecordUnreadable", unreadable.Error(), true)) {
+	if c.Events.RecordOnce(nodeEvent(node, "RecordUnreadable", unreadable.Error(), true)) {
 		c.Metrics.Errors.WithLabelValues("record_unreadable").Inc()
 	}
 	pools, err := c.pools(ctx, false)
@@ -68,23 +68,23 @@ func (c *Cluster) guard(ctx context.Context, unreadable *unreadableError) error 
 		return err
 	}
 	taints := plan.WithTaint(node.Spec.Taints, string(pool.Spec.Taints.Unverified))
-	return c.patch(ctx, node, plan.Marks{Taints: taints, Labels: node.Labels, Annotations: node.Annotations})
+	return c.patch(ctx, node, plan.DesiredMetadata{Taints: taints, Labels: node.Labels, Annotations: node.Annotations})
 }
 
 // observe works out what an observing pool would have done had it been enforcing, and says so in an Event.
-func (c *Cluster) observe(ctx context.Context, f *plan.Facts) (*v1alpha1.ObservedAction, error) {
+func (c *Cluster) observe(ctx context.Context, s *plan.NodeState) (*v1alpha1.ObservedAction, error) {
 	pools, err := c.pools(ctx, false)
-	observer := ownership.Observer(pools, f.Node)
+	observer := ownership.Observer(pools, s.Node)
 	if observer == nil {
 		return nil, err
 	}
-	f.Rehearse(observer)
-	if err := c.loadEvidence(ctx, f, cached); err != nil || !f.CertificationsKnown {
+	s.PrepareDryRun(observer)
+	if err := c.loadEvidence(ctx, s, readCache); err != nil || !s.CertificationsKnown {
 		return nil, err
 	}
-	would, message := f.Would()
+	would, message := s.DryRun()
 	if len(would.Holds) > 0 {
-		c.Events.Standing(nodeEvent(f.Node, "WouldHold", message, true))
+		c.Events.RecordOnce(nodeEvent(s.Node, "WouldHold", message, true))
 	}
 	return would, nil
 }

@@ -15,9 +15,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/jobs"
-	"github.com/gpuward/gpuward/internal/record"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/kube/objects"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -28,7 +28,7 @@ var hookClient = &http.Client{
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 }
 
-func (c *Cluster) runHook(ctx context.Context, turn task.Turn, e edited) (*task.Ran, error) {
+func (c *Cluster) runHook(ctx context.Context, in task.StepResult, e edited) (*task.RunResult, error) {
 	ladder, a := e.Pool.Spec.Repair.Ladder, e.Record.Incident.Attempt
 	i := slices.IndexFunc(ladder, func(r v1alpha1.Rung) bool { return r.Hook != nil })
 	call := contract.HookCall{
@@ -37,7 +37,7 @@ func (c *Cluster) runHook(ctx context.Context, turn task.Turn, e edited) (*task.
 	}
 	switch {
 	case i >= 0 && ladder[i].Hook.Job != nil:
-		return c.runHookJob(ctx, turn, e, ladder[i].Hook, call)
+		return c.runHookJob(ctx, in, e, ladder[i].Hook, call)
 	case a.Subject != "":
 		// A second power cycle is worse than a missed one, so a call that may have been made is not made again.
 		return ended(task.Finished, "")
@@ -48,13 +48,13 @@ func (c *Cluster) runHook(ctx context.Context, turn task.Turn, e edited) (*task.
 	if err != nil {
 		return nil, err
 	}
-	if claimed, err := c.claimSubject(ctx, turn, "call"); !claimed {
+	if claimed, err := c.claimSubject(ctx, in, "call"); !claimed {
 		return nil, err
 	}
 	return post(context.WithoutCancel(ctx), ladder[i].Hook.URL, s.HookToken, call)
 }
 
-func post(ctx context.Context, address, token string, call contract.HookCall) (*task.Ran, error) {
+func post(ctx context.Context, address, token string, call contract.HookCall) (*task.RunResult, error) {
 	body, _ := json.Marshal(call) // plain data
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(body))
 	if err != nil {
@@ -75,7 +75,7 @@ func post(ctx context.Context, address, token string, call contract.HookCall) (*
 	return ended(task.Finished, "")
 }
 
-func (c *Cluster) runHookJob(ctx context.Context, turn task.Turn, e edited, hook *v1alpha1.Hook, call contract.HookCall) (*task.Ran, error) {
+func (c *Cluster) runHookJob(ctx context.Context, in task.StepResult, e edited, hook *v1alpha1.Hook, call contract.HookCall) (*task.RunResult, error) {
 	a, job := e.Record.Incident.Attempt, &batchv1.Job{}
 	key := client.ObjectKey{Namespace: c.Namespace, Name: "gpuward-hook-" + a.ID}
 	switch err := c.Live.Get(ctx, key, job); {
@@ -87,7 +87,7 @@ func (c *Cluster) runHookJob(ctx context.Context, turn task.Turn, e edited, hook
 	case e.step.Attempt.AttachOnly:
 		return lapsed()
 	default:
-		if job, err = jobs.Hook(hook.Job, call); err != nil {
+		if job, err = objects.HookJob(hook.Job, call); err != nil {
 			return ended(task.Unavailable, "%v", err)
 		}
 		job.Namespace, job.Name = key.Namespace, key.Name
@@ -98,10 +98,10 @@ func (c *Cluster) runHookJob(ctx context.Context, turn task.Turn, e edited, hook
 		}
 	}
 	if a.Subject == "" {
-		_, err := c.claimSubject(ctx, turn, key.Name)
+		_, err := c.claimSubject(ctx, in, key.Name)
 		return nil, err
 	}
-	switch verdict, message := jobs.Verdict(job); {
+	switch verdict, message := objects.JobVerdict(job); {
 	case verdict == record.Passed:
 		return ended(task.Finished, "")
 	case verdict != "":

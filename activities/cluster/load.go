@@ -11,22 +11,22 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/ownership"
-	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/record"
-	"github.com/gpuward/gpuward/internal/settings"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/ops/settings"
+	"github.com/gpuward/gpuward/internal/pool/ownership"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// freshness says how much is read from the API server rather than from the watches.
-type freshness int
+// readMode says how much is read from the API server rather than from the watches.
+type readMode int
 
 const (
-	cached freshness = iota
-	// live covers the Node and its NodeHealth, and the brakes while a repair depends on them.
-	live
-	// exact adds the pools and the Certifications.
-	exact
+	readCache readMode = iota
+	// readNodeLive covers the Node and its NodeHealth, and the brakes while a repair depends on them.
+	readNodeLive
+	// readAllLive adds the pools and the Certifications.
+	readAllLive
 )
 
 var (
@@ -52,9 +52,9 @@ func (c *Cluster) reader(useLive bool) client.Reader {
 	return c.Cache
 }
 
-func (c *Cluster) load(ctx context.Context, name string, fresh freshness) (*plan.Facts, error) {
+func (c *Cluster) load(ctx context.Context, name string, fresh readMode) (*plan.NodeState, error) {
 	node := &corev1.Node{}
-	if err := c.reader(fresh >= live).Get(ctx, client.ObjectKey{Name: name}, node); apierrors.IsNotFound(err) {
+	if err := c.reader(fresh >= readNodeLive).Get(ctx, client.ObjectKey{Name: name}, node); apierrors.IsNotFound(err) {
 		return nil, errGone
 	} else if err != nil {
 		return nil, err
@@ -63,23 +63,23 @@ func (c *Cluster) load(ctx context.Context, name string, fresh freshness) (*plan
 	if err != nil {
 		return nil, &unreadableError{node, err}
 	}
-	f := &plan.Facts{Now: time.Now().UTC().Truncate(time.Millisecond), Node: node, Record: r, Pause: plan.PauseOf(node.Annotations)}
-	brakes := fresh == exact || (fresh == live && r != nil && r.OpenIncident() != nil)
-	err = c.loadPool(ctx, f, false)
-	if fresh >= live && (errors.Is(err, errUnmanaged) || f.Leaving) {
-		err = c.loadPool(ctx, f, true) // this replica's watch may be behind the one that woke it
-	} else if brakes && err == nil && f.Pool != nil {
-		err = c.refreshPool(ctx, f)
+	s := &plan.NodeState{Now: time.Now().UTC().Truncate(time.Millisecond), Node: node, Record: r, Pause: plan.PauseOf(node.Annotations)}
+	brakes := fresh == readAllLive || (fresh == readNodeLive && r != nil && r.OpenIncident() != nil)
+	err = c.loadPool(ctx, s, false)
+	if fresh >= readNodeLive && (errors.Is(err, errUnmanaged) || s.Leaving) {
+		err = c.loadPool(ctx, s, true) // this replica's watch may be behind the one that woke it
+	} else if brakes && err == nil && s.Pool != nil {
+		err = c.refreshPool(ctx, s)
 	}
-	if err != nil || f.Pool == nil {
-		return f, err
+	if err != nil || s.Pool == nil {
+		return s, err
 	}
-	s, err := c.settings(ctx, brakes)
+	values, err := c.settings(ctx, brakes)
 	if err != nil {
 		return nil, err
 	}
-	f.FleetPause = s.Paused()
-	return f, c.loadEvidence(ctx, f, fresh)
+	s.FleetPause = values.Paused()
+	return s, c.loadEvidence(ctx, s, fresh)
 }
 
 func (c *Cluster) pools(ctx context.Context, useLive bool) ([]v1alpha1.GPUPool, error) {
@@ -89,70 +89,70 @@ func (c *Cluster) pools(ctx context.Context, useLive bool) ([]v1alpha1.GPUPool, 
 }
 
 // refreshPool reads the one pool afresh, and all of them only if it has changed in a way that may cost it the node.
-func (c *Cluster) refreshPool(ctx context.Context, f *plan.Facts) error {
+func (c *Cluster) refreshPool(ctx context.Context, s *plan.NodeState) error {
 	pool := &v1alpha1.GPUPool{}
-	if err := c.Live.Get(ctx, client.ObjectKeyFromObject(f.Pool), pool); client.IgnoreNotFound(err) != nil {
+	if err := c.Live.Get(ctx, client.ObjectKeyFromObject(s.Pool), pool); client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	if pool.UID != f.Pool.UID || pool.Generation != f.Pool.Generation || !ownership.Enforces(pool) {
-		return c.loadPool(ctx, f, true)
+	if pool.UID != s.Pool.UID || pool.Generation != s.Pool.Generation || !ownership.Enforces(pool) {
+		return c.loadPool(ctx, s, true)
 	}
-	f.Pool = pool
+	s.Pool = pool
 	return nil
 }
 
-func (c *Cluster) loadPool(ctx context.Context, f *plan.Facts, useLive bool) error {
+func (c *Cluster) loadPool(ctx context.Context, s *plan.NodeState, useLive bool) error {
 	pools, err := c.pools(ctx, useLive)
 	if err != nil {
 		return err
 	}
 	present, held := "", false
-	if f.Record != nil {
-		present, held = f.Record.Pool, len(f.Record.Holds) > 0
+	if s.Record != nil {
+		present, held = s.Record.Pool, len(s.Record.Holds) > 0
 	}
-	if f.Pool, f.Leaving = ownership.Owner(pools, f.Node, present, held), false; f.Pool != nil {
+	if s.Pool, s.Leaving = ownership.Owner(pools, s.Node, present, held), false; s.Pool != nil {
 		return nil
 	}
 	if i := slices.IndexFunc(pools, func(p v1alpha1.GPUPool) bool { return p.Name == present }); i >= 0 {
-		f.Pool = &pools[i]
+		s.Pool = &pools[i]
 	}
-	if f.Leaving = f.Record != nil && ownership.LetsGo(f.Pool, f.Node, held); !f.Leaving {
+	if s.Leaving = s.Record != nil && ownership.LetsGo(s.Pool, s.Node, held); !s.Leaving {
 		return errUnmanaged
 	}
 	// A deleted pool only sees running work to its end. What becomes of the marks is for its teardown to say.
-	if f.Pool != nil && ownership.Deleted(f.Pool) && !ownership.OptedOut(f.Node) && !f.Busy() {
+	if s.Pool != nil && ownership.Deleted(s.Pool) && !ownership.OptedOut(s.Node) && !s.Busy() {
 		return errUnmanaged
 	}
 	return nil
 }
 
-func (c *Cluster) loadEvidence(ctx context.Context, f *plan.Facts, fresh freshness) (err error) {
-	if f.Pool.Spec.Agent != v1alpha1.AgentNone {
+func (c *Cluster) loadEvidence(ctx context.Context, s *plan.NodeState, fresh readMode) (err error) {
+	if s.Pool.Spec.Agent != v1alpha1.AgentNone {
 		var health v1alpha1.NodeHealth
-		if err := c.reader(fresh >= live).Get(ctx, client.ObjectKey{Name: f.Node.Name}, &health); err == nil {
-			f.Health = &health.Status
+		if err := c.reader(fresh >= readNodeLive).Get(ctx, client.ObjectKey{Name: s.Node.Name}, &health); err == nil {
+			s.Health = &health.Status
 		} else if !apierrors.IsNotFound(err) {
 			return err
 		}
 	}
 	var held []record.Hold
-	var trial *record.Trial
-	if f.Record != nil {
-		held, trial = f.Record.Holds, f.Record.OpenTrial()
+	var trial *record.TestRun
+	if s.Record != nil {
+		held, trial = s.Record.Holds, s.Record.OpenTest()
 	}
-	if fresh == exact || (fresh == live && trial != nil && !trial.Job) {
+	if fresh == readAllLive || (fresh == readNodeLive && trial != nil && !trial.Job) {
 		if err := c.Certifications.CatchUp(ctx); err != nil {
 			return err
 		}
 	}
 	// The verdict is read first: the runs must never be older than it.
 	if trial != nil && trial.State == record.Started {
-		if f.TrialVerdict, f.TrialMessage, err = c.verdict(ctx, f, trial, fresh >= live); err != nil {
+		if s.TestVerdict, s.TestMessage, err = c.verdict(ctx, s, trial, fresh >= readNodeLive); err != nil {
 			return err
 		}
 	}
-	f.Runs, f.CertificationsKnown = c.Certifications.Runs(f.Node.Name, held)
-	f.Policies, f.Rules = c.policies.get(f.Pool)
+	s.Runs, s.CertificationsKnown = c.Certifications.Runs(s.Node.Name, held)
+	s.Policies, s.Rules = c.policies.get(s.Pool)
 	return nil
 }
 

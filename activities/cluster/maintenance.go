@@ -6,11 +6,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/gpuward/gpuward/internal/plan"
+	"github.com/gpuward/gpuward/internal/node/plan"
 )
 
 // drainForMaintenance is one round of evictions. It never forces: someone is at hand who can decide that.
-func (c *Cluster) drainForMaintenance(ctx context.Context, e edited, pods []corev1.Pod) func(*plan.Facts) {
+func (c *Cluster) drainForMaintenance(ctx context.Context, e edited, pods []corev1.Pod) func(*plan.NodeState) {
 	seen := plan.Pods{Job: runningJob(e, pods)}
 	for i := range pods {
 		if pod := &pods[i]; seen.Job == "" && e.EvictsForMaintenance(pod) {
@@ -18,5 +18,5 @@ func (c *Cluster) drainForMaintenance(ctx context.Context, e edited, pods []core
 			seen.Blocker = cmp.Or(seen.Blocker, podName(pod)+refused)
 		}
 	}
-	return func(f *plan.Facts) { f.MaintenanceDrainSeen(seen) }
+	return func(s *plan.NodeState) { s.MaintenanceDrainSeen(seen) }
 }

@@ -8,8 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/gpuward/gpuward/internal/metrics"
-	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/ops/metrics"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 

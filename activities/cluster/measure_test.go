@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/node/record"
 )
 
 func TestTimeToReturnCoversTheWholeOutageAndNoMore(t *testing.T) {

@@ -16,8 +16,8 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/drain"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/node/drain"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -41,15 +41,15 @@ func isDevicePlugin(pod *corev1.Pod) bool {
 }
 
 // replacePod has the GPU Operator replace one of its pods, and ends when the new one is Ready.
-func (c *Cluster) replacePod(ctx context.Context, turn task.Turn, e edited) (*task.Ran, error) {
+func (c *Cluster) replacePod(ctx context.Context, in task.StepResult, e edited) (*task.RunResult, error) {
 	a := e.Record.Incident.Attempt
-	pods, err := c.podsOn(ctx, turn.Node)
+	pods, err := c.podsOn(ctx, in.Node)
 	if err != nil {
 		return nil, err
 	}
 	pods, what := operatorPods(pods, a.Action)
 	if a.Subject == "" {
-		return c.choosePod(ctx, turn, e, pods, what)
+		return c.choosePod(ctx, in, e, pods, what)
 	}
 	switch old := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return string(pod.UID) == a.Subject }); {
 	case old < 0 && slices.ContainsFunc(pods, podReady):
@@ -66,7 +66,7 @@ func (c *Cluster) replacePod(ctx context.Context, turn task.Turn, e edited) (*ta
 }
 
 // choosePod makes sure that the pod will come back before anything is deleted.
-func (c *Cluster) choosePod(ctx context.Context, turn task.Turn, e edited, pods []corev1.Pod, what string) (*task.Ran, error) {
+func (c *Cluster) choosePod(ctx context.Context, in task.StepResult, e edited, pods []corev1.Pod, what string) (*task.RunResult, error) {
 	action := e.step.Attempt.Action
 	switch {
 	case e.step.Attempt.AttachOnly:
@@ -89,7 +89,7 @@ func (c *Cluster) choosePod(ctx context.Context, turn task.Turn, e edited, pods 
 			return ended(task.Unavailable, "a new %s pod would not tolerate %s; add that toleration to the GPU Operator's DaemonSets", what, key)
 		}
 	}
-	_, err = c.claimSubject(ctx, turn, string(pods[0].UID))
+	_, err = c.claimSubject(ctx, in, string(pods[0].UID))
 	return nil, err
 }
 
@@ -138,7 +138,7 @@ func (c *Cluster) lastGoodDriver(ctx context.Context, e edited) (*placement, err
 	return nil, nil
 }
 
-func (c *Cluster) moveDriver(ctx context.Context, e edited) (*task.Ran, error) {
+func (c *Cluster) moveDriver(ctx context.Context, e edited) (*task.RunResult, error) {
 	driver, err := c.lastGoodDriver(ctx, e)
 	if err != nil {
 		return nil, err

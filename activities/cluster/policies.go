@@ -4,7 +4,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/gpuward/gpuward/internal/policy"
+	"github.com/gpuward/gpuward/internal/node/policy"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 

@@ -16,17 +16,17 @@ import (
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/brakes"
-	"github.com/gpuward/gpuward/internal/dra"
-	"github.com/gpuward/gpuward/internal/drain"
-	"github.com/gpuward/gpuward/internal/jobs"
-	"github.com/gpuward/gpuward/internal/nvcre"
-	"github.com/gpuward/gpuward/internal/ownership"
-	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/policy"
-	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/certification/nvcre"
+	"github.com/gpuward/gpuward/internal/kube/objects"
+	"github.com/gpuward/gpuward/internal/node/drain"
+	"github.com/gpuward/gpuward/internal/node/ladder"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/node/policy"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/pool/budget"
+	"github.com/gpuward/gpuward/internal/pool/dra"
+	"github.com/gpuward/gpuward/internal/pool/ownership"
 	"github.com/gpuward/gpuward/internal/text"
-	"github.com/gpuward/gpuward/internal/window"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -48,7 +48,7 @@ func (c *Cluster) SyncPool(ctx context.Context, name string, view View) error {
 	if err := c.addFinalizer(ctx, pool); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	brakes.Reset(pool, now)
+	budget.ResetBreaker(pool, now)
 	census, err := c.survey(ctx, pool, view)
 	if err != nil {
 		return err
@@ -57,7 +57,7 @@ func (c *Cluster) SyncPool(ctx context.Context, name string, view View) error {
 	if err != nil {
 		return err
 	}
-	pool.Status.Budget = brakes.Grant(pool.Spec.Budget, inUse, census)
+	pool.Status.Budget = budget.Grant(pool.Spec.Budget, inUse, census)
 	pool.Status.Nodes, pool.Status.Phases = int32(census.Size), census.Phases
 	c.measure(pool)
 	written := *before
@@ -130,7 +130,7 @@ func accept(pool *v1alpha1.GPUPool) {
 
 // checkSpec covers what the CRD's schema cannot.
 func checkSpec(spec *v1alpha1.GPUPoolSpec) error {
-	problems := []error{window.Check(spec.Repair.Windows), drain.Check(spec.Repair.Drain.Rules)}
+	problems := []error{ladder.CheckWindows(spec.Repair.Windows), drain.Check(spec.Repair.Drain.Rules)}
 	in := func(field string, err error) {
 		if err != nil {
 			problems = append(problems, fmt.Errorf("%s: %w", field, err))
@@ -140,14 +140,14 @@ func checkSpec(spec *v1alpha1.GPUPoolSpec) error {
 	in("nodeSelector", err)
 	for _, rung := range spec.Repair.Ladder {
 		if rung.Hook != nil && rung.Hook.Job != nil {
-			in("repair.ladder.hook.job", jobs.Check(rung.Hook.Job))
+			in("repair.ladder.hook.job", objects.CheckJob(rung.Hook.Job))
 		}
 	}
 	if publish := spec.Capacity.Publish; publish != nil && publish.Plugin != nil {
 		in("capacity.publish.plugin", dra.CheckPlugin(publish.Plugin))
 	}
 	if proof := spec.Proof; proof != nil && proof.Job != nil {
-		in("proof.job", jobs.Check(proof.Job))
+		in("proof.job", objects.CheckJob(proof.Job))
 	} else if proof != nil {
 		_, err := nvcre.ParseSpec(proof.Certification)
 		in("proof.certification", err)
@@ -156,10 +156,10 @@ func checkSpec(spec *v1alpha1.GPUPoolSpec) error {
 }
 
 // slotsInUse frees a slot only on the live Node's word, and never on a timer.
-func (c *Cluster) slotsInUse(ctx context.Context, slots []v1alpha1.Slot, members []brakes.Member) ([]v1alpha1.Slot, error) {
+func (c *Cluster) slotsInUse(ctx context.Context, slots []v1alpha1.Slot, members []budget.Member) ([]v1alpha1.Slot, error) {
 	var inUse []v1alpha1.Slot
 	for _, slot := range slots {
-		if !slices.ContainsFunc(members, func(m brakes.Member) bool { return m.Ticket == slot.Ticket }) {
+		if !slices.ContainsFunc(members, func(m budget.Member) bool { return m.Ticket == slot.Ticket }) {
 			var node corev1.Node
 			if err := c.Live.Get(ctx, client.ObjectKey{Name: slot.Node}, &node); apierrors.IsNotFound(err) {
 				continue
@@ -182,18 +182,18 @@ func (c *Cluster) count(ctx context.Context, poolName, node string) error {
 	defer c.counting.Unlock()
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		pool := &v1alpha1.GPUPool{}
-		if err := c.Live.Get(ctx, client.ObjectKey{Name: poolName}, pool); err != nil || brakes.Tripped(pool) {
+		if err := c.Live.Get(ctx, client.ObjectKey{Name: poolName}, pool); err != nil || budget.BreakerOpen(pool) {
 			return err
 		}
 		before := pool.Status.DeepCopy()
-		if brakes.Count(pool, node, int(pool.Status.Nodes), time.Now()); brakes.Tripped(pool) {
+		if budget.CountFault(pool, node, int(pool.Status.Nodes), time.Now()); budget.BreakerOpen(pool) {
 			// The status may not have caught up with a pool that has just been created.
 			var nodes corev1.NodeList
 			if err := c.Cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy); err != nil {
 				return err
 			}
 			before.DeepCopyInto(&pool.Status)
-			brakes.Count(pool, node, ownership.Size(pool, nodes.Items), time.Now())
+			budget.CountFault(pool, node, ownership.Size(pool, nodes.Items), time.Now())
 		}
 		if err := c.Live.Status().Update(ctx, pool); err != nil {
 			return err
@@ -208,7 +208,7 @@ func (c *Cluster) announcePool(pool *v1alpha1.GPUPool, before *v1alpha1.GPUPoolS
 		c.Events.Record(poolEvent(pool, reason, message, warning))
 	}
 	now := &pool.Status
-	if brakes.Tripped(pool) && before.Breaker.State != v1alpha1.BreakerOpen {
+	if budget.BreakerOpen(pool) && before.Breaker.State != v1alpha1.BreakerOpen {
 		say("BreakerOpened", fmt.Sprintf("%d nodes faulted within %s, so no disruptive step starts. To go on: kubectl annotate --overwrite gpupool %s %s=\"$(date)\"",
 			len(now.Breaker.Faults), pool.Spec.Breaker.Window, pool.Name, v1alpha1.AnnotationBreakerReset), true)
 	}
@@ -243,7 +243,7 @@ func (c *Cluster) measure(pool *v1alpha1.GPUPool) {
 		}
 	}
 	open := 0.0
-	if brakes.Tripped(pool) {
+	if budget.BreakerOpen(pool) {
 		open = 1
 	}
 	c.Metrics.BreakerOpen.WithLabelValues(pool.Name).Set(open)

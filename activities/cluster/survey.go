@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/gpuward/gpuward/internal/brakes"
-	"github.com/gpuward/gpuward/internal/roster"
+	"github.com/gpuward/gpuward/internal/pool/budget"
+	"github.com/gpuward/gpuward/internal/pool/census"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -20,7 +20,7 @@ const maxListed = 100
 
 // View is what the watches have told of the fleet, for one pool's status.
 type View struct {
-	Roster *roster.Roster
+	Roster *census.Fleet
 	// AwaitPods starts the watch on pods if need be, and returns once the roster has them all.
 	AwaitPods func(context.Context) error
 	// Count is nil until this process has counted the pool's GPUs.
@@ -30,7 +30,7 @@ type View struct {
 }
 
 // tally reads the roster under this very version of the pool, which the watch may have moved past.
-func (c *Cluster) tally(ctx context.Context, pool *v1alpha1.GPUPool, view View, read func(*roster.Tally)) error {
+func (c *Cluster) tally(ctx context.Context, pool *v1alpha1.GPUPool, view View, read func(*census.Tally)) error {
 	pools, err := c.pools(ctx, false)
 	if err == nil {
 		view.Roster.Read(append(slices.DeleteFunc(pools, func(p v1alpha1.GPUPool) bool { return p.Name == pool.Name }), *pool), read)
@@ -39,17 +39,17 @@ func (c *Cluster) tally(ctx context.Context, pool *v1alpha1.GPUPool, view View, 
 }
 
 // survey fills in the parts of the status that only report, and returns the pool's members.
-func (c *Cluster) survey(ctx context.Context, pool *v1alpha1.GPUPool, view View) (census brakes.Census, err error) {
+func (c *Cluster) survey(ctx context.Context, pool *v1alpha1.GPUPool, view View) (members budget.Census, err error) {
 	noteCapacity(pool, view.Count)
-	err = c.tally(ctx, pool, view, func(t *roster.Tally) {
+	err = c.tally(ctx, pool, view, func(t *census.Tally) {
 		var heldGPUs int
-		census, heldGPUs = t.Census(pool.Name)
+		members, heldGPUs = t.Census(pool.Name)
 		c.Metrics.KnowPool(pool.Name)
 		c.Metrics.Outage.Set(pool.Name, heldGPUs)
 		noteConflicts(pool, t.Conflicts(pool.Name))
 		noteObserved(pool, t)
 	})
-	return census, err
+	return members, err
 }
 
 func noteConflicts(pool *v1alpha1.GPUPool, all []v1alpha1.Conflict) {
@@ -67,7 +67,7 @@ func noteConflicts(pool *v1alpha1.GPUPool, all []v1alpha1.Conflict) {
 }
 
 // noteObserved goes by the stored list for a node that this process has not looked at yet, so that a restart writes nothing.
-func noteObserved(pool *v1alpha1.GPUPool, t *roster.Tally) {
+func noteObserved(pool *v1alpha1.GPUPool, t *census.Tally) {
 	before := cmp.Or(pool.Status.Observed, &v1alpha1.Observed{})
 	if pool.Status.Observed = nil; pool.Spec.Mode != v1alpha1.ModeObserve {
 		return

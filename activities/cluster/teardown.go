@@ -13,13 +13,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/dra"
-	"github.com/gpuward/gpuward/internal/events"
-	"github.com/gpuward/gpuward/internal/lane"
-	"github.com/gpuward/gpuward/internal/nvcre"
-	"github.com/gpuward/gpuward/internal/owned"
-	"github.com/gpuward/gpuward/internal/ownership"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/certification/nvcre"
+	"github.com/gpuward/gpuward/internal/kube/events"
+	"github.com/gpuward/gpuward/internal/kube/objects"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
+	"github.com/gpuward/gpuward/internal/pool/dra"
+	"github.com/gpuward/gpuward/internal/pool/ownership"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -101,27 +101,27 @@ func (t *teardown) finish(ctx context.Context, step task.TeardownStep) error {
 			said = waiting
 			t.options.Report(fmt.Sprintf("pool %s: %s", t.pool.Name, waiting))
 		}
-		if !lane.Pause(ctx, pause) {
+		if !sleep.For(ctx, pause) {
 			return fmt.Errorf("%s: %w", said, ctx.Err())
 		}
 	}
 }
 
 // tearDown is the activity. A failure is one more thing to wait for, so that the pool's status shows it.
-func (c *Cluster) tearDown(ctx context.Context, in task.Teardown) (task.TornDown, error) {
+func (c *Cluster) tearDown(ctx context.Context, in task.Teardown) (task.TeardownResult, error) {
 	pool := &v1alpha1.GPUPool{}
 	switch err := c.Live.Get(ctx, client.ObjectKey{Name: in.Pool}, pool); {
 	case apierrors.IsNotFound(err) || (err == nil && in.UID != "" && in.UID != string(pool.UID)):
-		return task.TornDown{Gone: true}, nil
+		return task.TeardownResult{Gone: true}, nil
 	case err != nil:
-		return task.TornDown{}, err
+		return task.TeardownResult{}, err
 	case !ownership.Deleted(pool):
 		message := fmt.Sprintf("pool %s has not been deleted; kubectl delete gpupool %[1]s starts its teardown", in.Pool)
-		return task.TornDown{}, temporal.NewNonRetryableApplicationError(message, task.ErrorRefused, nil)
+		return task.TeardownResult{}, temporal.NewNonRetryableApplicationError(message, task.ErrorRefused, nil)
 	}
 	waiting, err := (&teardown{Cluster: c, pool: pool}).take(ctx, in.Step)
 	if apierrors.IsConflict(err) {
-		return task.TornDown{}, err
+		return task.TeardownResult{}, err
 	} else if err != nil {
 		c.Metrics.Errors.WithLabelValues("teardown").Inc()
 		waiting = err.Error()
@@ -129,12 +129,12 @@ func (c *Cluster) tearDown(ctx context.Context, in task.Teardown) (task.TornDown
 	if waiting = text.Line(waiting, 1024); waiting != "" {
 		c.showWaiting(ctx, pool, in.Step, waiting)
 	}
-	return task.TornDown{UID: string(pool.UID), Waiting: waiting}, nil
+	return task.TeardownResult{UID: string(pool.UID), Waiting: waiting}, nil
 }
 
 func (c *Cluster) showWaiting(ctx context.Context, pool *v1alpha1.GPUPool, step task.TeardownStep, waiting string) {
 	if time.Since(pool.DeletionTimestamp.Time) > pool.Spec.Verification.Deadline.Value() {
-		c.Events.Standing(poolEvent(pool, "TeardownOverdue", fmt.Sprintf("the teardown is stuck at %s: %s", step, waiting), true))
+		c.Events.RecordOnce(poolEvent(pool, "TeardownOverdue", fmt.Sprintf("the teardown is stuck at %s: %s", step, waiting), true))
 	}
 	if meta.SetStatusCondition(&pool.Status.Conditions, metav1.Condition{
 		Type: v1alpha1.ConditionTerminating, Status: metav1.ConditionTrue, Reason: string(step), Message: waiting, ObservedGeneration: pool.Generation,
@@ -168,11 +168,11 @@ func (t *teardown) take(ctx context.Context, step task.TeardownStep) (waiting st
 
 func (t *teardown) deleteTests(ctx context.Context) (string, error) {
 	ours := client.MatchingLabels{v1alpha1.LabelPool: t.pool.Name}
-	waiting, err := owned.Delete(ctx, t.Live, t.pool.Name, batchv1.SchemeGroupVersion.WithKind("Job"), ours)
+	waiting, err := objects.DeleteOwned(ctx, t.Live, t.pool.Name, batchv1.SchemeGroupVersion.WithKind("Job"), ours)
 	if waiting != "" || err != nil {
 		return waiting, err
 	}
-	return owned.Delete(ctx, t.Live, t.pool.Name, nvcre.Kind, ours)
+	return objects.DeleteOwned(ctx, t.Live, t.pool.Name, nvcre.Kind, ours)
 }
 
 // dropFinalizer first sweeps once more, for whatever a replica with a late watch has made since.

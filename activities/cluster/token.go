@@ -9,40 +9,40 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuward/gpuward/activities/registry"
-	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/seal"
-	"github.com/gpuward/gpuward/internal/settings"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/ops/settings"
+	"github.com/gpuward/gpuward/internal/temporal/seal"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
 // mintToken returns a token only sealed, and only once its id is in the record. So every token that
 // a host can have redeemed is known, and can be revoked before the next.
-func (c *Cluster) mintToken(ctx context.Context, in task.Minting) (task.Minted, error) {
+func (c *Cluster) mintToken(ctx context.Context, in task.MintTokenInput) (task.MintTokenResult, error) {
 	defer heartbeat(ctx)()
-	e, err := c.act(ctx, in.Target, live, nil)
+	e, err := c.updateNode(ctx, in.Target, readNodeLive, nil)
 	if err != nil {
-		return task.Minted{}, err
+		return task.MintTokenResult{}, err
 	}
 	if e.step.Key != in.Key || e.Record.Token != in.Unused {
-		return task.Minted{Problem: "the node has changed meanwhile"}, nil
+		return task.MintTokenResult{Problem: "the node has changed meanwhile"}, nil
 	}
 	if problem := e.RegistryProblem(in.Reading); problem != "" {
-		return task.Minted{Problem: problem}, nil
+		return task.MintTokenResult{Problem: problem}, nil
 	}
 	enrollment, err := c.replaceToken(ctx, in, e)
 	if err != nil {
 		c.Metrics.Errors.WithLabelValues("registry").Inc()
-		minted := task.Minted{Problem: err.Error()}
+		minted := task.MintTokenResult{Problem: err.Error()}
 		if refusal, ok := errors.AsType[*registry.Error](err); ok {
 			minted.RetryAfter = refusal.RetryAfter
 		}
 		return minted, nil
 	}
-	return task.Minted{Enrollment: enrollment}, nil
+	return task.MintTokenResult{Enrollment: enrollment}, nil
 }
 
-func (c *Cluster) replaceToken(ctx context.Context, in task.Minting, e edited) (*task.HostEnrollment, error) {
+func (c *Cluster) replaceToken(ctx context.Context, in task.MintTokenInput, e edited) (*task.HostEnrollment, error) {
 	api, err := c.registry(ctx, e.Pool)
 	if err != nil {
 		return nil, err
@@ -67,11 +67,11 @@ func (c *Cluster) replaceToken(ctx context.Context, in task.Minting, e edited) (
 	if err != nil {
 		return nil, err
 	}
-	_, err = c.act(ctx, in.Target, live, func(f *plan.Facts) error {
-		if f.Record.Token != in.Unused {
+	_, err = c.updateNode(ctx, in.Target, readNodeLive, func(s *plan.NodeState) error {
+		if s.Record.Token != in.Unused {
 			return errors.New("another token has been handed out meanwhile") // ours was never seen, and expires
 		}
-		f.Record.Token = token.ID
+		s.Record.Token = token.ID
 		return nil
 	})
 	return &task.HostEnrollment{Target: in.Target, TokenID: token.ID, Sealed: sealed, Timeout: lifetime}, err

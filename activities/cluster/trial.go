@@ -14,98 +14,98 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/jobs"
-	"github.com/gpuward/gpuward/internal/nvcre"
-	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/record"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/certification/nvcre"
+	"github.com/gpuward/gpuward/internal/kube/objects"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/text"
 )
 
 // verdict returns how a started trial has ended, or "" while it runs.
-func (c *Cluster) verdict(ctx context.Context, f *plan.Facts, t *record.Trial, useLive bool) (record.Verdict, string, error) {
+func (c *Cluster) verdict(ctx context.Context, s *plan.NodeState, t *record.TestRun, useLive bool) (record.TestVerdict, string, error) {
 	const deleted = "it was deleted before it ended"
 	if !t.Job {
 		entry, ok := c.Certifications.Get(t.Namespace, t.Name)
 		if !ok {
 			return record.NoVerdict, deleted, nil
 		}
-		verdict, message := entry.Result.Verdict(f.Node.Name, f.Now)
+		verdict, message := entry.Result.Verdict(s.Node.Name, s.Now)
 		return verdict, text.Line(message, record.MaxMessage), nil
 	}
 	var job batchv1.Job
 	if err := c.reader(useLive).Get(ctx, client.ObjectKey{Namespace: t.Namespace, Name: t.Name}, &job); err != nil {
 		return record.NoVerdict, deleted, client.IgnoreNotFound(err)
 	}
-	verdict, message := jobs.Verdict(&job)
+	verdict, message := objects.JobVerdict(&job)
 	return verdict, message, nil
 }
 
-func (c *Cluster) manageTrial(ctx context.Context, turn task.Turn) (task.Assessment, error) {
-	return c.follow(ctx, turn, func(ctx context.Context, e edited) (func(*plan.Facts), error) {
+func (c *Cluster) manageTest(ctx context.Context, in task.StepResult) (task.Assessment, error) {
+	return c.pollStep(ctx, in, func(ctx context.Context, e edited) (func(*plan.NodeState), error) {
 		if e.step.Do == task.ConcludeTrial {
-			return c.concludeTrial(ctx, e)
+			return c.concludeTest(ctx, e)
 		}
-		object, err := c.buildTrial(e)
+		object, err := c.buildTest(e)
 		if err == nil {
 			if err = c.create(ctx, e, object); err != nil && !refusedForGood(err) {
 				return nil, err
 			}
 		}
 		if err == nil {
-			return (*plan.Facts).TrialCreated, nil
+			return (*plan.NodeState).TestCreated, nil
 		}
-		return func(f *plan.Facts) {
-			f.TrialVerdict, f.TrialMessage = record.NoVerdict, text.Line("it could not be created: "+err.Error(), record.MaxMessage)
-			f.ConcludeTrial()
+		return func(s *plan.NodeState) {
+			s.TestVerdict, s.TestMessage = record.NoVerdict, text.Line("it could not be created: "+err.Error(), record.MaxMessage)
+			s.ConcludeTest()
 		}, nil
 	})
 }
 
-// concludeTrial first stops a test that still runs, since it would keep the GPUs.
-func (c *Cluster) concludeTrial(ctx context.Context, e edited) (func(*plan.Facts), error) {
-	t := e.Record.Trial
-	if e.TrialVerdict == "" {
+// concludeTest first stops a test that still runs, since it would keep the GPUs.
+func (c *Cluster) concludeTest(ctx context.Context, e edited) (func(*plan.NodeState), error) {
+	t := e.Record.TestRun
+	if e.TestVerdict == "" {
 		object := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: t.Namespace, Name: t.Name}}
-		object.SetGroupVersionKind(trialKind(t))
+		object.SetGroupVersionKind(testKind(t))
 		err := c.Live.Delete(ctx, object, client.PropagationPolicy(metav1.DeletePropagationBackground))
 		if err != nil && !apierrors.IsNotFound(err) && !meta.IsNoMatchError(err) {
 			return nil, err
 		}
 	}
-	return func(f *plan.Facts) {
-		f.TrialVerdict, f.TrialMessage = e.TrialVerdict, e.TrialMessage // not what the deletion has made of it
-		f.ConcludeTrial()
+	return func(s *plan.NodeState) {
+		s.TestVerdict, s.TestMessage = e.TestVerdict, e.TestMessage // not what the deletion has made of it
+		s.ConcludeTest()
 	}, nil
 }
 
-func trialKind(t *record.Trial) schema.GroupVersionKind {
+func testKind(t *record.TestRun) schema.GroupVersionKind {
 	if t.Job {
 		return batchv1.SchemeGroupVersion.WithKind("Job")
 	}
 	return nvcre.Kind
 }
 
-func (c *Cluster) buildTrial(e edited) (client.Object, error) {
-	t, taints := e.Record.Trial, testTaints(e.Node)
+func (c *Cluster) buildTest(e edited) (client.Object, error) {
+	t, taints := e.Record.TestRun, testTaints(e.Node)
 	if t.Job {
-		job, err := jobs.Proof(e.Pool.Spec.Proof.Job, e.Node.Name, taints)
+		job, err := objects.ProofJob(e.Pool.Spec.Proof.Job, e.Node.Name, taints)
 		if err != nil {
 			return nil, err
 		}
 		job.Namespace, job.Name = t.Namespace, t.Name
 		return job, nil
 	}
-	spec, err := c.trialSpec(e)
+	spec, err := c.testSpec(e)
 	if err != nil {
 		return nil, err
 	}
 	return nvcre.New(t.Namespace, t.Name, spec, []string{e.Node.Name}, taints)
 }
 
-// trialSpec never makes options up: without the failed run's thresholds, any result would pass.
-func (c *Cluster) trialSpec(e edited) (nvcre.Spec, error) {
-	variant := e.Record.Trial.Variant
+// testSpec never makes options up: without the failed run's thresholds, any result would pass.
+func (c *Cluster) testSpec(e edited) (nvcre.Spec, error) {
+	variant := e.Record.TestRun.Variant
 	if variant == "" {
 		return nvcre.ParseSpec(e.Pool.Spec.Proof.Certification)
 	}

@@ -14,9 +14,9 @@ import (
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/ownership"
-	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/pool/ownership"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
@@ -27,31 +27,31 @@ const nodesPerPass = 500
 
 // members returns the nodes whose records name the pool, with only their metadata. A record that
 // cannot be read names no pool, so that node keeps all that it has.
-func (t *teardown) members(ctx context.Context) ([]*plan.Facts, error) {
+func (t *teardown) members(ctx context.Context) ([]*plan.NodeState, error) {
 	var list metav1.PartialObjectMetadataList
 	list.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("NodeList"))
 	if err := t.Live.List(ctx, &list); err != nil {
 		return nil, err
 	}
-	var members []*plan.Facts
+	var members []*plan.NodeState
 	for _, item := range list.Items {
-		if f := t.facts(&corev1.Node{ObjectMeta: item.ObjectMeta}); f != nil {
-			members = append(members, f)
+		if s := t.facts(&corev1.Node{ObjectMeta: item.ObjectMeta}); s != nil {
+			members = append(members, s)
 		}
 	}
 	return members, nil
 }
 
-func (t *teardown) facts(node *corev1.Node) *plan.Facts {
+func (t *teardown) facts(node *corev1.Node) *plan.NodeState {
 	r, _ := record.Of(node)
 	if r == nil || r.Pool != t.pool.Name {
 		return nil
 	}
-	return &plan.Facts{Now: time.Now().UTC().Truncate(time.Millisecond), Node: node, Record: r, Pool: t.pool, Pause: plan.PauseOf(node.Annotations)}
+	return &plan.NodeState{Now: time.Now().UTC().Truncate(time.Millisecond), Node: node, Record: r, Pool: t.pool, Pause: plan.PauseOf(node.Annotations)}
 }
 
-func (t *teardown) releases(f *plan.Facts) bool {
-	return t.options.ReleaseHeld || t.pool.Spec.Teardown.HeldNodes == v1alpha1.ReleaseHeld || ownership.OptedOut(f.Node)
+func (t *teardown) releases(s *plan.NodeState) bool {
+	return t.options.ReleaseHeld || t.pool.Spec.Teardown.HeldNodes == v1alpha1.ReleaseHeld || ownership.OptedOut(s.Node)
 }
 
 // stopWork only waits: the deletion itself has stopped new steps, and has each node's workflow end the one that runs.
@@ -62,12 +62,12 @@ func (t *teardown) stopWork(ctx context.Context) (string, error) {
 	}
 	var busy []string
 	known := len(t.pool.Status.Strays)
-	for _, f := range members {
-		if t.busy(f) {
-			busy = append(busy, f.Node.Name)
+	for _, s := range members {
+		if t.busy(s) {
+			busy = append(busy, s.Node.Name)
 		}
-		if !ownership.Matches(t.pool, f.Node) && !slices.Contains(t.pool.Status.Strays, f.Node.Name) {
-			t.pool.Status.Strays = append(t.pool.Status.Strays, f.Node.Name)
+		if !ownership.Matches(t.pool, s.Node) && !slices.Contains(t.pool.Status.Strays, s.Node.Name) {
+			t.pool.Status.Strays = append(t.pool.Status.Strays, s.Node.Name)
 		}
 	}
 	if len(t.pool.Status.Strays) > known && len(t.pool.Finalizers) > 0 {
@@ -80,12 +80,12 @@ func (t *teardown) stopWork(ctx context.Context) (string, error) {
 }
 
 // busy waits for no judgement where no workflow can give one. It then only keeps a taint on while a command may still run.
-func (t *teardown) busy(f *plan.Facts) bool {
+func (t *teardown) busy(s *plan.NodeState) bool {
 	if !t.unattended {
-		return f.Busy()
+		return s.Busy()
 	}
-	a := f.Record.AttemptIn(record.Started)
-	return a != nil && !a.Ran && t.releases(f) && f.Now.Before(a.Deadline)
+	a := s.Record.AttemptIn(record.Started)
+	return a != nil && !a.CommandEnded && t.releases(s) && s.Now.Before(a.Deadline)
 }
 
 func (t *teardown) unmarkNodes(ctx context.Context) (string, error) {
@@ -93,18 +93,18 @@ func (t *teardown) unmarkNodes(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	members = slices.DeleteFunc(members, func(f *plan.Facts) bool {
-		_, marked := f.Node.Labels[v1alpha1.LabelPhase]
-		return !marked && len(f.Record.Holds) > 0 && !t.releases(f)
+	members = slices.DeleteFunc(members, func(s *plan.NodeState) bool {
+		_, marked := s.Node.Labels[v1alpha1.LabelPhase]
+		return !marked && len(s.Record.Holds) > 0 && !t.releases(s)
 	})
 	now := members[:min(len(members), nodesPerPass)]
 	kept, failures := make([]string, len(now)), make([]error, len(now))
 	var group errgroup.Group
 	group.SetLimit(8)
-	for i, f := range now {
+	for i, s := range now {
 		group.Go(func() error {
 			failures[i] = retry.RetryOnConflict(retry.DefaultBackoff, func() (err error) {
-				kept[i], err = t.unmark(ctx, f.Node.Name)
+				kept[i], err = t.unmark(ctx, s.Node.Name)
 				return err
 			})
 			return nil // one node that refuses must not stop the rest
@@ -138,11 +138,11 @@ func (t *teardown) unmark(ctx context.Context, name string) (kept string, err er
 	if err := t.putCondition(ctx, node, conditionChange(node, nil)); err != nil {
 		return "", err
 	}
-	f := t.facts(node) // the patch has brought the node up to date
-	if f == nil {
+	s := t.facts(node) // the patch has brought the node up to date
+	if s == nil {
 		return "", nil
 	}
-	if held := strings.Join(f.Record.HoldIDs(), ", "); held != "" && t.releases(f) {
+	if held := strings.Join(s.Record.HoldIDs(), ", "); held != "" && t.releases(s) {
 		err = t.tell(ctx, node, "LetGo", fmt.Sprintf("pool %s was deleted, and has dropped the node's holds: %s", t.pool.Name, held))
 	} else if held != "" {
 		way := "label it " + v1alpha1.LabelManaged + "=false while a controller runs"
@@ -153,8 +153,8 @@ func (t *teardown) unmark(ctx context.Context, name string) (kept string, err er
 			"to release it as it is, %s", t.pool.Name, text.Line(held, 400), way)
 		err = t.tell(ctx, node, "HoldKept", kept)
 	}
-	marks := f.Abandon(t.releases(f))
-	if err = errors.Join(err, putRecord(marks, f.Record)); err == nil {
+	marks := s.Abandon(t.releases(s))
+	if err = errors.Join(err, putRecord(marks, s.Record)); err == nil {
 		err = t.patch(ctx, node, marks)
 	}
 	if errors.Is(err, errGone) {

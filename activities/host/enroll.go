@@ -7,11 +7,11 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/gpuward/gpuward/internal/attempt"
-	"github.com/gpuward/gpuward/internal/health"
-	"github.com/gpuward/gpuward/internal/profile"
-	"github.com/gpuward/gpuward/internal/seal"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/host/health"
+	"github.com/gpuward/gpuward/internal/host/journal"
+	"github.com/gpuward/gpuward/internal/host/profile"
+	"github.com/gpuward/gpuward/internal/temporal/seal"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 )
 
 // enrollment holds the key that tokens are sealed to. It is never stored, so a sealed token in an
@@ -48,7 +48,7 @@ func (h *Host) prepareEnrollment(ctx context.Context, in task.EnrollmentQuery) (
 		return state, invalid("a token's id must have at most %d bytes", maxID)
 	}
 	lock, err := h.journal.TryLock(ctx)
-	if errors.Is(err, attempt.ErrBusy) {
+	if errors.Is(err, journal.ErrBusy) {
 		state.Installing, state.Detail = true, err.Error()
 		return state, nil
 	} else if err != nil {
@@ -73,19 +73,19 @@ func (h *Host) prepareEnrollment(ctx context.Context, in task.EnrollmentQuery) (
 }
 
 // enroll is task.EnrollHost.
-func (h *Host) enroll(ctx context.Context, in task.HostEnrollment) (task.Ran, error) {
+func (h *Host) enroll(ctx context.Context, in task.HostEnrollment) (task.RunResult, error) {
 	ctx, end, err := h.begin(ctx, in.Target)
 	if err != nil {
-		return task.Ran{}, err
+		return task.RunResult{}, err
 	}
 	defer end()
 	if in.TokenID == "" || len(in.TokenID) > maxID {
-		return task.Ran{}, invalid("a token's id must have 1 to %d bytes", maxID)
+		return task.RunResult{}, invalid("a token's id must have 1 to %d bytes", maxID)
 	}
-	return h.once(ctx, enrollmentID(in.TokenID), func() (*attempt.Job, task.Ran, error) { return h.planEnrollment(ctx, in) })
+	return h.once(ctx, enrollmentID(in.TokenID), func() (*journal.Job, task.RunResult, error) { return h.planEnrollment(ctx, in) })
 }
 
-func (h *Host) planEnrollment(ctx context.Context, in task.HostEnrollment) (*attempt.Job, task.Ran, error) {
+func (h *Host) planEnrollment(ctx context.Context, in task.HostEnrollment) (*journal.Job, task.RunResult, error) {
 	job, answer, err := h.plan(ctx, task.HostRun{Target: in.Target, Action: profile.ActionEnroll, Timeout: in.Timeout})
 	if job == nil {
 		return nil, answer, err
@@ -97,7 +97,7 @@ func (h *Host) planEnrollment(ctx context.Context, in task.HostEnrollment) (*att
 	}
 	key, err := h.enrollment.keyAfter("")
 	if err != nil {
-		return nil, task.Ran{}, err
+		return nil, task.RunResult{}, err
 	}
 	token, err := key.Open(h.node, in.TokenID, in.Sealed)
 	if err != nil {
@@ -111,7 +111,7 @@ func (h *Host) planEnrollment(ctx context.Context, in task.HostEnrollment) (*att
 	for i, step := range job.Steps {
 		job.Steps[i].Env = append(slices.Clip(step.Env), h.config.Service.TokenVariable()+"="+token)
 	}
-	return job, task.Ran{}, nil
+	return job, task.RunResult{}, nil
 }
 
 // authToken says whether the host is enrolled and, if it cannot tell, why.

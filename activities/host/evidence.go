@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gpuward/gpuward/internal/health"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/host/health"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )

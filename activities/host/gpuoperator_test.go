@@ -6,7 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/gpuward/gpuward/internal/health"
+	"github.com/gpuward/gpuward/internal/host/health"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 

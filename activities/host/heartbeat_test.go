@@ -9,7 +9,7 @@ import (
 	"go.temporal.io/sdk/testsuite"
 	"go.temporal.io/sdk/worker"
 
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 )
 
 // heartbeatSpy hands over the context of each heartbeat.

@@ -15,13 +15,13 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/gpuward/gpuward/internal/attempt"
-	"github.com/gpuward/gpuward/internal/command"
-	"github.com/gpuward/gpuward/internal/gpu"
-	"github.com/gpuward/gpuward/internal/health"
-	"github.com/gpuward/gpuward/internal/hostfs"
-	"github.com/gpuward/gpuward/internal/profile"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/host/command"
+	"github.com/gpuward/gpuward/internal/host/health"
+	"github.com/gpuward/gpuward/internal/host/hostfs"
+	"github.com/gpuward/gpuward/internal/host/journal"
+	"github.com/gpuward/gpuward/internal/host/nvml"
+	"github.com/gpuward/gpuward/internal/host/profile"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -58,8 +58,8 @@ type Host struct {
 	// root is for reading, and may be mounted read-only. writable shows the same files.
 	root, writable hostfs.Root
 	commands       *command.Runner
-	prober         *gpu.Prober
-	journal        attempt.Journal
+	prober         *nvml.Prober
+	journal        journal.Journal
 	hostEnv        map[string]string
 	hostEnvMerged  atomic.Bool
 
@@ -92,14 +92,14 @@ func New(options Options, cluster Cluster, log *zap.Logger, registry prometheus.
 		node: options.Node, config: config, cluster: cluster, log: log, metrics: newMetrics(registry),
 		root: root, writable: root, journal: journal,
 		commands: &command.Runner{PID: options.PID, Dir: journal.HostRoot},
-		prober:   &gpu.Prober{Root: root, Library: config.GPUs.Library, Timeout: config.GPUs.Timeout.Duration},
+		prober:   &nvml.Prober{Root: root, Library: config.GPUs.Library, Timeout: config.GPUs.Timeout.Duration},
 		checking: make(turn, 1), probing: make(turn, 1), reading: make(turn, 1),
 	}
 	if options.PID != 0 {
 		h.writable = hostfs.Root(fmt.Sprintf("/proc/%d/root", options.PID))
 	}
 	h.hostEnv = h.readHostEnv(os.Environ())
-	h.memory = h.recall().For(journal.BootID, config.Service.Profile)
+	h.memory = h.loadMemory().For(journal.BootID, config.Service.Profile)
 	h.follower.log = h.memory.Log
 	h.follower.log.Ledger = slices.Clone(h.memory.Log.Ledger)
 	return h, nil

@@ -15,8 +15,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/gpuward/gpuward/internal/attempt"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/host/journal"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -24,8 +24,8 @@ import (
 // These cover the built-in profiles, against stand-ins for the programs that they call.
 
 func TestMain(m *testing.M) {
-	if len(os.Args) == 2 && os.Args[1] == attempt.RunnerCommand {
-		_ = attempt.Serve()
+	if len(os.Args) == 2 && os.Args[1] == journal.RunnerCommand {
+		_ = journal.Serve()
 		os.Exit(0)
 	}
 	m.Run()
@@ -114,7 +114,7 @@ func (r *rig) expectService(want string) task.Reading {
 	return reading
 }
 
-func (r *rig) repair(action v1alpha1.Action, version string, want task.RunState, devices ...string) task.Ran {
+func (r *rig) repair(action v1alpha1.Action, version string, want task.RunState, devices ...string) task.RunResult {
 	r.t.Helper()
 	ran := must(r.run(r.t.Context(), task.HostRun{
 		Target: target, Attempt: time.Now().String(), Action: action, BootID: "boot", Version: version, Devices: devices, EvenIfHealthy: true,

@@ -10,8 +10,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/gpuward/gpuward/internal/envfile"
-	"github.com/gpuward/gpuward/internal/hostfs"
+	"github.com/gpuward/gpuward/internal/host/envfile"
+	"github.com/gpuward/gpuward/internal/host/hostfs"
 )
 
 // hostEnvPrefix marks the agent's variables that belong in the service's environment file.

@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 

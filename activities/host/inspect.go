@@ -9,10 +9,10 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.uber.org/zap"
 
-	"github.com/gpuward/gpuward/internal/attempt"
-	"github.com/gpuward/gpuward/internal/health"
-	"github.com/gpuward/gpuward/internal/profile"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/host/health"
+	"github.com/gpuward/gpuward/internal/host/journal"
+	"github.com/gpuward/gpuward/internal/host/profile"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 )
 
 // HeartbeatInterval is how often an activity tells Temporal that it lives, and learns of a cancellation.
@@ -137,13 +137,13 @@ func (h *Host) startService(ctx context.Context, target task.Target) error {
 	if !h.config.Offers(profile.ActionStart) {
 		return nil
 	}
-	ran, err := h.once(ctx, "start/"+h.journal.BootID, func() (*attempt.Job, task.Ran, error) {
+	ran, err := h.once(ctx, "start/"+h.journal.BootID, func() (*journal.Job, task.RunResult, error) {
 		if verdict := h.checkService(ctx).Verdict; verdict != health.Bad && verdict != health.CannotTell {
-			return nil, task.Ran{}, nil
+			return nil, task.RunResult{}, nil
 		}
 		if h.config.Offers(profile.ActionEnroll) {
 			if token, _ := h.authToken(ctx); token == task.TokenAbsent {
-				return nil, task.Ran{}, nil // it could not work, and would use up this boot's start
+				return nil, task.RunResult{}, nil // it could not work, and would use up this boot's start
 			}
 		}
 		return h.plan(ctx, task.HostRun{Target: target, Action: profile.ActionStart, Timeout: h.config.Checks.StartTimeout.Duration})

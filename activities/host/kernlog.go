@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpuward/gpuward/internal/health"
-	"github.com/gpuward/gpuward/internal/kernlog"
+	"github.com/gpuward/gpuward/internal/host/health"
+	"github.com/gpuward/gpuward/internal/host/kernlog"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/gpuward/gpuward/internal/attempt"
-	"github.com/gpuward/gpuward/internal/health"
-	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/host/health"
+	"github.com/gpuward/gpuward/internal/host/journal"
+	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -87,7 +87,7 @@ func (h *Host) watchGPUs(ctx context.Context) {
 
 // runningAttempt also cleans up after a runner that has died, so that paused units come back
 // without waiting for a workflow.
-func (h *Host) runningAttempt(ctx context.Context) (attempt.Entry, bool) {
+func (h *Host) runningAttempt(ctx context.Context) (journal.Entry, bool) {
 	entry, unfinished := h.journal.Unfinished()
 	if !unfinished {
 		return entry, false
@@ -95,10 +95,10 @@ func (h *Host) runningAttempt(ctx context.Context) (attempt.Entry, bool) {
 	lock, err := h.journal.TryLock(ctx)
 	if err == nil {
 		lock.Release()
-	} else if !errors.Is(err, attempt.ErrBusy) && ctx.Err() == nil {
+	} else if !errors.Is(err, journal.ErrBusy) && ctx.Err() == nil {
 		h.log.Warn("cannot look at the running attempt", zap.Error(err))
 	}
-	return entry, errors.Is(err, attempt.ErrBusy)
+	return entry, errors.Is(err, journal.ErrBusy)
 }
 
 func (h *Host) probe(ctx context.Context) error {

@@ -9,10 +9,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/gpuward/gpuward/internal/attempt"
-	"github.com/gpuward/gpuward/internal/health"
-	"github.com/gpuward/gpuward/internal/profile"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/host/health"
+	"github.com/gpuward/gpuward/internal/host/journal"
+	"github.com/gpuward/gpuward/internal/host/profile"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -23,16 +23,16 @@ const (
 )
 
 // run is task.RunOnHost.
-func (h *Host) run(ctx context.Context, in task.HostRun) (task.Ran, error) {
+func (h *Host) run(ctx context.Context, in task.HostRun) (task.RunResult, error) {
 	ctx, end, err := h.begin(ctx, in.Target)
 	if err != nil {
-		return task.Ran{}, err
+		return task.RunResult{}, err
 	}
 	defer end()
 	if in.Attempt == "" || len(in.Attempt) > maxID {
-		return task.Ran{}, invalid("an attempt's id must have 1 to %d bytes", maxID)
+		return task.RunResult{}, invalid("an attempt's id must have 1 to %d bytes", maxID)
 	}
-	return h.once(ctx, "repair/"+in.Attempt, func() (*attempt.Job, task.Ran, error) {
+	return h.once(ctx, "repair/"+in.Attempt, func() (*journal.Job, task.RunResult, error) {
 		switch {
 		case in.AttachOnly:
 			return refuse(task.NotStarted, "the attempt has not started")
@@ -43,7 +43,7 @@ func (h *Host) run(ctx context.Context, in task.HostRun) (task.Ran, error) {
 		}
 		if !in.EvenIfHealthy {
 			if reason, err := h.reasonToLeaveAlone(ctx); err != nil || reason != "" {
-				return nil, task.Ran{State: task.NotStarted, Detail: reason}, err
+				return nil, task.RunResult{State: task.NotStarted, Detail: reason}, err
 			}
 		}
 		return h.plan(ctx, in)
@@ -51,21 +51,21 @@ func (h *Host) run(ctx context.Context, in task.HostRun) (task.Ran, error) {
 }
 
 // preparation decides under the host lock. It returns the job to start, or else the answer.
-type preparation func() (*attempt.Job, task.Ran, error)
+type preparation func() (*journal.Job, task.RunResult, error)
 
-func refuse(state task.RunState, format string, args ...any) (*attempt.Job, task.Ran, error) {
-	return nil, task.Ran{State: state, Detail: health.Clip(fmt.Sprintf(format, args...), health.MaxMessage)}, nil
+func refuse(state task.RunState, format string, args ...any) (*journal.Job, task.RunResult, error) {
+	return nil, task.RunResult{State: state, Detail: health.Clip(fmt.Sprintf(format, args...), health.MaxMessage)}, nil
 }
 
 // once returns the result of the attempt with this id, and starts it first if it never has.
 // When ctx ends, only the waiting stops.
-func (h *Host) once(ctx context.Context, id string, prepare preparation) (task.Ran, error) {
+func (h *Host) once(ctx context.Context, id string, prepare preparation) (task.RunResult, error) {
 	if ran, known, err := h.journal.Result(id); known || err != nil {
 		return ran, err
 	}
 	lock, err := h.journal.Lock(ctx)
 	if err != nil {
-		return task.Ran{}, err
+		return task.RunResult{}, err
 	}
 	defer lock.Release()
 	// What held the lock may have been this very attempt.
@@ -78,10 +78,10 @@ func (h *Host) once(ctx context.Context, id string, prepare preparation) (task.R
 	}
 	job.ID = id
 	if err := h.launch(ctx, lock, *job); err != nil {
-		return task.Ran{}, err
+		return task.RunResult{}, err
 	}
 	if err := h.awaitAttempt(ctx); err != nil {
-		return task.Ran{}, err
+		return task.RunResult{}, err
 	}
 	ran, known, err := h.journal.Result(id)
 	if !known {
@@ -91,7 +91,7 @@ func (h *Host) once(ctx context.Context, id string, prepare preparation) (task.R
 	return ran, nil
 }
 
-func (h *Host) launch(ctx context.Context, lock *attempt.Lock, job attempt.Job) error {
+func (h *Host) launch(ctx context.Context, lock *journal.Lock, job journal.Job) error {
 	if job.Action == v1alpha1.ActionResetGPU {
 		// No probe may be under way. Later ones find the reset in the journal.
 		if err := h.probing.take(ctx); err != nil {
@@ -148,11 +148,11 @@ func (h *Host) reasonToLeaveAlone(ctx context.Context) (string, error) {
 }
 
 // plan builds the job for a request, if the live Node allows the host to be changed.
-func (h *Host) plan(ctx context.Context, in task.HostRun) (*attempt.Job, task.Ran, error) {
+func (h *Host) plan(ctx context.Context, in task.HostRun) (*journal.Job, task.RunResult, error) {
 	node, err := h.cluster.LiveNode(ctx)
 	switch {
 	case err != nil:
-		return nil, task.Ran{}, err
+		return nil, task.RunResult{}, err
 	case !managed(node):
 		return refuse(task.NotStarted, "the Node has no %s label, so it is in no enforcing pool", v1alpha1.LabelPhase)
 	case in.UID != "" && in.UID != string(node.UID):
@@ -165,14 +165,14 @@ func (h *Host) plan(ctx context.Context, in task.HostRun) (*attempt.Job, task.Ra
 		return refuse(task.Unavailable, "cannot %s: %v", in.Action, err)
 	}
 	secrets, known := h.secrets()
-	job := &attempt.Job{Action: in.Action, Steps: steps, Timeout: in.Timeout, Secrets: secrets, Quiet: !known}
+	job := &journal.Job{Action: in.Action, Steps: steps, Timeout: in.Timeout, Secrets: secrets, Quiet: !known}
 	if job.Timeout <= 0 {
 		job.Timeout = defaultTimeout
 	}
 	if in.Action == v1alpha1.ActionResetGPU {
-		job.Pauses = h.pauses(values)
+		job.StoppedUnits = h.pauses(values)
 	}
-	return job, task.Ran{}, nil
+	return job, task.RunResult{}, nil
 }
 
 func (h *Host) versionFor(in task.HostRun) string {
@@ -196,10 +196,10 @@ func (h *Host) devicesFor(in task.HostRun) []string {
 	return all
 }
 
-func (h *Host) pauses(values profile.Values) []attempt.Pause {
-	var pauses []attempt.Pause
+func (h *Host) pauses(values profile.Values) []journal.StoppedUnit {
+	var pauses []journal.StoppedUnit
 	for _, unit := range h.config.ResetGPU.StopUnits {
-		pauses = append(pauses, attempt.Pause{
+		pauses = append(pauses, journal.StoppedUnit{
 			Active: h.config.Command(profile.Argv{"systemctl", "is-active", unit}, values),
 			Stop:   h.config.Command(profile.Argv{"systemctl", "stop", unit}, values),
 			Start:  h.config.Command(profile.Argv{"systemctl", "start", unit}, values),

@@ -13,10 +13,10 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/gpuward/gpuward/internal/attempt"
-	"github.com/gpuward/gpuward/internal/health"
-	"github.com/gpuward/gpuward/internal/hostfs"
-	"github.com/gpuward/gpuward/internal/profile"
+	"github.com/gpuward/gpuward/internal/host/health"
+	"github.com/gpuward/gpuward/internal/host/hostfs"
+	"github.com/gpuward/gpuward/internal/host/journal"
+	"github.com/gpuward/gpuward/internal/host/profile"
 )
 
 // stateVersion names the layout of the state folder and the format of its files.
@@ -41,7 +41,7 @@ func loadConfig(path string) (*profile.Config, error) {
 	return config, nil
 }
 
-func openState(options Options) (journal attempt.Journal, err error) {
+func openState(options Options) (journal journal.Journal, err error) {
 	journal.HostPID = options.PID
 	if journal.HostRoot, err = filepath.Abs(options.Root); err != nil {
 		return journal, err
@@ -80,7 +80,7 @@ func claimStateDir(dir string) error {
 
 func (h *Host) memoryPath() string { return filepath.Join(h.journal.Dir, "health.json") }
 
-func (h *Host) recall() health.Memory {
+func (h *Host) loadMemory() health.Memory {
 	var memory health.Memory
 	data, err := hostfs.ReadFile(h.memoryPath(), 1<<20)
 	if err == nil {

@@ -6,7 +6,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -17,7 +17,7 @@ func TestAReleasedStateFolderOpensWholeAndRepeatsNoAttempt(t *testing.T) {
 	r.open("")
 	var stored, opened any
 	r.do(json.Unmarshal(must(os.ReadFile("testdata/version-1/health.json")), &stored))
-	r.do(json.Unmarshal(must(json.Marshal(r.recall())), &opened))
+	r.do(json.Unmarshal(must(json.Marshal(r.loadMemory())), &opened))
 	if !reflect.DeepEqual(stored, opened) {
 		t.Errorf("it comes back as %v", opened)
 	}

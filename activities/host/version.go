@@ -14,8 +14,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/gpuward/gpuward/internal/health"
-	"github.com/gpuward/gpuward/internal/profile"
+	"github.com/gpuward/gpuward/internal/host/health"
+	"github.com/gpuward/gpuward/internal/host/profile"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gpuward/gpuward/internal/capacity"
+	"github.com/gpuward/gpuward/internal/pool/capacity"
 )
 
 const maxZones = 256

@@ -18,7 +18,7 @@ import (
 
 	"github.com/gpuward/gpuward/dev/internal/guest"
 	"github.com/gpuward/gpuward/dev/internal/plane"
-	"github.com/gpuward/gpuward/internal/plan"
+	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -199,7 +199,7 @@ func (c *cluster) rebootForXid() {
 func (c *cluster) expectForgeryIgnored() {
 	c.onNode("echo '<4>" + strings.Replace(xid79, ":07:", ":0a:", 1) + "' >/dev/kmsg")
 	c.must(os.WriteFile(c.path("dmesg.log"), []byte(c.onNode("dmesg -x")), 0o600))
-	c.expectText("what scan makes of dmesg -x", c.gpuward("scan", "--log", c.path("dmesg.log")), "user space")
+	c.expectText("what scan makes of dmesg -x", c.gpuward("scan", "--log", c.path("dmesg.log")), "the driver did not write it")
 }
 
 // cutPower takes the controller down with the node, so only the API server's policy can keep the next job out.

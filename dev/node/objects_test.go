@@ -15,8 +15,8 @@ import (
 	"github.com/gpuward/gpuward/dev/internal/guest"
 	"github.com/gpuward/gpuward/dev/internal/kubelet"
 	"github.com/gpuward/gpuward/dev/internal/plane"
-	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 

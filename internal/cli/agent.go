@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpuward/gpuward/internal/attempt"
-	"github.com/gpuward/gpuward/internal/gpu"
-	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/internal/host/journal"
+	"github.com/gpuward/gpuward/internal/host/nvml"
+	"github.com/gpuward/gpuward/internal/ops/process"
 	"github.com/gpuward/gpuward/workers/agent"
 )
 
@@ -27,7 +27,6 @@ func agentCommand() *cobra.Command {
 			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
-			go process.KeepSmall(ctx)
 			return agent.Run(ctx, options, log)
 		},
 	}
@@ -48,10 +47,10 @@ func agentCommand() *cobra.Command {
 // hiddenCommands are the children that the agent starts from its own binary.
 func hiddenCommands() []*cobra.Command {
 	return []*cobra.Command{{
-		Use: gpu.ProbeCommand + " LIBRARY", Hidden: true, Args: cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error { return gpu.Serve(args[0], cmd.OutOrStdout()) },
+		Use: nvml.ProbeCommand + " LIBRARY", Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return nvml.Serve(args[0], cmd.OutOrStdout()) },
 	}, {
-		Use: attempt.RunnerCommand, Hidden: true, Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return attempt.Serve() },
+		Use: journal.RunnerCommand, Hidden: true, Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return journal.Serve() },
 	}}
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 
-	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/internal/ops/process"
 	"github.com/gpuward/gpuward/workers/controller"
 )
 
@@ -31,7 +31,6 @@ func controllerCommand() *cobra.Command {
 			}
 			ctx, stop := untilSignal(cmd)
 			defer stop()
-			go process.PaceCollector(ctx)
 			return controller.Run(ctx, options, log)
 		},
 	}

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpuward/gpuward/internal/doctor"
-	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/internal/cli/doctor"
+	"github.com/gpuward/gpuward/internal/temporal/conn"
 )
 
 func doctorCommand() *cobra.Command {
@@ -16,7 +16,7 @@ func doctorCommand() *cobra.Command {
 	return o.flags(&cobra.Command{
 		Use: "doctor", Short: "Check the connections, permissions and agents, and what else in the cluster must know of gpuward", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			d := &doctor.Doctor{KubeErr: o.connect(), Namespace: o.namespace, TemporalNamespace: process.TemporalNamespace()}
+			d := &doctor.Doctor{KubeErr: o.connect(), Namespace: o.namespace, TemporalNamespace: conn.Namespace()}
 			if d.KubeErr == nil {
 				d.Kube = o.kube
 			}

@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpuward/gpuward/internal/fleet"
-	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/internal/cli/status"
+	"github.com/gpuward/gpuward/internal/temporal/conn"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -22,17 +22,17 @@ func explainCommand() *cobra.Command {
 	o := &operator{}
 	cmd := &cobra.Command{
 		Use: "explain NODE", Short: "Show a node's holds, timeline and next step, with a link to its run",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: o.completing(fleet.NodeNames),
+		Args: cobra.ExactArgs(1), ValidArgsFunction: o.completing(status.NodeNames),
 	}
 	ui := cmd.Flags().String("temporal-ui", cmp.Or(os.Getenv("TEMPORAL_UI_URL"), "http://localhost:8233"), "Temporal's web UI, for the link; also TEMPORAL_UI_URL")
 	return o.command(cmd, func(ctx context.Context, names []string) error {
-		s, err := o.load(ctx, fleet.Scope{Names: names})
+		s, err := o.load(ctx, status.Scope{Names: names})
 		if err != nil {
 			return err
 		}
 		e := s.Assess()[0].Explain()
 		e.WorkflowID = contract.NodeWorkflowID(e.Name)
-		e.URL = fmt.Sprintf("%s/namespaces/%s/workflows/%s", strings.TrimRight(*ui, "/"), url.PathEscape(process.TemporalNamespace()), url.PathEscape(e.WorkflowID))
+		e.URL = fmt.Sprintf("%s/namespaces/%s/workflows/%s", strings.TrimRight(*ui, "/"), url.PathEscape(conn.Namespace()), url.PathEscape(e.WorkflowID))
 		return o.output.print(cmd.OutOrStdout(), e, func(p *page) {
 			printStanding(p, e, s.Now)
 			printCauses(p, e, s.Now)
@@ -40,7 +40,7 @@ func explainCommand() *cobra.Command {
 	})
 }
 
-func printStanding(p *page, e fleet.Explanation, now time.Time) {
+func printStanding(p *page, e status.Explanation, now time.Time) {
 	var tried []string
 	for _, action := range slices.Sorted(maps.Keys(e.Attempts)) {
 		tried = append(tried, fmt.Sprintf("%s x%d", action, e.Attempts[action]))
@@ -62,7 +62,7 @@ func printStanding(p *page, e fleet.Explanation, now time.Time) {
 	}
 }
 
-func printCauses(p *page, e fleet.Explanation, now time.Time) {
+func printCauses(p *page, e status.Explanation, now time.Time) {
 	if len(e.Holds) > 0 {
 		p.section("HOLD", "KIND", "FOR", "MESSAGE")
 	}
@@ -91,10 +91,10 @@ func evidenceCommand() *cobra.Command {
 	o := &operator{}
 	cmd := &cobra.Command{
 		Use: "evidence NODE", Short: "Print what was saved before a node's resets and reboots, for a vendor's ticket",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: o.completing(fleet.NodeNames),
+		Args: cobra.ExactArgs(1), ValidArgsFunction: o.completing(status.NodeNames),
 	}
 	return o.command(cmd, func(ctx context.Context, names []string) error {
-		dossier, err := fleet.LoadDossier(ctx, o.kube, o.namespace, names[0])
+		dossier, err := status.LoadDossier(ctx, o.kube, o.namespace, names[0])
 		if err != nil {
 			return err
 		}
@@ -115,7 +115,7 @@ func evidenceCommand() *cobra.Command {
 	})
 }
 
-func printEvidence(p *page, e fleet.Evidence) {
+func printEvidence(p *page, e status.Evidence) {
 	p.field("ConfigMap", e.ConfigMap)
 	p.field("Collected", instant(e.CollectedAt))
 	p.field("Boot", e.BootID)

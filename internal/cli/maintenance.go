@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpuward/gpuward/internal/fleet"
-	"github.com/gpuward/gpuward/internal/lane"
-	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/cli/status"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -24,7 +24,7 @@ func maintenanceCommand() *cobra.Command {
 		end.waiting(end.action("end", "Enroll a node again, with its pool's proof", end.endMaintenance), "the node is in service"))
 }
 
-func wantedForMaintenance(n fleet.Node) bool {
+func wantedForMaintenance(n status.Node) bool {
 	_, wanted := n.Object.Annotations[v1alpha1.AnnotationMaintenance]
 	return wanted
 }
@@ -35,13 +35,13 @@ func (o *operator) beginMaintenance(ctx context.Context, names []string) error {
 		return err
 	}
 	signature := o.signature(ctx)
-	results := each(nodes, func(_ int, n fleet.Node) (string, error) {
+	results := each(nodes, func(_ int, n status.Node) (string, error) {
 		if err := inReach(n); err != nil {
 			return "", err
 		}
-		return "maintenance is asked for; the node is not drained yet", fleet.Annotate(ctx, o.kube, n.Object, v1alpha1.AnnotationMaintenance, signature)
+		return "maintenance is asked for; the node is not drained yet", status.Annotate(ctx, o.kube, n.Object, v1alpha1.AnnotationMaintenance, signature)
 	})
-	return o.finish(o.await(ctx, results, func(n fleet.Node) (string, error) {
+	return o.finish(o.await(ctx, results, func(n status.Node) (string, error) {
 		switch hold := n.Record.Hold(string(record.Maintenance)); {
 		case !wantedForMaintenance(n):
 			return "", errors.New("someone has ended the maintenance")
@@ -59,13 +59,13 @@ func (o *operator) endMaintenance(ctx context.Context, names []string) error {
 	if err != nil {
 		return err
 	}
-	results := each(nodes, func(_ int, n fleet.Node) (string, error) {
+	results := each(nodes, func(_ int, n status.Node) (string, error) {
 		if !wantedForMaintenance(n) {
 			return "", errors.New("it is not in maintenance")
 		}
-		return "the maintenance is ended; the node is not in service yet", fleet.Annotate(ctx, o.kube, n.Object, v1alpha1.AnnotationMaintenance, "")
+		return "the maintenance is ended; the node is not in service yet", status.Annotate(ctx, o.kube, n.Object, v1alpha1.AnnotationMaintenance, "")
 	})
-	return o.finish(o.await(ctx, results, func(n fleet.Node) (string, error) {
+	return o.finish(o.await(ctx, results, func(n status.Node) (string, error) {
 		switch {
 		case !n.Out:
 			return "in service", nil
@@ -78,7 +78,7 @@ func (o *operator) endMaintenance(ctx context.Context, names []string) error {
 
 // await follows the nodes whose result is OK so far, until settled has a message or an error for each.
 // It prints every new step, which names the pod that blocks a drain.
-func (o *operator) await(ctx context.Context, results []result, settled func(fleet.Node) (string, error)) []result {
+func (o *operator) await(ctx context.Context, results []result, settled func(status.Node) (string, error)) []result {
 	open, shown := map[string]*result{}, map[string]string{}
 	for i := range results {
 		if results[i].OK && o.wait {
@@ -89,11 +89,11 @@ func (o *operator) await(ctx context.Context, results []result, settled func(fle
 	defer cancel()
 	var err error
 	for pause := 250 * time.Millisecond; len(open) > 0 && err == nil; pause = min(pause*5/4, 5*time.Second) {
-		var s *fleet.Snapshot
-		if !lane.Pause(ctx, pause) {
+		var s *status.Snapshot
+		if !sleep.For(ctx, pause) {
 			err = ctx.Err()
-		} else if s, err = fleet.Load(ctx, o.kube, fleet.Scope{Names: slices.Collect(maps.Keys(open))}); err == nil {
-			s.Paused, _ = fleet.Pause(ctx, o.kube, o.namespace) // only the words depend on it
+		} else if s, err = status.Load(ctx, o.kube, status.Scope{Names: slices.Collect(maps.Keys(open))}); err == nil {
+			s.Paused, _ = status.Pause(ctx, o.kube, o.namespace) // only the words depend on it
 			o.noteProgress(s.Assess(), open, shown, settled)
 		}
 	}
@@ -103,7 +103,7 @@ func (o *operator) await(ctx context.Context, results []result, settled func(fle
 	return results
 }
 
-func (o *operator) noteProgress(nodes []fleet.Node, open map[string]*result, shown map[string]string, settled func(fleet.Node) (string, error)) {
+func (o *operator) noteProgress(nodes []status.Node, open map[string]*result, shown map[string]string, settled func(status.Node) (string, error)) {
 	for _, n := range nodes {
 		message, err := settled(n)
 		if message == "" && err == nil {

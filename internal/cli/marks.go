@@ -12,11 +12,11 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/brakes"
-	"github.com/gpuward/gpuward/internal/events"
-	"github.com/gpuward/gpuward/internal/fleet"
-	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/settings"
+	"github.com/gpuward/gpuward/internal/cli/status"
+	"github.com/gpuward/gpuward/internal/kube/events"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/ops/settings"
+	"github.com/gpuward/gpuward/internal/pool/budget"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -33,7 +33,7 @@ func (o *pauseOptions) scoped(cmd *cobra.Command) *cobra.Command {
 	cmd.Flags().StringVar(&o.pool, "pool", "", "a whole pool")
 	cmd.Flags().BoolVar(&o.all, "all", false, "all pools")
 	cmd.MarkFlagsMutuallyExclusive("pool", "all", "selector")
-	_ = cmd.RegisterFlagCompletionFunc("pool", o.completing(fleet.PoolNames)) // the flag exists
+	_ = cmd.RegisterFlagCompletionFunc("pool", o.completing(status.PoolNames)) // the flag exists
 	return cmd
 }
 
@@ -57,7 +57,7 @@ func (o *pauseOptions) set(ctx context.Context, names []string, pause, done stri
 		if pause == "" && plan.PauseOf(object.GetAnnotations()) == "" {
 			return "it has no pause of its own", nil
 		}
-		return done, fleet.Annotate(ctx, o.kube, object, v1alpha1.AnnotationPaused, pause)
+		return done, status.Annotate(ctx, o.kube, object, v1alpha1.AnnotationPaused, pause)
 	}
 	switch {
 	case (o.all || o.pool != "") && len(names) > 0:
@@ -65,23 +65,23 @@ func (o *pauseOptions) set(ctx context.Context, names []string, pause, done stri
 	case o.all:
 		return o.finish(resultOf("pools", "all", done, o.setAll(ctx, pause)))
 	case o.pool != "":
-		pool, err := fleet.FindPool(ctx, o.kube, o.pool)
+		pool, err := status.FindPool(ctx, o.kube, o.pool)
 		if err != nil {
 			return err
 		}
 		message, err := mark(pool)
 		return o.finish(resultOf("pool", pool.Name, message, err))
 	}
-	nodes, err := o.targets(ctx, names, func(n fleet.Node) bool { return n.Paused != "" || (pause != "" && n.Managed) })
+	nodes, err := o.targets(ctx, names, func(n status.Node) bool { return n.Paused != "" || (pause != "" && n.Managed) })
 	if err != nil {
 		return err
 	}
-	return o.finish(each(nodes, func(_ int, n fleet.Node) (string, error) { return mark(n.Object) })...)
+	return o.finish(each(nodes, func(_ int, n status.Node) (string, error) { return mark(n.Object) })...)
 }
 
 func (o *pauseOptions) setAll(ctx context.Context, pause string) error {
 	// In the wrong namespace, a new Secret would look like success and pause nothing.
-	if _, err := fleet.Pause(ctx, o.kube, o.namespace); err != nil {
+	if _, err := status.Pause(ctx, o.kube, o.namespace); err != nil {
 		return err
 	}
 	warnings, err := settings.All.Set(ctx, o.kube, o.namespace, settings.Paused, cmp.Or(pause, "false"))
@@ -102,11 +102,11 @@ func reportCommand() *cobra.Command {
 			return err
 		}
 		report := o.signature(ctx)
-		return o.finish(each(nodes, func(_ int, n fleet.Node) (string, error) {
+		return o.finish(each(nodes, func(_ int, n status.Node) (string, error) {
 			if err := inReach(n); err != nil {
 				return "", err
 			}
-			return "reported", fleet.Annotate(ctx, o.kube, n.Object, v1alpha1.AnnotationReport, report)
+			return "reported", status.Annotate(ctx, o.kube, n.Object, v1alpha1.AnnotationReport, report)
 		})...)
 	}))
 }
@@ -115,33 +115,33 @@ func breakerCommand() *cobra.Command {
 	o := &operator{}
 	reset := &cobra.Command{
 		Use: "reset POOL", Short: "Acknowledge the present faults, and let repairs go on",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: o.completing(fleet.PoolNames),
+		Args: cobra.ExactArgs(1), ValidArgsFunction: o.completing(status.PoolNames),
 	}
 	reset.Flags().BoolVarP(&o.yes, "yes", "y", false, "do not ask before faults take their nodes out, and repairs start")
 	return group("breaker", "Deal with a pool's breaker", o.signed(o.command(reset, func(ctx context.Context, names []string) error {
-		pool, err := fleet.FindPool(ctx, o.kube, names[0])
+		pool, err := status.FindPool(ctx, o.kube, names[0])
 		if err != nil {
 			return err
 		}
-		if !brakes.Tripped(pool) { // a reset would also forget the faults that it is counting
+		if !budget.BreakerOpen(pool) { // a reset would also forget the faults that it is counting
 			return o.finish(resultOf("pool", pool.Name, "the breaker is closed, and was left alone", nil))
 		}
 		if err := o.confirmReset(ctx, pool.Name); err != nil {
 			return err
 		}
 		value := fmt.Sprintf("%s (%s)", o.signature(ctx), time.Now().UTC().Format(time.RFC3339Nano))
-		err = fleet.Annotate(ctx, o.kube, pool, v1alpha1.AnnotationBreakerReset, value)
+		err = status.Annotate(ctx, o.kube, pool, v1alpha1.AnnotationBreakerReset, value)
 		return o.finish(resultOf("pool", pool.Name, "the faults are acknowledged, and the controller closes the breaker", err))
 	})))
 }
 
 // confirmReset shows the nodes that wait for it, which may be far more than opened the breaker.
 func (o *operator) confirmReset(ctx context.Context, pool string) error {
-	s, err := fleet.Load(ctx, o.kube, fleet.Scope{})
+	s, err := status.Load(ctx, o.kube, status.Scope{})
 	if err != nil {
 		return err
 	}
-	nodes := slices.DeleteFunc(s.Assess(), func(n fleet.Node) bool { return n.Pool != pool || n.WaitsFor != plan.AwaitsBreakerReset })
+	nodes := slices.DeleteFunc(s.Assess(), func(n status.Node) bool { return n.Pool != pool || n.WaitsFor != plan.AwaitsBreakerReset })
 	if len(nodes) == 0 {
 		return nil
 	}
@@ -155,7 +155,7 @@ func recordCommand() *cobra.Command {
 }
 
 func (o *operator) resetRecords(ctx context.Context, names []string) error {
-	nodes, err := o.targets(ctx, names, func(n fleet.Node) bool { return n.WaitsFor == fleet.AwaitsRecordReset })
+	nodes, err := o.targets(ctx, names, func(n status.Node) bool { return n.WaitsFor == status.AwaitsRecordReset })
 	if err == nil && len(nodes) == 1 && len(names) > 0 {
 		err = o.confirm(ctx, nodes) // there is no way back, so one node is asked about too
 	}
@@ -163,8 +163,8 @@ func (o *operator) resetRecords(ctx context.Context, names []string) error {
 		return err
 	}
 	signature := o.signature(ctx)
-	return o.finish(each(nodes, func(_ int, n fleet.Node) (string, error) {
-		out, err := fleet.ResetRecord(ctx, o.kube, n.Name)
+	return o.finish(each(nodes, func(_ int, n status.Node) (string, error) {
+		out, err := status.ResetRecord(ctx, o.kube, n.Name)
 		if err != nil {
 			return "", err
 		}

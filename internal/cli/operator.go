@@ -25,8 +25,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/gpuward/gpuward/internal/fleet"
-	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/internal/cli/status"
+	"github.com/gpuward/gpuward/internal/temporal/conn"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -132,13 +132,13 @@ func (o *operator) connectDynamic() (dynamic.Interface, error) {
 
 // dialTemporal fails soon if Temporal is away, where the SDK would retry for as long as it is let.
 func (o *operator) dialTemporal(ctx context.Context) (temporal.Client, error) {
-	c, err := process.Temporal(zap.NewNop())
+	c, err := conn.Dial(zap.NewNop())
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, min(o.requestTimeout, 10*time.Second))
 	defer cancel()
-	namespace := process.TemporalNamespace()
+	namespace := conn.Namespace()
 	if _, err := c.WorkflowService().DescribeNamespace(ctx, &workflowservice.DescribeNamespaceRequest{Namespace: namespace}); err != nil {
 		c.Close()
 		return nil, fmt.Errorf("cannot reach namespace %s of Temporal; check TEMPORAL_ADDRESS and the other TEMPORAL_* variables: %w", namespace, err)
@@ -147,12 +147,12 @@ func (o *operator) dialTemporal(ctx context.Context) (temporal.Client, error) {
 }
 
 // load goes on without the pause of all pools, since many who may read Nodes may not read Secrets.
-func (o *operator) load(ctx context.Context, scope fleet.Scope) (*fleet.Snapshot, error) {
-	s, err := fleet.Load(ctx, o.kube, scope)
+func (o *operator) load(ctx context.Context, scope status.Scope) (*status.Snapshot, error) {
+	s, err := status.Load(ctx, o.kube, scope)
 	if err != nil {
 		return nil, err
 	}
-	if s.Paused, err = fleet.Pause(ctx, o.kube, o.namespace); err != nil {
+	if s.Paused, err = status.Pause(ctx, o.kube, o.namespace); err != nil {
 		o.cmd.PrintErrln("warning: cannot tell whether all pools are paused:", plain(err.Error()))
 	}
 	return s, nil

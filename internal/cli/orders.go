@@ -12,9 +12,9 @@ import (
 	"go.temporal.io/api/serviceerror"
 	temporal "go.temporal.io/sdk/client"
 
-	"github.com/gpuward/gpuward/internal/fleet"
-	"github.com/gpuward/gpuward/internal/plan"
-	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/cli/status"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/starters/request"
 	"github.com/gpuward/gpuward/workflows/contract"
@@ -26,7 +26,7 @@ type orderOptions struct {
 	hold, incident string
 }
 
-func (o *orderOptions) order(name, short string, concerns func(fleet.Node) bool) *cobra.Command {
+func (o *orderOptions) order(name, short string, concerns func(status.Node) bool) *cobra.Command {
 	cmd := o.signed(o.action(name, short, func(ctx context.Context, names []string) error {
 		if o.cmd.Flags().Changed("hold") && o.hold == "" {
 			return errors.New("--hold is empty; leave it out to clear every quarantine hold")
@@ -41,13 +41,13 @@ func (o *orderOptions) order(name, short string, concerns func(fleet.Node) bool)
 		}
 		defer workflows.Close()
 		command := contract.Command{By: o.who(ctx), Reason: text.Line(o.reason, 200), Hold: o.hold}
-		return o.finish(each(nodes, func(_ int, n fleet.Node) (string, error) { return o.send(ctx, workflows, n, name, command) })...)
+		return o.finish(each(nodes, func(_ int, n status.Node) (string, error) { return o.send(ctx, workflows, n, name, command) })...)
 	}))
 	cmd.Flags().StringVar(&o.incident, "incident", "", "refuse unless this is the node's open incident")
 	return cmd
 }
 
-func (o *orderOptions) send(ctx context.Context, workflows temporal.Client, n fleet.Node, name string, command contract.Command) (string, error) {
+func (o *orderOptions) send(ctx context.Context, workflows temporal.Client, n status.Node, name string, command contract.Command) (string, error) {
 	switch err := inReach(n); {
 	case err != nil:
 		return "", err
@@ -69,7 +69,7 @@ func (o *orderOptions) send(ctx context.Context, workflows temporal.Client, n fl
 
 func clearCommand() *cobra.Command {
 	o := &orderOptions{}
-	cmd := o.order(contract.Clear, "Drop a node's quarantine holds, on your word that it is fit", func(n fleet.Node) bool {
+	cmd := o.order(contract.Clear, "Drop a node's quarantine holds, on your word that it is fit", func(n status.Node) bool {
 		return n.Managed && slices.ContainsFunc(n.Holds, func(h contract.Hold) bool {
 			return plan.Clears(o.hold, h.ID, h.Gate)
 		})
@@ -79,7 +79,7 @@ func clearCommand() *cobra.Command {
 }
 
 func approveCommand() *cobra.Command {
-	return new(orderOptions).order(contract.Approve, "Allow the one step that waits for approval", func(n fleet.Node) bool { return n.WaitsFor == plan.AwaitsApproval })
+	return new(orderOptions).order(contract.Approve, "Allow the one step that waits for approval", func(n status.Node) bool { return n.WaitsFor == plan.AwaitsApproval })
 }
 
 func repairCommand() *cobra.Command {
@@ -101,7 +101,7 @@ func (o *operator) repair(ctx context.Context, names []string) error {
 	}
 	defer workflows.Close()
 	by, runs := o.who(ctx), make([]temporal.WorkflowRun, len(nodes))
-	results := each(nodes, func(i int, n fleet.Node) (message string, err error) {
+	results := each(nodes, func(i int, n status.Node) (message string, err error) {
 		if err := inReach(n); err != nil {
 			return "", err
 		}

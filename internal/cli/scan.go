@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gpuward/gpuward/internal/hostfs"
-	"github.com/gpuward/gpuward/internal/scan"
+	"github.com/gpuward/gpuward/internal/cli/scan"
+	"github.com/gpuward/gpuward/internal/host/hostfs"
 	"github.com/gpuward/gpuward/internal/text"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gpuward/gpuward/internal/hostfs"
+	"github.com/gpuward/gpuward/internal/host/hostfs"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/gpuward/gpuward/internal/settings"
+	"github.com/gpuward/gpuward/internal/ops/settings"
 	"github.com/gpuward/gpuward/internal/text"
 )
 

@@ -15,8 +15,8 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
-	"github.com/gpuward/gpuward/internal/fleet"
-	"github.com/gpuward/gpuward/internal/lane"
+	"github.com/gpuward/gpuward/internal/cli/status"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 	"github.com/gpuward/gpuward/internal/text"
 )
 
@@ -43,18 +43,18 @@ func (o *statusOptions) run(ctx context.Context, names []string) error {
 	if err != nil {
 		return err
 	}
-	status := s.Status(o.all)
-	if err := o.print(status); err != nil || !o.watch {
+	fleet := s.Status(o.all)
+	if err := o.print(fleet); err != nil || !o.watch {
 		return err
 	}
-	if err := o.follow(ctx, scope, status); ctx.Err() == nil {
+	if err := o.follow(ctx, scope, fleet); ctx.Err() == nil {
 		return err
 	}
 	return nil
 }
 
 // follow reads from watches, so that looking every second lists nothing.
-func (o *statusOptions) follow(ctx context.Context, scope fleet.Scope, last fleet.Status) error {
+func (o *statusOptions) follow(ctx context.Context, scope status.Scope, last status.Status) error {
 	config := rest.CopyConfig(o.config)
 	config.Timeout = 0 // it would end every watch
 	watches, err := cache.New(config, cache.Options{Scheme: o.kube.Scheme(), DefaultTransform: cache.TransformStripManagedFields()})
@@ -62,24 +62,24 @@ func (o *statusOptions) follow(ctx context.Context, scope fleet.Scope, last flee
 		return err
 	}
 	go func() { _ = watches.Start(ctx) }() // it fails only if it is started twice
-	for silent := false; watches.WaitForCacheSync(ctx) && lane.Pause(ctx, time.Second); {
-		s, err := fleet.Load(ctx, watches, scope)
+	for silent := false; watches.WaitForCacheSync(ctx) && sleep.For(ctx, time.Second); {
+		s, err := status.Load(ctx, watches, scope)
 		if err != nil {
 			return err
 		}
 		// A watch hides an outage. This one live read shows it.
-		if s.Paused, err = fleet.Pause(ctx, o.kube, o.namespace); err != nil {
+		if s.Paused, err = status.Pause(ctx, o.kube, o.namespace); err != nil {
 			s.Paused = last.Paused
 		}
 		wasSilent := silent
-		if silent = err != nil && !apierrors.IsForbidden(err) && !errors.Is(err, fleet.ErrNoSettings); silent && !wasSilent && ctx.Err() == nil {
+		if silent = err != nil && !apierrors.IsForbidden(err) && !errors.Is(err, status.ErrNoSettings); silent && !wasSilent && ctx.Err() == nil {
 			o.cmd.PrintErrln("warning: what is shown may be out of date:", plain(err.Error()))
 		}
-		if status := s.Status(o.all); !reflect.DeepEqual(gist(status), gist(last)) {
-			if last = status; o.output != formatJSON {
+		if fleet := s.Status(o.all); !reflect.DeepEqual(gist(fleet), gist(last)) {
+			if last = fleet; o.output != formatJSON {
 				fmt.Fprintln(o.cmd.OutOrStdout(), "---")
 			}
-			if err := o.print(status); err != nil {
+			if err := o.print(fleet); err != nil {
 				return err
 			}
 		}
@@ -88,40 +88,40 @@ func (o *statusOptions) follow(ctx context.Context, scope fleet.Scope, last flee
 }
 
 // gist leaves out the times, some of which move at every look.
-func gist(status fleet.Status) []any {
+func gist(fleet status.Status) []any {
 	var nodes []string
-	for _, n := range status.Nodes {
+	for _, n := range fleet.Nodes {
 		nodes = append(nodes, fmt.Sprintln(n.Name, n.Pool, n.Phase, n.Out, holdIDs(n), n.Paused, n.Next, n.WaitsFor, n.Pending))
 	}
-	return []any{status.Paused, status.Pools, nodes}
+	return []any{fleet.Paused, fleet.Pools, nodes}
 }
 
-func (o *statusOptions) print(status fleet.Status) error {
-	return o.output.print(o.cmd.OutOrStdout(), status, func(p *page) {
-		printPools(p, status)
-		printNodes(p, status)
-		printTasks(p, status)
+func (o *statusOptions) print(fleet status.Status) error {
+	return o.output.print(o.cmd.OutOrStdout(), fleet, func(p *page) {
+		printPools(p, fleet)
+		printNodes(p, fleet)
+		printTasks(p, fleet)
 	})
 }
 
-func printPools(p *page, status fleet.Status) {
-	if len(status.Pools) == 0 {
+func printPools(p *page, fleet status.Status) {
+	if len(fleet.Pools) == 0 {
 		p.line("There is no GPUPool.")
 		return
 	}
 	p.row("POOL", "MODE", "NODES", "OUT", "DISRUPTED", "BREAKER", "PAUSED")
-	for _, pool := range status.Pools {
+	for _, pool := range fleet.Pools {
 		breaker := "closed"
 		if pool.BreakerOpen {
 			breaker = "OPEN"
 		}
 		p.row(pool.Name, string(pool.Mode), strconv.Itoa(pool.Nodes), strconv.Itoa(pool.Out),
-			fmt.Sprintf("%d/%d", pool.Disrupted, pool.Budget), breaker, cmp.Or(pool.Paused, status.Paused))
+			fmt.Sprintf("%d/%d", pool.Disrupted, pool.Budget), breaker, cmp.Or(pool.Paused, fleet.Paused))
 	}
 }
 
-func printNodes(p *page, status fleet.Status) {
-	if len(status.Nodes) == 0 {
+func printNodes(p *page, fleet status.Status) {
+	if len(fleet.Nodes) == 0 {
 		p.section("No node is out.")
 		return
 	}
@@ -131,18 +131,18 @@ func printNodes(p *page, status fleet.Status) {
 		columns, width = len(headings), 1000
 	}
 	p.section(headings[:columns]...)
-	for _, n := range status.Nodes {
+	for _, n := range fleet.Nodes {
 		p.row([]string{
-			n.Name, n.Pool, string(n.Phase), age(status.Time, n.Since), text.Line(holdIDs(n), width), text.Line(why(n), width), text.Line(n.Next, width), n.Incident,
+			n.Name, n.Pool, string(n.Phase), age(fleet.Time, n.Since), text.Line(holdIDs(n), width), text.Line(why(n), width), text.Line(n.Next, width), n.Incident,
 		}[:columns]...)
 	}
-	if slices.ContainsFunc(status.Nodes, func(n fleet.Node) bool { return n.Pending }) {
+	if slices.ContainsFunc(fleet.Nodes, func(n status.Node) bool { return n.Pending }) {
 		p.section("The controller has yet to store some of these holds. If that lasts, run gpuward doctor.")
 	}
 }
 
 // why prefers a quarantine, which is the cause of a gate more often than the other way round.
-func why(n fleet.Node) (message string) {
+func why(n status.Node) (message string) {
 	for _, h := range n.Holds {
 		if !h.Gate {
 			return h.Message
@@ -153,7 +153,7 @@ func why(n fleet.Node) (message string) {
 }
 
 // printTasks has one line for each command, so that a breaker which stops fifty nodes is one task.
-func printTasks(p *page, status fleet.Status) {
+func printTasks(p *page, fleet status.Status) {
 	var tasks [][]string
 	seen := map[string]bool{}
 	add := func(command, why string) {
@@ -161,10 +161,10 @@ func printTasks(p *page, status fleet.Status) {
 			seen[command], tasks = true, append(tasks, []string{command, why})
 		}
 	}
-	if status.Paused != "" {
-		add("gpuward resume --all", "all pools are paused ("+status.Paused+")")
+	if fleet.Paused != "" {
+		add("gpuward resume --all", "all pools are paused ("+fleet.Paused+")")
 	}
-	for _, pool := range status.Pools {
+	for _, pool := range fleet.Pools {
 		if pool.BreakerOpen {
 			add("gpuward breaker reset "+pool.Name, "the breaker is open: no disruptive step starts, and soft faults hold no node")
 		}
@@ -175,7 +175,7 @@ func printTasks(p *page, status fleet.Status) {
 			add("kubectl describe gpupool "+pool.Name, "disruption is halted: "+pool.Halted)
 		}
 	}
-	for _, n := range status.Nodes {
+	for _, n := range fleet.Nodes {
 		if n.WaitsFor != "" {
 			add(cmp.Or(n.Command, "gpuward explain "+n.Name), n.Next)
 		}

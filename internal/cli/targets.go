@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/gpuward/gpuward/internal/fleet"
+	"github.com/gpuward/gpuward/internal/cli/status"
 )
 
 // atOnce bounds the nodes that a bulk action deals with at the same time.
@@ -54,7 +54,7 @@ func (o *operator) finish(results ...result) error {
 // onNodes makes a command take nodes by name or by label.
 func (o *operator) onNodes(cmd *cobra.Command, run func(ctx context.Context, args []string) error) *cobra.Command {
 	cmd.Flags().StringVarP(&o.selector, "selector", "l", "", "pick the nodes by label")
-	cmd.ValidArgsFunction = o.completing(fleet.NodeNames)
+	cmd.ValidArgsFunction = o.completing(status.NodeNames)
 	return o.command(cmd, run)
 }
 
@@ -80,12 +80,12 @@ func (o *operator) patience(ctx context.Context) (context.Context, context.Cance
 	return context.WithCancel(ctx)
 }
 
-func (o *operator) scope(names []string) (scope fleet.Scope, err error) {
+func (o *operator) scope(names []string) (scope status.Scope, err error) {
 	switch {
 	case slices.Contains(names, ""):
 		return scope, errors.New("a node's name is empty")
 	case o.selector == "":
-		return fleet.Scope{Names: names}, nil
+		return status.Scope{Names: names}, nil
 	case len(names) > 0:
 		return scope, errors.New("give names or -l, not both")
 	}
@@ -97,7 +97,7 @@ func (o *operator) scope(names []string) (scope fleet.Scope, err error) {
 
 // targets returns the nodes to act on, once a bulk action has been confirmed. A selector picks only the
 // nodes that the action concerns. A node that is named gets the action in any case, and so an answer.
-func (o *operator) targets(ctx context.Context, names []string, concerns func(fleet.Node) bool) ([]fleet.Node, error) {
+func (o *operator) targets(ctx context.Context, names []string, concerns func(status.Node) bool) ([]status.Node, error) {
 	scope, err := o.scope(names)
 	if err != nil {
 		return nil, err
@@ -105,11 +105,11 @@ func (o *operator) targets(ctx context.Context, names []string, concerns func(fl
 	if len(names) == 0 && scope.Selector == nil {
 		return nil, errors.New("name a node, or pick several with -l")
 	}
-	s, err := fleet.Load(ctx, o.kube, scope)
+	s, err := status.Load(ctx, o.kube, scope)
 	if err != nil {
 		return nil, err
 	}
-	nodes := slices.DeleteFunc(s.Assess(), func(n fleet.Node) bool { return len(names) == 0 && !concerns(n) })
+	nodes := slices.DeleteFunc(s.Assess(), func(n status.Node) bool { return len(names) == 0 && !concerns(n) })
 	if len(nodes) == 0 {
 		return nil, fmt.Errorf("-l %s matches %d nodes, and %s applies to none; gpuward status --all shows how they stand", o.selector, len(s.Nodes), o.verb())
 	}
@@ -123,7 +123,7 @@ func (o *operator) verb() string {
 	return strings.TrimPrefix(o.cmd.CommandPath(), o.cmd.Root().CommandPath()+" ")
 }
 
-func (o *operator) confirm(ctx context.Context, nodes []fleet.Node) error {
+func (o *operator) confirm(ctx context.Context, nodes []status.Node) error {
 	if o.yes {
 		return nil
 	}
@@ -151,7 +151,7 @@ func (o *operator) confirm(ctx context.Context, nodes []fleet.Node) error {
 }
 
 // each acts on all the nodes: one that fails does not stop the rest.
-func each(nodes []fleet.Node, act func(int, fleet.Node) (string, error)) []result {
+func each(nodes []status.Node, act func(int, status.Node) (string, error)) []result {
 	results := make([]result, len(nodes))
 	var running errgroup.Group
 	running.SetLimit(atOnce)
@@ -166,17 +166,17 @@ func each(nodes []fleet.Node, act func(int, fleet.Node) (string, error)) []resul
 	return results
 }
 
-func managed(n fleet.Node) bool { return n.Managed }
+func managed(n status.Node) bool { return n.Managed }
 
 // inReach refuses a node on which gpuward would do nothing.
-func inReach(n fleet.Node) error {
-	if !n.Managed || n.WaitsFor == fleet.AwaitsRecordReset {
+func inReach(n status.Node) error {
+	if !n.Managed || n.WaitsFor == status.AwaitsRecordReset {
 		return errors.New(n.Next)
 	}
 	return nil
 }
 
-func holdIDs(n fleet.Node) string {
+func holdIDs(n status.Node) string {
 	var ids []string
 	for _, h := range n.Holds {
 		ids = append(ids, h.ID)

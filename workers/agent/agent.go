@@ -15,8 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/gpuward/gpuward/activities/host"
-	"github.com/gpuward/gpuward/internal/gateway"
-	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/internal/ops/process"
+	"github.com/gpuward/gpuward/internal/temporal/conn"
+	"github.com/gpuward/gpuward/internal/temporal/gateway"
 )
 
 // Options configure the agent.
@@ -45,13 +46,13 @@ func (o Options) validate() error {
 
 func (o Options) temporal(log *zap.Logger) (client.Client, error) {
 	if o.Gateway == (gateway.Endpoint{}) {
-		return process.Temporal(log)
+		return conn.Dial(log)
 	}
 	through, err := o.Gateway.ClientOptions()
 	if err != nil {
 		return nil, err
 	}
-	return process.Connect(through, log)
+	return conn.Connect(through, log)
 }
 
 // Run returns nil when ctx ends. It needs neither Kubernetes nor Temporal to be up, and leaves a

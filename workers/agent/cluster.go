@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/gpuward/gpuward/activities/host"
-	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/internal/ops/process"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 

@@ -11,7 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/gpuward/gpuward/activities/host"
-	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/internal/temporal/conn"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -46,7 +46,7 @@ func (p *poller) run(ctx context.Context) {
 	for p.await(ctx, true, nil) {
 		// A new worker does not wait for the last one to stop, so an outage delays nothing.
 		working, stop := context.WithCancel(ctx)
-		p.workers.Go(func() { process.RunWorker(working, p.log, p.newWorker) })
+		p.workers.Go(func() { conn.RunWorker(working, p.log, p.newWorker) })
 		p.polling.Set(1)
 		for wanted := true; wanted; {
 			wanted = p.await(ctx, false, nil) && p.await(ctx, true, time.After(linger))

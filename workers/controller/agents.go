@@ -5,7 +5,7 @@ import (
 
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/gpuward/gpuward/internal/agentcount"
+	"github.com/gpuward/gpuward/internal/ops/agentcount"
 )
 
 // countAgents runs on the leader. Agents that come through the gateway are pods, so those are watched too.

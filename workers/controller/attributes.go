@@ -15,8 +15,8 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc/codes"
 
-	"github.com/gpuward/gpuward/internal/lane"
-	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
+	"github.com/gpuward/gpuward/internal/temporal/conn"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -42,7 +42,7 @@ func registerAttributes(ctx context.Context, temporal client.Client, log *zap.Lo
 				zap.Strings("attributes", attributes), zap.Error(err))
 			return false
 		}
-		if !lane.Pause(ctx, 500*time.Millisecond) {
+		if !sleep.For(ctx, 500*time.Millisecond) {
 			return false
 		}
 	}
@@ -55,7 +55,7 @@ func hasCode(err error, wanted ...codes.Code) bool {
 func addAttributes(ctx context.Context, temporal client.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	namespace := process.TemporalNamespace()
+	namespace := conn.Namespace()
 	present, err := temporal.OperatorService().ListSearchAttributes(ctx, &operatorservice.ListSearchAttributesRequest{Namespace: namespace})
 	if err != nil {
 		return err

@@ -18,14 +18,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/gpuward/gpuward/activities/cluster"
-	"github.com/gpuward/gpuward/internal/certindex"
-	"github.com/gpuward/gpuward/internal/dra"
-	"github.com/gpuward/gpuward/internal/events"
-	"github.com/gpuward/gpuward/internal/gateway"
-	"github.com/gpuward/gpuward/internal/metrics"
-	"github.com/gpuward/gpuward/internal/process"
-	"github.com/gpuward/gpuward/internal/settings"
-	"github.com/gpuward/gpuward/internal/slim"
+	"github.com/gpuward/gpuward/internal/certification/index"
+	"github.com/gpuward/gpuward/internal/kube/events"
+	"github.com/gpuward/gpuward/internal/kube/informer"
+	"github.com/gpuward/gpuward/internal/ops/metrics"
+	"github.com/gpuward/gpuward/internal/ops/process"
+	"github.com/gpuward/gpuward/internal/ops/settings"
+	"github.com/gpuward/gpuward/internal/pool/dra"
+	"github.com/gpuward/gpuward/internal/temporal/conn"
+	"github.com/gpuward/gpuward/internal/temporal/gateway"
 	"github.com/gpuward/gpuward/starters"
 	"github.com/gpuward/gpuward/workflows"
 	"github.com/gpuward/gpuward/workflows/contract"
@@ -70,7 +71,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 		return err
 	}
 	sdk := metrics.NewSDK()
-	temporal, err := process.MeasuredTemporal(log, sdk)
+	temporal, err := conn.DialWithMetrics(log, sdk)
 	if err != nil {
 		return err
 	}
@@ -108,8 +109,8 @@ func build(options Options, temporal client.Client, log *zap.Logger) (*controlle
 	if err != nil {
 		return nil, err
 	}
-	c := &cluster.Cluster{Live: live, Cache: slim.Reader{Cache: m.GetCache()}, Namespace: options.Namespace, Events: events.New(live, log), Metrics: metrics.New()}
-	if c.Certifications, err = certindex.New(m.GetConfig(), c.Events, c.Metrics, log); err != nil {
+	c := &cluster.Cluster{Live: live, Cache: informer.Reader{Cache: m.GetCache()}, Namespace: options.Namespace, Events: events.New(live, log), Metrics: metrics.New()}
+	if c.Certifications, err = index.New(m.GetConfig(), c.Events, c.Metrics, log); err != nil {
 		return nil, err
 	}
 	kube, err := kubernetes.NewForConfigAndClient(m.GetConfig(), m.GetHTTPClient())
@@ -146,7 +147,7 @@ func (c *controller) work(ctx context.Context) error {
 	})
 	group.Go(func() error {
 		c.cluster.Searchable.Store(registerAttributes(ctx, c.temporal, c.log))
-		process.RunWorker(ctx, c.log, c.newWorker)
+		conn.RunWorker(ctx, c.log, c.newWorker)
 		return nil
 	})
 	return group.Wait()

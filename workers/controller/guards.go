@@ -7,9 +7,9 @@ import (
 
 	"k8s.io/client-go/dynamic"
 
-	"github.com/gpuward/gpuward/internal/admission"
-	"github.com/gpuward/gpuward/internal/gateway"
-	"github.com/gpuward/gpuward/internal/process"
+	"github.com/gpuward/gpuward/internal/kube/admission"
+	"github.com/gpuward/gpuward/internal/temporal/conn"
+	"github.com/gpuward/gpuward/internal/temporal/gateway"
 )
 
 // openGateway takes the address at once, so that a bad one stops the start. Every replica serves.
@@ -23,7 +23,7 @@ func (c *controller) openGateway(options Options) (serve func(context.Context) e
 	}
 	c.gateway = gateway.New(gateway.Options{
 		Kube: c.cluster.Live, Namespace: options.Namespace, AgentAccount: options.AgentAccount,
-		Temporal: c.temporal.WorkflowService(), TemporalNamespace: process.TemporalNamespace(),
+		Temporal: c.temporal.WorkflowService(), TemporalNamespace: conn.Namespace(),
 		Metrics: c.cluster.Metrics.Registry, Log: c.log,
 	})
 	return func(ctx context.Context) error { return c.gateway.Serve(ctx, listener) }, nil

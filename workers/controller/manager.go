@@ -16,9 +16,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	"github.com/gpuward/gpuward/internal/process"
-	"github.com/gpuward/gpuward/internal/settings"
-	"github.com/gpuward/gpuward/internal/slim"
+	"github.com/gpuward/gpuward/internal/kube/informer"
+	"github.com/gpuward/gpuward/internal/ops/process"
+	"github.com/gpuward/gpuward/internal/ops/settings"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -37,13 +37,13 @@ func newManager(options Options) (manager.Manager, client.Client, error) {
 		Scheme: scheme, Metrics: metricsserver.Options{BindAddress: "0"}, PprofBindAddress: options.ProfileAddr,
 		LeaderElection: options.LeaderElect, LeaderElectionID: "gpuward", LeaderElectionNamespace: options.Namespace,
 		LeaderElectionReleaseOnCancel: true,
-		Cache: cache.Options{NewInformer: slim.NewInformer, ByObject: map[client.Object]cache.ByObject{
-			&corev1.Node{}:         {Transform: slim.Object},
-			&v1alpha1.NodeHealth{}: {Transform: slim.Object},
+		Cache: cache.Options{NewInformer: informer.NewInformer, ByObject: map[client.Object]cache.ByObject{
+			&corev1.Node{}:         {Transform: informer.Object},
+			&v1alpha1.NodeHealth{}: {Transform: informer.Object},
 			&v1alpha1.GPUPool{}:    {},
 			&batchv1.Job{}:         {Label: ours, Transform: cache.TransformStripManagedFields()},
 			// This watch starts only if a count of capacity comes to need it.
-			&corev1.Pod{}: {Field: fields.ParseSelectorOrDie("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"), Transform: slim.Object},
+			&corev1.Pod{}: {Field: fields.ParseSelectorOrDie("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"), Transform: informer.Object},
 			&corev1.Secret{}: {
 				Namespaces: map[string]cache.Config{options.Namespace: {}},
 				Field:      fields.OneTermEqualSelector("metadata.name", settings.Secret),

@@ -3,7 +3,7 @@ package controller
 import (
 	"context"
 
-	"github.com/gpuward/gpuward/internal/notify"
+	"github.com/gpuward/gpuward/internal/ops/notify"
 )
 
 // notify tells the webhook what waits for a person, once this replica leads.

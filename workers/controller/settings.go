@@ -10,8 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/events"
-	"github.com/gpuward/gpuward/internal/settings"
+	"github.com/gpuward/gpuward/internal/kube/events"
+	"github.com/gpuward/gpuward/internal/ops/settings"
 )
 
 // applySettings runs on every start of every replica, before anything reads a setting.
@@ -46,7 +46,7 @@ func (c *controller) settingsChanged(secret *corev1.Secret) {
 	c.level.SetLevel(level)
 	for _, err := range refused {
 		about := events.About("v1", "Secret", secret)
-		if c.cluster.Events.Standing(events.Event{Object: about, Reason: "SettingRefused", Message: err.Error() + "; the last good value stays in force", Warning: true}) {
+		if c.cluster.Events.RecordOnce(events.Event{Object: about, Reason: "SettingRefused", Message: err.Error() + "; the last good value stays in force", Warning: true}) {
 			c.cluster.Metrics.Errors.WithLabelValues("setting").Inc()
 		}
 	}

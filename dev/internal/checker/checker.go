@@ -15,7 +15,7 @@ import (
 
 	"github.com/gpuward/gpuward/dev/internal/fakeregistry"
 	"github.com/gpuward/gpuward/dev/internal/simhost"
-	"github.com/gpuward/gpuward/internal/lane"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 )
 
 const tick = 50 * time.Millisecond
@@ -77,11 +77,11 @@ func (c *Checker) Run(ctx context.Context, kube client.WithWatch, labels client.
 	var clock sync.WaitGroup
 	defer clock.Wait()
 	clock.Go(func() {
-		for lane.Pause(ctx, tick) {
+		for sleep.For(ctx, tick) {
 			c.checkHosts()
 		}
 	})
-	for ; ctx.Err() == nil; lane.Pause(ctx, tick) {
+	for ; ctx.Err() == nil; sleep.For(ctx, tick) {
 		var list corev1.NodeList
 		if kube.List(ctx, &list, labels) != nil {
 			continue

@@ -15,8 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev/internal/lab"
-	"github.com/gpuward/gpuward/internal/lane"
-	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -55,7 +55,7 @@ func (n *narrator) follow(ctx context.Context, l *lab.Lab) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var group sync.WaitGroup
 	group.Go(func() {
-		for alive := true; alive; alive = lane.Pause(ctx, time.Second) {
+		for alive := true; alive; alive = sleep.For(ctx, time.Second) {
 			events, err := l.Kube.Watch(ctx, &corev1.NodeList{}, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}})
 			if err != nil {
 				continue

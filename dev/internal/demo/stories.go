@@ -11,8 +11,8 @@ import (
 
 	"github.com/gpuward/gpuward/dev/internal/kubelet"
 	"github.com/gpuward/gpuward/dev/internal/simhost"
-	"github.com/gpuward/gpuward/internal/lane"
-	"github.com/gpuward/gpuward/internal/record"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -43,7 +43,7 @@ spec:
 
 func await(ctx context.Context, what string, condition func() bool) error {
 	for !condition() {
-		if !lane.Pause(ctx, 20*time.Millisecond) {
+		if !sleep.For(ctx, 20*time.Millisecond) {
 			return fmt.Errorf("gave up waiting until %s", what)
 		}
 	}
@@ -163,7 +163,7 @@ func (d *demo) certify(ctx context.Context) error {
 	if err := d.returned(ctx, "gpu-5", v1alpha1.TaintQuarantined, v1alpha1.ActionRestart); err != nil {
 		return err
 	}
-	if trial := d.narrator.seen("gpu-5").record.Trial; trial == nil || trial.Verdict != record.Passed {
+	if trial := d.narrator.seen("gpu-5").record.TestRun; trial == nil || trial.Verdict != record.Passed {
 		return errors.New("gpu-5 was released without a passing rerun")
 	}
 	if len(d.narrator.seen("gpu-4").everTainted)+len(d.narrator.seen("gpu-6").everTainted) > 0 {

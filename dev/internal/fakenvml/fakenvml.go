@@ -13,7 +13,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/gpuward/gpuward/internal/hostfs"
+	"github.com/gpuward/gpuward/internal/host/hostfs"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 

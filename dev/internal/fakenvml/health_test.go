@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/gpuward/gpuward/dev/internal/fakenvml"
-	"github.com/gpuward/gpuward/internal/health"
-	"github.com/gpuward/gpuward/internal/scan"
+	"github.com/gpuward/gpuward/internal/cli/scan"
+	"github.com/gpuward/gpuward/internal/host/health"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 

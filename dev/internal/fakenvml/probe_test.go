@@ -9,15 +9,15 @@ import (
 	"time"
 
 	"github.com/gpuward/gpuward/dev/internal/fakenvml"
-	"github.com/gpuward/gpuward/internal/gpu"
-	"github.com/gpuward/gpuward/internal/health"
-	"github.com/gpuward/gpuward/internal/hostfs"
+	"github.com/gpuward/gpuward/internal/host/health"
+	"github.com/gpuward/gpuward/internal/host/hostfs"
+	"github.com/gpuward/gpuward/internal/host/nvml"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
 func TestMain(m *testing.M) {
-	if len(os.Args) == 3 && os.Args[1] == gpu.ProbeCommand {
-		_ = gpu.Serve(os.Args[2], os.Stdout)
+	if len(os.Args) == 3 && os.Args[1] == nvml.ProbeCommand {
+		_ = nvml.Serve(os.Args[2], os.Stdout)
 		os.Exit(0)
 	}
 	m.Run()
@@ -30,10 +30,10 @@ func do(t *testing.T, err error) {
 	}
 }
 
-func prober(t *testing.T, state fakenvml.State) *gpu.Prober {
+func prober(t *testing.T, state fakenvml.State) *nvml.Prober {
 	root := t.TempDir()
 	do(t, fakenvml.Install(root, state))
-	return &gpu.Prober{Root: hostfs.Root(root), Timeout: time.Minute}
+	return &nvml.Prober{Root: hostfs.Root(root), Timeout: time.Minute}
 }
 
 func TestTheRealBindingsReadInventoryAndFaults(t *testing.T) {
@@ -63,7 +63,7 @@ func TestAnOldDriverStillGivesAnInventory(t *testing.T) {
 func TestWhatIsNoAnswerIsNoFault(t *testing.T) {
 	damaged := prober(t, fakenvml.State{})
 	do(t, damaged.Root.Write(fakenvml.Path, []byte("not a library")))
-	for want, p := range map[string]*gpu.Prober{
+	for want, p := range map[string]*nvml.Prober{
 		"Driver Not Loaded":        prober(t, fakenvml.State{DriverNotLoaded: true}),
 		"lacks nvmlInit":           prober(t, fakenvml.State{MissingSymbols: []string{"nvmlInit_v2"}}),
 		"lacks nvmlDeviceGetUUID":  prober(t, fakenvml.State{MissingSymbols: []string{"nvmlDeviceGetUUID"}}),

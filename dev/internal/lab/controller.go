@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/gpuward/gpuward/dev/internal/proc"
-	"github.com/gpuward/gpuward/internal/lane"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 )
 
 // Controller is one controller process.
@@ -62,7 +62,7 @@ func (l *Lab) StartController(ctx context.Context, words ...string) (*Controller
 }
 
 func (c *Controller) awaitReady(ctx context.Context) error {
-	for lane.Pause(ctx, 20*time.Millisecond) {
+	for sleep.For(ctx, 20*time.Millisecond) {
 		select {
 		case <-c.Done():
 			return errors.Join(errors.New("the controller ended as it started"), c.Wait())

@@ -14,7 +14,7 @@ import (
 
 	"github.com/gpuward/gpuward/dev/internal/kubelet"
 	"github.com/gpuward/gpuward/dev/internal/simhost"
-	"github.com/gpuward/gpuward/internal/lane"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -107,7 +107,7 @@ func Persist(ctx context.Context, call func() error) error {
 	for end := time.Now().Add(kubelet.Outage); ; {
 		err := call()
 		final := err == nil || apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err) || apierrors.IsInvalid(err)
-		if final || time.Now().After(end) || !lane.Pause(ctx, 100*time.Millisecond) {
+		if final || time.Now().After(end) || !sleep.For(ctx, 100*time.Millisecond) {
 			return err
 		}
 	}

@@ -13,7 +13,7 @@ import (
 
 	"github.com/gpuward/gpuward/dev/internal/proc"
 	"github.com/gpuward/gpuward/dev/internal/tools"
-	"github.com/gpuward/gpuward/internal/lane"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 )
 
 // Prometheus is a real one, which scrapes one controller each second.
@@ -43,7 +43,7 @@ func (l *Lab) StartPrometheus(ctx context.Context, c *Controller) (*Prometheus, 
 	}
 	l.onStop(process.Kill)
 	p := &Prometheus{url: "http://" + address}
-	for lane.Pause(ctx, 100*time.Millisecond) {
+	for sleep.For(ctx, 100*time.Millisecond) {
 		select {
 		case <-process.Done():
 			return nil, fmt.Errorf("prometheus ended as it started:\n%s", process.Tail())

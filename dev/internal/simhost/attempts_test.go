@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/gpuward/gpuward/dev/internal/simhost"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -20,7 +20,7 @@ func TestEachFaultIsCuredByItsActionAndNotByARestart(t *testing.T) {
 		if reading := r.inspect(task.Inspection{}); len(reading.Findings) != 1 {
 			t.Fatalf("%s: the fault reads as %+v", cure, reading)
 		}
-		if result[task.Ran](r, r.call(task.RunOnHost, r.attempt("before "+string(cure), v1alpha1.ActionRestart))); r.Healthy() {
+		if result[task.RunResult](r, r.call(task.RunOnHost, r.attempt("before "+string(cure), v1alpha1.ActionRestart))); r.Healthy() {
 			t.Fatalf("%s: a restart cured it", cure)
 		}
 		attempt := r.attempt(string(cure), cure)

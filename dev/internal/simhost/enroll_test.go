@@ -12,8 +12,8 @@ import (
 	"github.com/gpuward/gpuward/activities/registry"
 	"github.com/gpuward/gpuward/dev/internal/fakeregistry"
 	"github.com/gpuward/gpuward/dev/internal/simhost"
-	"github.com/gpuward/gpuward/internal/seal"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/temporal/seal"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -109,7 +109,7 @@ func TestATokenThatMayHaveBeenRevokedNeverStarts(t *testing.T) {
 
 	expired := e.mint(key)
 	e.registry.Expire()
-	if ran := result[task.Ran](e.rig, e.call(task.EnrollHost, expired)); ran != (task.Ran{State: task.Failed, Detail: "sim exited with status 1"}) {
+	if ran := result[task.RunResult](e.rig, e.call(task.EnrollHost, expired)); ran != (task.RunResult{State: task.Failed, Detail: "sim exited with status 1"}) {
 		t.Fatalf("an installer that prints its token gave %+v", ran)
 	}
 	e.assertHidden()

@@ -9,24 +9,24 @@ import (
 	"strings"
 
 	"github.com/gpuward/gpuward/dev/internal/fakenvml"
-	"github.com/gpuward/gpuward/internal/verdict"
+	"github.com/gpuward/gpuward/internal/finding"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
 // faults are the readings that give each finding.
 var faults = map[string]map[string]int{
-	verdict.RecoveryAction:        {"recovery": 1},
-	verdict.ECCUncorrectable:      {"ecc": 2},
-	verdict.SRAMThreshold:         {"sram_exceeded": 1},
-	verdict.RowRemapPending:       {"remap_pending": 1},
-	verdict.RowRemapFailed:        {"remap_failed": 1},
-	verdict.PageRetirementPending: {"pages": 1, "pages_pending": 1},
-	verdict.RetiredPagesLimit:     {"pages": 60},
-	verdict.Slowdown:              {"clock_events": 0x48},
-	verdict.NVLinkDown:            {"links_down": 1},
-	verdict.FabricUnhealthy:       {"fabric_status": 999},
-	verdict.PCIeNarrow:            {"width": 8},
-	verdict.MIGPending:            {"mig_pending": 1},
+	finding.RecoveryAction:        {"recovery": 1},
+	finding.ECCUncorrectable:      {"ecc": 2},
+	finding.SRAMThreshold:         {"sram_exceeded": 1},
+	finding.RowRemapPending:       {"remap_pending": 1},
+	finding.RowRemapFailed:        {"remap_failed": 1},
+	finding.PageRetirementPending: {"pages": 1, "pages_pending": 1},
+	finding.RetiredPagesLimit:     {"pages": 60},
+	finding.Slowdown:              {"clock_events": 0x48},
+	finding.NVLinkDown:            {"links_down": 1},
+	finding.FabricUnhealthy:       {"fabric_status": 999},
+	finding.PCIeNarrow:            {"width": 8},
+	finding.MIGPending:            {"mig_pending": 1},
 }
 
 // BreakGPU makes NVML show the fault with the given code until its cure: reset-gpu, reboot or

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gpuward/gpuward/internal/kernlog"
+	"github.com/gpuward/gpuward/internal/host/kernlog"
 )
 
 // The priorities of a warning from the kernel, and of one from user space.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/gpuward/gpuward/dev/internal/fakenvml"
 	"github.com/gpuward/gpuward/dev/internal/simhost"
-	"github.com/gpuward/gpuward/internal/task"
-	"github.com/gpuward/gpuward/internal/verdict"
+	"github.com/gpuward/gpuward/internal/finding"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -128,16 +128,16 @@ func TestAnInspectionWaitsForAProblemToLastAndEachCureWorks(t *testing.T) {
 			t.Fatalf("got %q, want %q", got, want)
 		}
 	}
-	r.do(r.BreakGPU(0, verdict.MIGPending, v1alpha1.ActionResetGPU))
+	r.do(r.BreakGPU(0, finding.MIGPending, v1alpha1.ActionResetGPU))
 	r.expect(r.call(task.RunOnHost, r.attempt("1", v1alpha1.ActionResetGPU)), task.NotStarted, "no open finding")
-	r.do(r.BreakGPU(0, verdict.PageRetirementPending, v1alpha1.ActionResetGPU))
-	r.do(r.BreakGPU(0, verdict.PCIeNarrow, v1alpha1.ActionReboot))
-	r.do(r.BreakGPU(1, verdict.NVLinkDown, simhost.Nothing))
-	expect(verdict.PCIeNarrow, verdict.NVLinkDown, verdict.PageRetirementPending, verdict.MIGPending)
+	r.do(r.BreakGPU(0, finding.PageRetirementPending, v1alpha1.ActionResetGPU))
+	r.do(r.BreakGPU(0, finding.PCIeNarrow, v1alpha1.ActionReboot))
+	r.do(r.BreakGPU(1, finding.NVLinkDown, simhost.Nothing))
+	expect(finding.PCIeNarrow, finding.NVLinkDown, finding.PageRetirementPending, finding.MIGPending)
 	r.expect(r.call(task.RunOnHost, r.attempt("2", v1alpha1.ActionResetGPU)), task.Finished, "")
-	expect(verdict.PCIeNarrow, verdict.NVLinkDown)
+	expect(finding.PCIeNarrow, finding.NVLinkDown)
 	r.do(r.Reboot())
-	expect(verdict.NVLinkDown)
+	expect(finding.NVLinkDown)
 	r.do(r.SwapGPU(1))
 	expect()
 	if old, now := fakenvml.GPUs(r.Name(), 2), r.inspect(task.Inspection{}).GPUs; now[0] != old[0] || now[1].UUID == old[1].UUID ||

@@ -28,10 +28,10 @@ import (
 
 	"github.com/gpuward/gpuward/dev/internal/plane"
 	"github.com/gpuward/gpuward/dev/internal/simhost"
-	"github.com/gpuward/gpuward/internal/attempt"
-	"github.com/gpuward/gpuward/internal/gpu"
-	"github.com/gpuward/gpuward/internal/process"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/host/journal"
+	"github.com/gpuward/gpuward/internal/host/nvml"
+	"github.com/gpuward/gpuward/internal/ops/process"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workers/agent"
 	"github.com/gpuward/gpuward/workflows/contract"
@@ -52,10 +52,10 @@ func TestMain(m *testing.M) {
 	switch command := append(os.Args, "")[1]; command {
 	case "agent":
 		err = runAgent(os.Args[2:])
-	case gpu.ProbeCommand:
-		err = gpu.Serve(os.Args[2], os.Stdout)
-	case attempt.RunnerCommand:
-		err = attempt.Serve()
+	case nvml.ProbeCommand:
+		err = nvml.Serve(os.Args[2], os.Stdout)
+	case journal.RunnerCommand:
+		err = journal.Serve()
 	case parentCommand:
 		err = runParent(os.Args[2], os.Args[3])
 	default:
@@ -254,7 +254,7 @@ func (r rig) attempt(id string, action v1alpha1.Action) task.HostRun {
 // expect waits for an attempt, and checks its state and a part of its detail.
 func (r rig) expect(run client.WorkflowRun, state task.RunState, detail string) {
 	r.t.Helper()
-	if ran := result[task.Ran](r, run); ran.State != state || !strings.Contains(ran.Detail, detail) {
+	if ran := result[task.RunResult](r, run); ran.State != state || !strings.Contains(ran.Detail, detail) {
 		r.t.Fatalf("got %+v, want %s with %q", ran, state, detail)
 	}
 }

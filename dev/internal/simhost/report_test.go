@@ -18,7 +18,7 @@ import (
 	"github.com/gpuward/gpuward/dev/internal/fakenvml"
 	"github.com/gpuward/gpuward/dev/internal/proc"
 	"github.com/gpuward/gpuward/dev/internal/simhost"
-	"github.com/gpuward/gpuward/internal/task"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 

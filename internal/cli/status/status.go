@@ -1,0 +1,118 @@
+package status
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/pool/budget"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// Status is what is out, why, and what waits for a person.
+type Status struct {
+	Time time.Time `json:"time"`
+	// Paused says who paused all pools, and why.
+	Paused string `json:"paused,omitempty"`
+	Pools  []Pool `json:"pools"`
+	// Nodes has those that wait for a person first, and within each group the longest out.
+	Nodes []Node `json:"nodes"`
+}
+
+// Pool is where one pool stands. Nodes and Out count only the nodes in scope.
+type Pool struct {
+	Name        string        `json:"name"`
+	Mode        v1alpha1.Mode `json:"mode"`
+	Nodes       int           `json:"nodes"`
+	Out         int           `json:"out"`
+	Disrupted   int32         `json:"disrupted"`
+	Budget      int32         `json:"budget"`
+	BreakerOpen bool          `json:"breakerOpen"`
+	Paused      string        `json:"paused,omitempty"`
+	// WouldHold counts the nodes that an observing pool would hold, in the whole pool.
+	WouldHold int32 `json:"wouldHold,omitempty"`
+	// Halted says why the budget gives out no slot.
+	Halted string `json:"halted,omitempty"`
+}
+
+// Status leaves out the nodes that are in service and wait for nobody, unless all is set.
+func (s *Snapshot) Status(all bool) Status {
+	status := Status{Time: s.Now, Paused: s.Paused, Pools: []Pool{}, Nodes: []Node{}}
+	members, out := map[string]int{}, map[string]int{}
+	for _, n := range s.Assess() {
+		if members[n.Pool]++; n.Out {
+			out[n.Pool]++
+		}
+		if n.Out || n.WaitsFor != "" || all {
+			status.Nodes = append(status.Nodes, n)
+		}
+	}
+	slices.SortStableFunc(status.Nodes, func(a, b Node) int { return cmp.Or(urgency(b)-urgency(a), a.Since.Compare(b.Since)) })
+	for i := range s.Pools {
+		p := &s.Pools[i]
+		status.Pools = append(status.Pools, Pool{
+			Name: p.Name, Mode: p.Spec.Mode, Nodes: members[p.Name], Out: out[p.Name], Disrupted: p.Status.Budget.InUse, Budget: p.Status.Budget.Limit,
+			BreakerOpen: budget.BreakerOpen(p), Paused: plan.PauseOf(p.Annotations), Halted: p.Status.Budget.Halted,
+			WouldHold: cmp.Or(p.Status.Observed, &v1alpha1.Observed{}).WouldHold,
+		})
+	}
+	return status
+}
+
+func urgency(n Node) int {
+	switch {
+	case n.WaitsFor != "":
+		return 2
+	case n.Out:
+		return 1
+	}
+	return 0
+}
+
+// Explanation is all that is known of one node.
+type Explanation struct {
+	Node
+	// Findings are what is wrong now, with those that hold nothing.
+	Findings []Finding `json:"findings"`
+	// Attempts counts the repairs that were started in this round of the open incident.
+	Attempts map[v1alpha1.Action]int `json:"attempts,omitempty"`
+	// Timeline is oldest first.
+	Timeline []Moment `json:"timeline"`
+	// WorkflowID and URL lead to the node's latest run in Temporal.
+	WorkflowID string `json:"workflowID"`
+	URL        string `json:"url"`
+}
+
+// Finding is one thing that is wrong. Repair is the gentlest that can help, and is empty if none is called for.
+type Finding struct {
+	ID      string          `json:"id"`
+	Message string          `json:"message,omitempty"`
+	Repair  v1alpha1.Action `json:"repair,omitempty"`
+}
+
+// Moment is one line of a timeline.
+type Moment struct {
+	Time    time.Time `json:"time"`
+	Reason  string    `json:"reason"`
+	Message string    `json:"message"`
+	By      string    `json:"by,omitempty"`
+	Warning bool      `json:"warning,omitempty"`
+}
+
+// Explain leaves the link to the run to its caller.
+func (n Node) Explain() Explanation {
+	e := Explanation{Node: n, Findings: []Finding{}, Timeline: []Moment{}}
+	if n.facts != nil {
+		for _, finding := range n.facts.Findings() {
+			e.Findings = append(e.Findings, Finding{ID: finding.ID, Message: finding.Message, Repair: finding.MinAction})
+		}
+	}
+	if incident := n.Record.OpenIncident(); incident != nil {
+		e.Attempts = incident.Spent
+	}
+	for _, entry := range n.Record.History {
+		e.Timeline = append(e.Timeline, Moment{Time: entry.At, Reason: entry.Reason, Message: entry.Message, By: entry.By, Warning: entry.Warning})
+	}
+	return e
+}

@@ -1,0 +1,74 @@
+package finding
+
+import "github.com/gpuward/gpuward/k8s/api/v1alpha1"
+
+// The codes of findings that are read from NVML.
+const (
+	GPULost               = v1alpha1.FindingGPULost
+	GPUResetRequired      = v1alpha1.FindingGPUResetRequired
+	RecoveryAction        = "gpu-recovery-action"
+	ECCUncorrectable      = "ecc-uncorrectable"
+	SRAMThreshold         = "ecc-sram-threshold"
+	RowRemapPending       = "row-remap-pending"
+	RowRemapFailed        = "row-remap-failed"
+	PageRetirementPending = "page-retirement-pending"
+	RetiredPagesLimit     = "retired-pages-limit"
+	Slowdown              = "gpu-slowdown"
+	NVLinkDown            = "nvlink-down"
+	FabricUnhealthy       = "fabric-unhealthy"
+	PCIeNarrow            = "pcie-narrow"
+	MIGPending            = "mig-pending"
+	NVMLHangs             = "nvml-hangs"
+)
+
+// The codes of findings that are read from the kernel log, other than Xids and SXids.
+const (
+	FallenOffBus     = "fallen-off-bus"
+	InitFailed       = "gpu-init-failed"
+	GSPErrors        = "gsp-errors"
+	PeerMemError     = "peermem-error"
+	AMDTimeout       = "amdgpu-timeout"
+	AMDReset         = "amdgpu-reset"
+	AMDResetFailed   = "amdgpu-reset-failed"
+	AMDUncorrectable = "amdgpu-uncorrectable"
+)
+
+// The details that tell apart the meanings of one code.
+const (
+	DetailFatal    = "fatal"
+	DetailNonfatal = "nonfatal"
+
+	DetailNone          = "none"
+	DetailReset         = "reset"
+	DetailReboot        = "reboot"
+	DetailDrainP2P      = "drain-p2p"
+	DetailDrainAndReset = "drain-and-reset"
+	DetailNotLocal      = "not-local"
+	DetailBusReset      = "bus-reset"
+	DetailUnknown       = "unknown"
+
+	DetailHardware   = "hardware"
+	DetailThermal    = "thermal"
+	DetailPowerBrake = "power-brake"
+
+	// DetailShrunk marks a link that was wider earlier.
+	DetailShrunk = "shrunk"
+	// DetailDegraded marks a fabric that works with less bandwidth.
+	DetailDegraded = "degraded"
+	// DetailPending marks a GPU that is still joining its fabric.
+	DetailPending = "pending"
+	// DetailUneven marks a GPU with fewer links than its neighbours.
+	DetailUneven = "uneven"
+)
+
+// Recovery names one of the driver's recovery actions, which Xid 154 and NVML number alike.
+func Recovery(action uint64) string {
+	names := []string{
+		DetailNone, DetailReset, DetailReboot, DetailDrainP2P, DetailDrainAndReset, DetailNotLocal, DetailBusReset,
+		DetailReboot, // NVML tells a reboot of the system from one of the node
+	}
+	if action >= uint64(len(names)) {
+		return DetailUnknown
+	}
+	return names[action]
+}

@@ -1,0 +1,183 @@
+package health
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gpuward/gpuward/internal/finding"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// confirmations is how many probes in a row must see a hang, or a problem that may pass.
+const confirmations = 3
+
+// Best is the most that one GPU has shown in one slot. It outlives a reboot, so that a link which
+// does not come back is not taken for cured.
+type Best struct {
+	UUID    string `json:"uuid"`
+	Address string `json:"address"`
+	NVLinks int    `json:"nvLinks,omitempty"`
+	// Linked says that a link has been up during this boot, with this driver and MIG mode.
+	Linked bool `json:"linked,omitempty"`
+	Width  int  `json:"width,omitempty"`
+}
+
+// Suspicion is a problem that has not lasted long enough to be a finding.
+type Suspicion struct {
+	Code   string    `json:"code"`
+	Detail string    `json:"detail,omitempty"`
+	Device string    `json:"device"`
+	First  time.Time `json:"first"`
+	Probes int       `json:"probes"`
+}
+
+// Suspects says whether further probes may bring a finding that asks for an action.
+func (g *GPUs) Suspects() bool {
+	return slices.ContainsFunc(g.Suspicions, func(s Suspicion) bool { return Actionable(s.Code, s.Detail) })
+}
+
+// Actionable says whether the built-in verdict asks for anything.
+func Actionable(code, detail string) bool { return weight(code, detail) > 0 }
+
+func weight(code, detail string) int {
+	v, _ := finding.Of(code, detail)
+	return v.Weight()
+}
+
+// judge replaces the findings and suspicions. Only a reading that shows all to be well closes a finding.
+func (g *GPUs) judge(devices []Device, complete bool, sustained time.Duration, now time.Time) {
+	j := judgement{open: slices.Clone(g.Findings), earlier: g.Suspicions, sustained: sustained, now: now}
+	if complete {
+		// These may name no device, so no reading would ever close them.
+		j.open = slices.DeleteFunc(j.open, func(f v1alpha1.Finding) bool {
+			return (f.Code == finding.GPULost || f.Code == finding.GPUResetRequired || f.Code == finding.NVMLHangs) &&
+				!slices.ContainsFunc(devices, func(d Device) bool { return d.Fault == f.Code && d.Address == f.Device })
+		})
+	}
+	if g.Hangs >= confirmations {
+		j.take(Device{}, sign{code: finding.NVMLHangs, known: true, problem: "makes NVML hang, or its driver does"})
+	}
+	for _, d := range devices {
+		switch d.Fault {
+		case finding.GPULost:
+			j.take(d, sign{code: d.Fault, known: true, problem: "cannot be reached"})
+		case finding.GPUResetRequired:
+			j.take(d, sign{code: d.Fault, known: true, problem: "needs a reset"})
+		}
+		for _, s := range signs(d, g.learn(d), mostLinks(devices, d.Model)) {
+			j.take(d, s)
+		}
+	}
+	slices.SortFunc(j.open, func(a, b v1alpha1.Finding) int {
+		return cmp.Or(cmp.Compare(a.Code, b.Code), cmp.Compare(a.Device, b.Device))
+	})
+	g.Findings, g.Suspicions = j.open, j.suspicions
+}
+
+type judgement struct {
+	open                []v1alpha1.Finding
+	earlier, suspicions []Suspicion
+	sustained           time.Duration
+	now                 time.Time
+}
+
+func (j *judgement) take(d Device, s sign) {
+	at := slices.IndexFunc(j.open, func(f v1alpha1.Finding) bool { return f.Code == s.code && f.Device == d.Address })
+	var open v1alpha1.Finding
+	if at >= 0 {
+		open = j.open[at]
+	}
+	// A slowdown may change its cause from one probe to the next, and is still the same fault.
+	same := at >= 0 && s.problem != "" && weight(s.code, s.detail) == weight(s.code, open.Detail)
+	switch {
+	case at >= 0 && s.early && open.Detail != finding.DetailPending:
+		j.open[at].Unconfirmed = true
+		return
+	case same:
+		j.open[at].Unconfirmed = open.Unconfirmed && s.passing && !j.lasted(d, s)
+		if open.Unconfirmed && !j.open[at].Unconfirmed && !open.Dismissed {
+			j.open[at].Since = since(j.now) // news to whoever has cleared only the doubt
+		}
+		return
+	case !s.known && (!s.restored || !Actionable(open.Code, open.Detail)):
+		return
+	case at >= 0:
+		j.open = slices.Delete(j.open, at, at+1)
+	}
+	if s.problem != "" && (!s.passing || j.lasted(d, s)) {
+		message := Clip(cmp.Or(d.UUID, "a GPU")+" "+s.problem, MaxMessage)
+		j.open = append(j.open, v1alpha1.Finding{Code: s.code, Detail: s.detail, Device: d.Address, Message: message, Since: since(j.now)})
+	}
+}
+
+func (j *judgement) lasted(d Device, s sign) bool {
+	suspicion := Suspicion{Code: s.code, Detail: s.detail, Device: d.Address, First: j.now}
+	for _, earlier := range j.earlier {
+		if earlier.Code == s.code && earlier.Device == d.Address && weight(s.code, earlier.Detail) == weight(s.code, s.detail) {
+			suspicion = earlier
+		}
+	}
+	suspicion.Probes = min(suspicion.Probes+1, confirmations)
+	if suspicion.Probes == confirmations && j.now.Sub(suspicion.First) >= j.sustained {
+		return true
+	}
+	j.suspicions = append(j.suspicions, suspicion)
+	return false
+}
+
+// learn raises what is known of a GPU's best. Another GPU in its slot starts afresh.
+func (g *GPUs) learn(d Device) Best {
+	if d.UUID == "" || d.Fault != "" {
+		return Best{}
+	}
+	best := Best{UUID: d.UUID, Address: d.Address}
+	var others []Best
+	for _, known := range g.Best {
+		if known.Address != d.Address {
+			others = append(others, known)
+		} else if known.UUID == d.UUID {
+			best = known
+		}
+	}
+	if d.MIG {
+		best.Linked = false
+	} else if up := d.Readings.NVLinks; up != nil && *up > 0 {
+		best.NVLinks, best.Linked = max(best.NVLinks, *up), true
+	}
+	if link := d.Readings.PCIe; link != nil {
+		best.Width = max(best.Width, link.Width)
+	}
+	g.Best = slices.Concat(others[:min(len(others), 2*MaxGPUs)], []Best{best})
+	slices.SortFunc(g.Best, func(a, b Best) int { return strings.Compare(a.Address, b.Address) })
+	return best
+}
+
+// unlinked is for when the links have to be trained again.
+func unlinked(all []Best) []Best {
+	all = slices.Clone(all)
+	for i := range all {
+		all[i].Linked = false
+	}
+	return all
+}
+
+func mostLinks(devices []Device, model string) (most int) {
+	for _, d := range devices {
+		if d.Model == model && d.Readings.NVLinks != nil {
+			most = max(most, *d.Readings.NVLinks)
+		}
+	}
+	return most
+}
+
+// unchecked names the calls that failed, once each.
+func unchecked(devices []Device) string {
+	var failed []string
+	for _, d := range devices {
+		failed = append(failed, d.Readings.Failed...)
+	}
+	slices.Sort(failed)
+	return Clip(strings.Join(slices.Compact(failed), "; "), MaxMessage)
+}

@@ -1,0 +1,230 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gpuward/gpuward/internal/finding"
+	"github.com/gpuward/gpuward/internal/node/ladder"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/temporal/task"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+	"github.com/gpuward/gpuward/workflows/contract"
+)
+
+const maxBadVersions = 8
+
+// takesNodeDown is true for actions whose effect comes after their command has returned.
+func takesNodeDown(action v1alpha1.Action) bool {
+	return action == v1alpha1.ActionReboot || action == v1alpha1.ActionHook
+}
+
+// StartAttempt makes the intended attempt count. It is stored before anything is done to the host.
+func (s *NodeState) StartAttempt() {
+	incident, choice := s.Record.Incident, s.Choice()
+	a := incident.Attempt
+	a.State, a.Blocker = record.Started, ""
+	a.Timeout, a.Deadline, a.Disruptive, a.InCluster = choice.Timeout, s.Now.Add(choice.Timeout), choice.Disruptive, choice.InCluster
+	if incident.Spent == nil {
+		incident.Spent = map[v1alpha1.Action]int{}
+	}
+	incident.Spent[a.Action]++
+	incident.Progress = s.Now
+	if a.Action == v1alpha1.ActionUpdate {
+		incident.Before = s.report().Service.Version
+	}
+	for i := range s.Record.Holds {
+		if h := &s.Record.Holds[i]; h.Logged && h.MinAction == v1alpha1.ActionResetGPU && a.Action == v1alpha1.ActionResetGPU {
+			h.Attempt = a.ID
+		}
+	}
+	s.note("AttemptStarted", "%s (attempt %s)", strings.TrimSpace(string(a.Action)+" "+a.Version), a.ID)
+}
+
+func (s *NodeState) reconcileStarted(a *record.Attempt) {
+	if a.Action == v1alpha1.ActionReboot && a.Boot != s.boot() {
+		a.CommandEnded = true // the agent went down with the host, and the new boot ID is the proof
+	}
+	if !s.Now.Before(s.attemptDue(a)) {
+		a.Ticket = "" // the node needs a person now, which frees its slot
+	}
+}
+
+func (s *NodeState) attemptDue(a *record.Attempt) time.Time {
+	return latest(a.Deadline, s.Record.Incident.Progress.Add(s.Pool.Spec.Verification.Deadline.Value()))
+}
+
+// attemptStep follows a started attempt to its judgement. Nothing pre-empts it.
+func (s *NodeState) attemptStep(a *record.Attempt) task.Step {
+	var step task.Step
+	switch {
+	case s.lost(a):
+		return task.Step{
+			Procedure: contract.WorkflowRepair, Do: task.Judge, Key: "lost/" + a.ID, Phase: v1alpha1.PhaseRepairing,
+			Doing: fmt.Sprintf("giving up on the %s", a.Action),
+		}
+	case !a.CommandEnded:
+		step = s.runStep(a)
+	case !s.ready() || (a.Action == v1alpha1.ActionReboot && a.Boot == s.boot()):
+		step = waiting(contract.WorkflowRepair, "waiting for the node to come back from the %s", a.Action)
+	default:
+		step = s.inspectStep(contract.WorkflowRepair, fmt.Sprintf("checking whether the %s helped%s", a.Action, s.unclearBecause()))
+	}
+	step.Phase, step.Agent = v1alpha1.PhaseRepairing, true
+	if s.Now.Before(a.Deadline) {
+		step.Until = earliest(step.Until, a.Deadline)
+	}
+	return s.dueBy(step, s.attemptDue(a))
+}
+
+// lost reports whether the node has not come back from the attempt, so that no inspection can judge it.
+func (s *NodeState) lost(a *record.Attempt) bool {
+	late := !s.Now.Before(a.Deadline)
+	switch a.Action {
+	case v1alpha1.ActionReboot:
+		return late && (!s.ready() || (a.CommandEnded && a.Boot == s.boot()))
+	case v1alpha1.ActionHook:
+		return late && a.CommandEnded && !s.ready()
+	default:
+		return !s.ready() && s.Record.Hold(codeStaysNotReady) != nil
+	}
+}
+
+// runStep may reach the host long after Start, so it starts nothing if its clearance has lapsed since.
+func (s *NodeState) runStep(a *record.Attempt) task.Step {
+	open, _ := ladder.WindowOpen(s.Pool.Spec.Repair.Windows, s.Now)
+	unwanted := len(s.Record.HoldsOf(record.Fault)) == 0 && !s.recoveryWantsRepair()
+	lapsed := unwanted || s.brake(a.Disruptive) != "" || (a.Disruptive && (!open || !s.hasSlot(a)))
+	run := &task.HostRun{
+		Attempt: a.ID, Action: a.Action, BootID: a.Boot, Version: a.Version, Timeout: a.Timeout, Devices: s.devicesToReset(a),
+		AttachOnly:    lapsed || (a.InCluster && (len(s.needs()) == 0 || a.Boot != s.boot())),
+		EvenIfHealthy: len(s.needs()) > 0 && !s.agentSeesFault(),
+	}
+	return task.Step{
+		Procedure: contract.WorkflowRepair, Do: task.Run, Key: fmt.Sprint("run/", a.ID, "/", lapsed),
+		Attempt: run, InCluster: a.InCluster, Doing: fmt.Sprintf("running the %s (attempt %s)", a.Action, a.ID),
+	}
+}
+
+// devicesToReset is empty, which means all, unless every fault names a GPU.
+func (s *NodeState) devicesToReset(a *record.Attempt) []string {
+	var uuids []string
+	for _, gpu := range s.faultyGPUs() {
+		if a.Action == v1alpha1.ActionResetGPU {
+			uuids = append(uuids, gpu.UUID)
+		}
+	}
+	return uuids
+}
+
+// agentSeesFault reports whether the agent can tell for itself that the host still needs the attempt.
+func (s *NodeState) agentSeesFault() bool {
+	return slices.ContainsFunc(s.reported(s.report()), func(f Finding) bool {
+		builtIn, _ := finding.Of(f.Code, f.Detail)
+		return !f.Logged && (f.Symptom == v1alpha1.SymptomService || builtIn.Action != finding.None)
+	})
+}
+
+// RecordResult applies the result of the attempt's command.
+func (s *NodeState) RecordResult(ran task.RunResult) {
+	incident := s.Record.Incident
+	a := incident.Attempt
+	incident.Progress = s.Now
+	switch ran.State {
+	case task.NotStarted:
+		s.refund(a)
+		a.State, a.NotBefore = record.Intended, s.Now.Add(ladder.Backoff(s.Pool.Spec.Repair, 1))
+		dequeue(a)
+		s.note("AttemptWithdrawn", "the %s did not start, and does not count: %s", a.Action, ran.Detail)
+	case task.Unavailable:
+		s.refund(a)
+		s.exhaust(a)
+		s.warn("RungSkipped", "skipped %s: %s", a.Action, ran.Detail)
+	case task.Finished:
+		a.CommandEnded = true
+		for i := range s.Record.Holds {
+			s.Record.Holds[i].Repaired = s.Record.Holds[i].Repaired || s.Record.Holds[i].Attempt == a.ID
+		}
+	default:
+		a.CommandEnded = true
+		s.warn("CommandFailed", "the %s failed: %s", a.Action, ran.Detail)
+	}
+	if a.CommandEnded && a.Action == v1alpha1.ActionReboot {
+		a.Deadline = s.Now.Add(a.Timeout) // the agent may have got the request late
+	}
+}
+
+func (s *NodeState) refund(a *record.Attempt) {
+	spent := s.Record.Incident.Spent
+	if spent[a.Action]--; spent[a.Action] <= 0 {
+		delete(spent, a.Action)
+	}
+	s.Record.Drop(string(record.RepairRunning))
+}
+
+// exhaust ends an attempt and its rung.
+func (s *NodeState) exhaust(a *record.Attempt) {
+	incident := s.Record.Incident
+	a.State, incident.Progress = record.Judged, s.Now
+	incident.Exhausted = append(incident.Exhausted, a.Action)
+	dequeue(a)
+}
+
+func (s *NodeState) judgeAttempt(fresh bool, stateOf func(record.Hold) state) {
+	a := s.Record.AttemptIn(record.Started)
+	if a == nil {
+		return
+	}
+	if s.lost(a) {
+		s.warn("AttemptFailed", "the node has not come back from the %s (attempt %s)", a.Action, a.ID)
+		s.judged(a, faulty)
+		if a.Action == v1alpha1.ActionReboot {
+			s.exhaust(a) // the first may still be on its way
+		}
+		return
+	}
+	result := cured
+	for _, h := range s.Record.HoldsOf(record.Fault) {
+		result = max(result, stateOf(h))
+	}
+	switch {
+	case !fresh || !a.CommandEnded || result == unknown || s.tooEarly(a, result):
+		return
+	case result == cured:
+		s.note("AttemptSucceeded", "the node is healthy after the %s (attempt %s)", a.Action, a.ID)
+	default:
+		s.warn("AttemptFailed", "the %s did not help (attempt %s)", a.Action, a.ID)
+	}
+	s.judged(a, result)
+}
+
+// tooEarly gives an attempt its whole timeout where its effect shows late. A power cycle comes some
+// time after the hook has answered, even if the node has recovered, and others take their time to update the Node.
+func (s *NodeState) tooEarly(a *record.Attempt, result state) bool {
+	slow := !slices.ContainsFunc(s.faultsIn(faulty), func(h record.Hold) bool { return h.Code != codeCondition && h.Code != codeUnallocatable })
+	return s.Now.Before(a.Deadline) && ((slow && result == faulty) || (a.Action == v1alpha1.ActionHook && a.Boot == s.boot()))
+}
+
+func (s *NodeState) judged(a *record.Attempt, result state) {
+	incident := s.Record.Incident
+	a.State, incident.Progress, incident.Repaired = record.Judged, s.Now, true
+	if changesDriver(a) {
+		s.Record.DriverChanged = s.Now
+	}
+	dequeue(a)
+	if s.hold(record.RepairRunning) != nil {
+		s.Record.Drop(string(record.RepairRunning)) // a person has cleared the node, and wants no proof
+	} else {
+		s.askProof(v1alpha1.AfterRepair)
+	}
+	if a.Action != v1alpha1.ActionUpdate {
+		return
+	}
+	incident.Update, incident.Spent, incident.Exhausted = a.Version, nil, nil
+	if result != cured {
+		bad := append(slices.Clone(s.Record.BadVersions), a.Version) // learn takes it back if the new round ends well
+		s.Record.BadVersions = bad[max(0, len(bad)-maxBadVersions):]
+	}
+}

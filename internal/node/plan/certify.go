@@ -1,0 +1,187 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/gpuward/gpuward/internal/certification"
+	"github.com/gpuward/gpuward/internal/node/policy"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/temporal/task"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+	"github.com/gpuward/gpuward/workflows/contract"
+)
+
+func (s *NodeState) certificationInput() certification.Input {
+	return certification.Input{
+		Now: s.Now, Runs: s.Runs, KeepOnDelete: s.Pool.Spec.Certification.KeepHoldsOnDelete,
+		Held: s.Record.HoldsOf(record.Certification), Answered: s.Record.Answered,
+		Match: func(row certification.Failure) (bool, error) {
+			return s.Policies.Match(
+				policy.FailedNode{Name: s.Node.Name, Reason: row.Reason, Message: row.Message},
+				policy.Category{Domain: row.Domain, Variant: row.Variant})
+		},
+	}
+}
+
+func (s *NodeState) holdCertifications() {
+	if !s.CertificationsKnown {
+		return
+	}
+	s.certified = certification.Decide(s.certificationInput())
+	s.Record.Answered, s.PolicyError = s.certified.Answered, s.certified.PolicyError
+	for _, h := range s.certified.Holds {
+		if s.Record.Hold(h.ID) == nil {
+			s.warn("Quarantined", "%s in Certification %s/%s: %s", h.ID, h.Sources[0].Namespace, h.Sources[0].Name, h.Message)
+		}
+		s.Record.Put(h)
+	}
+}
+
+// releasable returns the holds that only wait for a workflow to drop them.
+func (s *NodeState) releasable() []record.Hold {
+	return slices.DeleteFunc(slices.Clone(s.Record.Holds), func(h record.Hold) bool {
+		if h.Kind == record.AwaitingTest {
+			return s.Pool.Spec.Proof != nil
+		}
+		return h.Kind != record.Certification || !s.CertificationsKnown ||
+			slices.ContainsFunc(s.certified.Holds, func(standing record.Hold) bool { return standing.ID == h.ID })
+	})
+}
+
+// ReleaseHolds drops them.
+func (s *NodeState) ReleaseHolds() {
+	for _, h := range s.releasable() {
+		s.Record.Drop(h.ID)
+		s.note("HoldDropped", "%s no longer stands: a later run passed, or what called for it is gone", h.ID)
+	}
+}
+
+// SingleNode reports whether one node can rerun the hold's variant alone.
+func (s *NodeState) SingleNode(h record.Hold) bool {
+	return slices.Contains(s.Pool.Spec.Certification.Recovery.SingleNodeVariants, h.Variant)
+}
+
+func (s *NodeState) reruns() bool {
+	incident := s.Record.OpenIncident()
+	return incident != nil && (s.Pool.Spec.Certification.Recovery.Enabled || incident.RerunAsked)
+}
+
+// recoverable returns the holds that gpuward should rerun.
+func (s *NodeState) recoverable() []record.Hold {
+	if !s.reruns() {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(s.certified.Holds), func(h record.Hold) bool { return !s.SingleNode(h) })
+}
+
+func (s *NodeState) outOfReruns(h record.Hold) bool {
+	return s.Record.Incident.Reruns[h.Variant] >= int(s.Pool.Spec.Certification.Recovery.MaxReruns)
+}
+
+// stillRunning is true while a run that failed the node goes on, and may be using its GPUs.
+func stillRunning(h record.Hold) bool {
+	return slices.ContainsFunc(h.Sources, func(s record.Source) bool { return s.Open })
+}
+
+func (s *NodeState) recoveryWantsRepair() bool {
+	due, recovery := s.recoverable(), s.Pool.Spec.Certification.Recovery
+	return len(due) > 0 && recovery.Enabled && ptr.Deref(recovery.Repair, true) &&
+		!s.Record.Incident.Repaired && !s.Record.Incident.RerunAsked &&
+		!slices.ContainsFunc(due, stillRunning) && !slices.ContainsFunc(due, s.outOfReruns)
+}
+
+// certifyStep is the step of a node that has no fault and no open verification.
+func (s *NodeState) certifyStep() task.Step {
+	if due := s.recoverable(); len(due) > 0 {
+		return s.recoveryStep(due)
+	}
+	unproven := s.hold(record.AwaitingTest)
+	switch {
+	case unproven == nil:
+		return s.idleStep()
+	case unproven.Failed || unproven.Runs >= int(s.Pool.Spec.Proof.MaxRuns):
+		hold := unproven.ID
+		if unproven.Gate {
+			hold = contract.HoldUnverified
+		}
+		return needsHuman("the pool's proof has not passed%s; start a Certification to run it again, or send clear for the hold %s", s.lastTestResult(), hold)
+	case len(s.Record.HoldsOf(record.Certification)) > 0 || s.hold(record.UnexplainedTaint) != nil:
+		return s.idleStep()
+	}
+	return s.planTestStep("the pool's proof", unproven.Since)
+}
+
+func (s *NodeState) recoveryStep(due []record.Hold) task.Step {
+	var newest time.Time
+	for _, h := range due {
+		newest = latest(newest, h.Sources[len(h.Sources)-1].At)
+	}
+	// A pass in the same second as the failure would release nothing.
+	notBefore, deadline := newest.Add(time.Second), s.QuarantinedSince().Add(s.Pool.Spec.Certification.Recovery.Deadline.Value())
+	switch i := slices.IndexFunc(due, s.outOfReruns); {
+	case i >= 0:
+		return needsHuman("%s has had its %d reruns%s; start a Certification for more, or send clear",
+			due[i].Variant, s.Record.Incident.Reruns[due[i].Variant], s.lastTestResult())
+	case s.Record.Incident.Repeated != "" && !s.Record.Incident.RerunAsked:
+		return s.beyondRepair(s.Choice())
+	case slices.ContainsFunc(due, stillRunning):
+		return s.dueBy(waiting(contract.WorkflowCertification, "waiting for the failed Certification to end"), deadline)
+	case s.recoveryWantsRepair() && (s.Choice().Action != "" || (s.hasAgent() && s.report() == nil)):
+		return s.repairStep()
+	case s.Now.Before(notBefore):
+		step := waiting(contract.WorkflowCertification, "waiting until a rerun can be dated after the failure")
+		step.Until = notBefore
+		return step
+	}
+	return s.planTestStep("a rerun of "+due[0].Variant, s.Record.Incident.Progress)
+}
+
+func (s *NodeState) lastTestResult() string {
+	if t := s.Record.TestRun; t != nil && t.Message != "" {
+		return fmt.Sprintf(" (%s/%s: %s)", t.Namespace, t.Name, t.Message)
+	}
+	return ""
+}
+
+func (s *NodeState) planTestStep(what string, since time.Time) task.Step {
+	if halted := s.poolPause(); halted != "" {
+		return waiting("", "%s waits: %s", what, halted)
+	}
+	if !s.ready() {
+		return s.overdue(waiting(contract.WorkflowCertification, "%s waits for the node to be Ready", what), since)
+	}
+	return task.Step{Procedure: contract.WorkflowCertification, Do: task.PlanTrial, Key: "plan/" + what, Phase: v1alpha1.PhaseCertifying, Doing: "preparing " + what}
+}
+
+// PlanTest names the next test. The name is stored first, so a retry cannot make a second one.
+func (s *NodeState) PlanTest(namespace string) {
+	name := strings.ReplaceAll(contract.Shorten(s.Node.Name, 36), ".", "-")
+	t := &record.TestRun{Name: "gpuward-" + name + "-" + s.unique(), State: record.Intended, Boot: s.boot()}
+	if due := s.recoverable(); len(due) > 0 {
+		t.Variant, t.Namespace = due[0].Variant, due[0].Sources[len(due[0].Sources)-1].Namespace
+		t.Deadline = s.Now.Add(s.Pool.Spec.Certification.Recovery.Deadline.Value())
+	} else {
+		proof := s.Pool.Spec.Proof
+		t.Namespace, t.Job, t.Deadline = cmp.Or(proof.Namespace, namespace), proof.Job != nil, s.Now.Add(proof.Deadline.Value())
+	}
+	s.Record.TestRun = t
+}
+
+// askProof keeps the node out until the pool's test has passed, if the pool wants one on this occasion.
+func (s *NodeState) askProof(occasion v1alpha1.Occasion) {
+	if proof := s.Pool.Spec.Proof; proof != nil && slices.Contains(proof.After, occasion) {
+		s.holdForTest(occasion != v1alpha1.AfterRepair, "the pool wants a proof after the "+strings.ToLower(string(occasion)))
+	}
+}
+
+func (s *NodeState) holdForTest(gate bool, why string) {
+	if s.hold(record.AwaitingTest) == nil {
+		s.Record.Put(record.Hold{ID: string(record.AwaitingTest), Kind: record.AwaitingTest, Gate: gate, Since: s.Now, Message: why})
+	}
+}

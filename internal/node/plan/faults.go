@@ -1,0 +1,229 @@
+package plan
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpuward/gpuward/internal/finding"
+	"github.com/gpuward/gpuward/internal/node/ladder"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/pool/budget"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+	"github.com/gpuward/gpuward/workflows/contract"
+)
+
+// maxFaults keeps a storm of findings within the record. The rest are raised as these are cured.
+const maxFaults = 16
+
+// open reports whether the finding calls for action, and has been neither cured nor cleared.
+func (s *NodeState) open(f Finding) bool {
+	dismissed, ok := s.Record.Dismissed[f.ID]
+	remembered := f.Logged && f.Dismissed
+	return f.MinAction != "" && !remembered && (!ok || !dismissed.Equal(f.Since.Time))
+}
+
+func (s *NodeState) holdFaults() {
+	s.reconcileAllocatable()
+	s.forgetEndedConditions()
+	if s.upgrading() || s.inMaintenance() {
+		return
+	}
+	for _, f := range s.Findings() {
+		hold := record.Hold{
+			ID: f.ID, Kind: record.Fault, Since: s.Now, Message: f.Message, Boot: s.boot(), Remedy: f.Remedy,
+			Code: f.Code, Device: f.Device, Logged: f.Logged, Finding: f.Since.UTC(),
+		}
+		switch f.Symptom {
+		case v1alpha1.SymptomGPU:
+			hold.GPUs = s.knownGPUs()
+		case v1alpha1.SymptomDevicePlugin:
+			hold.GPUs = s.unallocatable()
+		default:
+		}
+		switch held := s.Record.Hold(f.ID); {
+		case held != nil && held.Finding.Equal(hold.Finding) && held.Code == hold.Code:
+			held.Remedy = hold.Remedy // the pool's rules may have changed
+		case held != nil:
+			hold.Since, hold.Marked, hold.Evicted, hold.GPUs = held.Since, held.Marked, held.Evicted, max(hold.GPUs, held.GPUs)
+			s.Record.Put(hold)
+		case !s.open(f) || s.crowdedOut(f):
+		case f.Code == finding.InitFailed && s.gpuState(hold, s.report()) == cured && len(s.report().GPUs) >= hold.GPUs:
+			s.dismiss(hold) // a driver's rollout must not open the breaker
+		case f.Symptom == v1alpha1.SymptomService && s.gate() != nil && !s.gate().Inspected:
+			// After a boot the service may only need starting, which the first inspection does.
+		case s.admits(f):
+			s.Record.Put(hold)
+			s.warn("Quarantined", "%s: %s", f.ID, f.Message)
+		}
+	}
+}
+
+// crowdedOut is never true for a finding graver than all that are held, whose lines their repair could erase.
+func (s *NodeState) crowdedOut(f Finding) bool {
+	held := s.Record.HoldsOf(record.Fault)
+	return len(held) >= maxFaults && slices.ContainsFunc(held, func(h record.Hold) bool { return ladder.Severity(h.MinAction) >= ladder.Severity(f.MinAction) })
+}
+
+// forgetEndedConditions lets a condition count again however soon it returns. Its time has whole seconds, or is absent.
+func (s *NodeState) forgetEndedConditions() {
+	for id := range s.Record.Dismissed {
+		if strings.HasPrefix(id, codeCondition+":") && s.conditionState(id) == cured {
+			delete(s.Record.Dismissed, id)
+		}
+	}
+}
+
+// knownGPUs counts those that NVML lists and those that an open finding names. A node that has no
+// inventory yet must still not pass without the GPU that failed.
+func (s *NodeState) knownGPUs() int {
+	addresses := map[string]bool{}
+	for _, gpu := range s.report().GPUs {
+		addresses[gpu.Address] = true
+	}
+	for _, f := range s.reported(s.report()) {
+		// NVML lists no switch, and no card of AMD's.
+		if f.Device != "" && s.open(f) && !strings.HasPrefix(f.Code, "sxid-") && !strings.HasPrefix(f.Code, "amdgpu-") {
+			addresses[f.Device] = true
+		}
+	}
+	return len(addresses)
+}
+
+// admits puts a node's first fault to the breaker. Soft evidence quarantines only once it has been counted.
+func (s *NodeState) admits(f Finding) bool {
+	if len(s.Record.HoldsOf(record.Fault)) > 0 || s.requested(contract.WorkflowRepair) || f.Code == codeReported ||
+		budget.BreakerAdmits(s.Pool, s.Node.Name, f.Since.Time, s.Now) {
+		return true
+	}
+	s.NeedsBreakerCount = !budget.BreakerOpen(s.Pool)
+	return f.BypassesBreaker
+}
+
+// SuppressedFindings returns the findings that would hold the node but for the open breaker.
+func (s *NodeState) SuppressedFindings() (ids []string) {
+	if !budget.BreakerOpen(s.Pool) || s.upgrading() || s.inMaintenance() || len(s.Record.HoldsOf(record.Fault)) > 0 {
+		return nil
+	}
+	for _, f := range s.Findings() {
+		if s.open(f) {
+			ids = append(ids, f.ID)
+		}
+	}
+	return ids
+}
+
+// state is what the evidence says of a fault, from the best to the worst.
+type state int
+
+const (
+	cured state = iota
+	unknown
+	faulty
+)
+
+func faultyIf(bad bool) state {
+	if bad {
+		return faulty
+	}
+	return cured
+}
+
+// stateOf needs positive evidence for a cure: the absence of a finding is not enough.
+func (s *NodeState) stateOf(h record.Hold, report *v1alpha1.NodeHealthStatus) state {
+	switch {
+	case h.Symptom != "" && h.MinAction == "":
+		return cured // a rule now calls it harmless
+	case h.Symptom == v1alpha1.SymptomNotReady:
+		return faultyIf(!s.ready())
+	case h.Symptom == v1alpha1.SymptomDevicePlugin:
+		return s.pluginState(h, report)
+	case h.Code == codeReported:
+		return faultyIf(s.reportedByPerson() != nil && !s.repaired(h))
+	case h.Code == codeCondition:
+		return s.conditionState(h.ID)
+	case report == nil:
+		return unknown
+	case h.Symptom == v1alpha1.SymptomService:
+		return serviceState(report)
+	case h.Symptom == v1alpha1.SymptomGPU:
+		return s.gpuState(h, report)
+	}
+	return unknown // a symptom of a later release
+}
+
+// repaired reports whether a fault that shows in no state has had the repair that it needs.
+func (s *NodeState) repaired(h record.Hold) bool {
+	// GPUs fail to start while their driver is being changed. One that stays away is missed in the count.
+	excused := h.Code == finding.InitFailed && (changesDriver(s.Record.AttemptIn(record.Started)) || h.Finding.Before(s.Record.DriverChanged))
+	return h.MinAction != ladder.Human && (h.Repaired || h.Boot != s.boot() || excused)
+}
+
+func (s *NodeState) gpuState(h record.Hold, report *v1alpha1.NodeHealthStatus) state {
+	still := slices.ContainsFunc(s.reported(report), func(f Finding) bool {
+		return f.ID == h.ID && (!h.Logged || !f.Since.Time.Equal(h.Finding))
+	})
+	switch {
+	case still || (h.Logged && !s.repaired(h)):
+		return faulty
+	case report.GPUsUnknown != "":
+		return unknown
+	case len(report.GPUs) < s.expectedGPUs():
+		return faulty // after a reboot, a lost GPU is simply not there
+	case slices.ContainsFunc(s.unconfirmed(report), func(f Finding) bool { return f.ID == h.ID }):
+		return unknown
+	}
+	return cured
+}
+
+// pluginState does not go by the capacity, which a restarted plugin may have lowered to what is allocatable.
+func (s *NodeState) pluginState(h record.Hold, report *v1alpha1.NodeHealthStatus) state {
+	present := h.GPUs
+	if report != nil && report.GPUsUnknown == "" {
+		present = wholeGPUs(report)
+	}
+	return faultyIf(s.Resource() != "" && s.allocatable() < present)
+}
+
+func (s *NodeState) conditionState(id string) state {
+	for _, fault := range s.Pool.Spec.Faults.Conditions {
+		if id != codeCondition+":"+fault.Type {
+			continue
+		}
+		if s.condition(fault.Type).Status == corev1.ConditionUnknown {
+			return unknown
+		}
+		return faultyIf(!s.conditionDue(fault).IsZero())
+	}
+	return cured // the pool no longer lists it
+}
+
+func serviceState(report *v1alpha1.NodeHealthStatus) state {
+	switch report.Service.State {
+	case v1alpha1.ServiceHealthy, v1alpha1.ServiceNone:
+		return cured
+	case v1alpha1.ServiceUnhealthy:
+		return faulty
+	default:
+		return unknown
+	}
+}
+
+func (s *NodeState) faultsIn(want state) []record.Hold {
+	return slices.DeleteFunc(s.Record.HoldsOf(record.Fault), func(h record.Hold) bool { return s.stateOf(h, s.report()) != want })
+}
+
+// dismiss drops a fault's hold so that the same finding does not raise it again.
+func (s *NodeState) dismiss(h record.Hold) {
+	s.Record.Drop(h.ID)
+	if h.Code == codeReported {
+		s.removeReport = true // the annotation goes in the same patch
+		return
+	}
+	if s.Record.Dismissed == nil {
+		s.Record.Dismissed = map[string]time.Time{}
+	}
+	s.Record.Dismissed[h.ID] = h.Finding
+}

@@ -1,0 +1,270 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpuward/gpuward/internal/finding"
+	"github.com/gpuward/gpuward/internal/node/ladder"
+	"github.com/gpuward/gpuward/internal/node/policy"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// The codes of the findings that the controller makes itself.
+const (
+	codeStaysNotReady = "stays-not-ready"
+	codeGPUMissing    = "gpu-missing"
+	codeUnallocatable = "gpus-unallocatable"
+	codeCondition     = "condition"
+	codeReported      = "reported"
+)
+
+// Finding is a finding with its verdict.
+type Finding struct {
+	v1alpha1.Finding
+	record.Remedy
+	// ID is the id of the hold that it raises.
+	ID string
+}
+
+// restartPlugin is the one built-in verdict that a rule cannot give.
+const restartPlugin finding.Action = "restart"
+
+var firstRungs = map[finding.Action]v1alpha1.Action{
+	restartPlugin: v1alpha1.ActionRestart,
+	finding.Reset: v1alpha1.ActionResetGPU, finding.Reboot: v1alpha1.ActionReboot, finding.Human: ladder.Human,
+}
+
+// Findings are all that is wrong with the node now, those that call for no action too, the most serious first.
+func (s *NodeState) Findings() []Finding {
+	found := slices.Concat(s.reported(s.report()), s.conditionFindings())
+	for _, find := range []func() *Finding{s.missingFinding, s.reportedByPerson, s.unallocatableFinding, s.notReadyFinding} {
+		if f := find(); f != nil {
+			found = append(found, *f)
+		}
+	}
+	slices.SortStableFunc(found, func(a, b Finding) int { return ladder.Severity(b.MinAction) - ladder.Severity(a.MinAction) })
+	return found
+}
+
+// reported judges the agent's findings. It leaves out codes that only a newer release knows.
+func (s *NodeState) reported(report *v1alpha1.NodeHealthStatus) []Finding {
+	if report == nil {
+		return nil
+	}
+	var found []Finding
+	for _, f := range report.Findings {
+		service := Finding{Finding: f, ID: "service", Remedy: record.Remedy{Symptom: v1alpha1.SymptomService, MinAction: v1alpha1.ActionRestart}}
+		switch builtIn, known := finding.Of(f.Code, f.Detail); {
+		case f.Code == v1alpha1.FindingServiceUnhealthy:
+			found = append(found, service)
+		case f.Code == v1alpha1.FindingServiceMissing:
+			service.MinAction = v1alpha1.ActionReinstall
+			found = append(found, service)
+		case f.Logged && s.beforeAdoption(f.Since.Time):
+			// Someone may have dealt with it long ago. What is still wrong shows in the GPU's state.
+		case known && !f.Unconfirmed:
+			found = append(found, *s.judgedAs(f, v1alpha1.SymptomGPU, builtIn))
+		}
+	}
+	return found
+}
+
+// unconfirmed returns the findings that would call for action, and of which no reading has told since a repair.
+func (s *NodeState) unconfirmed(report *v1alpha1.NodeHealthStatus) (found []Finding) {
+	for _, f := range report.Findings {
+		if builtIn, known := finding.Of(f.Code, f.Detail); known && f.Unconfirmed {
+			if judged := s.judgedAs(f, v1alpha1.SymptomGPU, builtIn); s.open(*judged) {
+				found = append(found, *judged)
+			}
+		}
+	}
+	return found
+}
+
+func (s *NodeState) unconfirmedProblem(report *v1alpha1.NodeHealthStatus) string {
+	if found := s.unconfirmed(report); len(found) > 0 {
+		return "no reading shows the cure of " + found[0].ID
+	}
+	return ""
+}
+
+// beforeAdoption is false in an observing pool, which shows all that the log has.
+func (s *NodeState) beforeAdoption(at time.Time) bool {
+	return s.Pool.Spec.Mode == v1alpha1.ModeEnforce && at.Before(s.Record.Adopted)
+}
+
+// judgedAs applies the pool's rules over the built-in verdict.
+func (s *NodeState) judgedAs(f v1alpha1.Finding, symptom v1alpha1.Symptom, v finding.Verdict) *Finding {
+	override, err := s.Rules.Judge(
+		policy.Finding{Code: f.Code, Detail: f.Detail, Device: f.Device, Message: f.Message, Logged: f.Logged},
+		policy.Node{Name: s.Node.Name, Labels: s.Node.Labels})
+	if err != nil {
+		s.RuleError = err
+	}
+	if override != nil {
+		v.Action, v.Urgency = finding.Action(override.Action), finding.Urgency(override.Urgency)
+	}
+	return &Finding{Finding: f, ID: record.FaultID(f), Remedy: record.Remedy{
+		Symptom: symptom, MinAction: firstRungs[v.Action], Urgent: v.Urgency != finding.JobEnd, WaitForJobs: v.Urgency == finding.JobEnd, BypassesBreaker: v.BypassesBreaker,
+	}}
+}
+
+// missingFinding compares what NVML lists with what was enrolled, and with what the pool expects.
+// A verification does that for itself.
+func (s *NodeState) missingFinding() *Finding {
+	report, enrolled := s.report(), len(s.Record.Inventory)
+	if report == nil || report.GPUsUnknown != "" || s.gate() != nil || hasLostGPU(report) {
+		return nil
+	}
+	var v finding.Verdict
+	switch expected := int(s.Pool.Spec.Verification.GPUs); {
+	case len(report.GPUs) < enrolled:
+		v = finding.Verdict{Action: finding.Reboot, Urgency: finding.Now, BypassesBreaker: true}
+	case len(report.GPUs) < expected && expected > 1:
+		v = finding.Verdict{Action: finding.Human, Urgency: finding.JobEnd}
+	default:
+		return nil
+	}
+	// It has no time of its own. The count stands in, so that a clear lasts until another GPU goes.
+	since := metav1.NewMicroTime(s.Node.CreationTimestamp.Add(time.Duration(len(report.GPUs)) * time.Microsecond))
+	return s.judgedAs(v1alpha1.Finding{Code: codeGPUMissing, Message: s.tooFewGPUs(report), Since: since}, v1alpha1.SymptomGPU, v)
+}
+
+func hasLostGPU(report *v1alpha1.NodeHealthStatus) bool {
+	return slices.ContainsFunc(report.Findings, func(f v1alpha1.Finding) bool { return f.Code == v1alpha1.FindingGPULost })
+}
+
+func (s *NodeState) condition(name string) corev1.NodeCondition {
+	if i := slices.IndexFunc(s.Node.Status.Conditions, func(c corev1.NodeCondition) bool { return string(c.Type) == name }); i >= 0 {
+		return s.Node.Status.Conditions[i]
+	}
+	return corev1.NodeCondition{}
+}
+
+// conditionDue is when the condition becomes a fault, or zero if it shows no trouble.
+func (s *NodeState) conditionDue(fault v1alpha1.ConditionFault) time.Time {
+	c := s.condition(fault.Type)
+	if string(c.Status) != fault.Status {
+		return time.Time{}
+	}
+	return cmp.Or(c.LastTransitionTime, s.Node.CreationTimestamp).UTC().Add(fault.For.Value())
+}
+
+func (s *NodeState) conditionFindings() []Finding {
+	var found []Finding
+	for _, fault := range s.Pool.Spec.Faults.Conditions {
+		if due := s.conditionDue(fault); s.reached(due) {
+			c := s.condition(fault.Type)
+			f := v1alpha1.Finding{
+				Code: codeCondition, Detail: fault.Type, Since: metav1.NewMicroTime(due.Add(-fault.For.Value())),
+				Message: text.Line(cmp.Or(strings.Trim(c.Reason+": "+c.Message, ": "), "its status is "+fault.Status), record.MaxMessage),
+			}
+			v := finding.Verdict{Action: finding.Action(fault.Action), Urgency: finding.Urgency(fault.Urgency)}
+			found = append(found, *s.judgedAs(f, v1alpha1.SymptomOutside, v))
+		}
+	}
+	return found
+}
+
+// reportedByPerson is the report annotation. Like a logged fault, it ends only by repair or by a person.
+func (s *NodeState) reportedByPerson() *Finding {
+	report, reported := s.Node.Annotations[v1alpha1.AnnotationReport]
+	if !reported || s.removeReport {
+		return nil
+	}
+	message, since := cmp.Or(text.Line(report, record.MaxMessage), "no reason given"), s.Now
+	if held := s.Record.Hold(codeReported); held != nil && held.Message == message {
+		since = held.Finding
+	}
+	f := v1alpha1.Finding{Code: codeReported, Logged: true, Message: message, Since: metav1.NewMicroTime(since)}
+	judged := s.judgedAs(f, v1alpha1.SymptomOutside, finding.Verdict{Action: finding.Human, Urgency: finding.JobEnd})
+	if judged.MinAction == "" {
+		return nil // without a hold it has no date, and would be news at every look
+	}
+	return judged
+}
+
+// unallocatable returns how many GPUs are there if that is more than are allocatable, else 0.
+func (s *NodeState) unallocatable() int {
+	capacity, advertised := s.Node.Status.Capacity[corev1.ResourceName(s.Resource())]
+	present := int(capacity.Value())
+	if report := s.report(); report != nil && report.GPUsUnknown == "" {
+		if present = wholeGPUs(report); report.Service.Profile == ladder.ProfileGPUOperator {
+			return 0 // that profile's own check is this one
+		}
+	}
+	if !advertised || s.allocatable() >= present {
+		return 0
+	}
+	return present
+}
+
+// reconcileAllocatable times a shortfall, except while something else explains it.
+func (s *NodeState) reconcileAllocatable() {
+	r := s.Record
+	switch explained := r.Gated() || s.upgrading() || (len(r.HoldsOf(record.Fault)) > 0 && r.Hold(codeUnallocatable) == nil); {
+	case explained || s.unallocatable() == 0:
+		r.UnallocatableSince = time.Time{}
+	case r.UnallocatableSince.IsZero():
+		r.UnallocatableSince = s.Now
+	}
+}
+
+func (s *NodeState) unallocatableDue() time.Time {
+	if s.Record.UnallocatableSince.IsZero() {
+		return time.Time{}
+	}
+	return s.Record.UnallocatableSince.Add(s.Pool.Spec.Faults.UnallocatableAfter.Value())
+}
+
+func (s *NodeState) unallocatableFinding() *Finding {
+	if !s.reached(s.unallocatableDue()) {
+		return nil
+	}
+	return s.judgedAs(v1alpha1.Finding{
+		Code: codeUnallocatable, Since: metav1.NewMicroTime(s.Record.UnallocatableSince),
+		Message: fmt.Sprintf("%d of %d %s are allocatable", s.allocatable(), s.unallocatable(), s.Resource()),
+	}, v1alpha1.SymptomDevicePlugin, finding.Verdict{Action: restartPlugin, Urgency: finding.JobEnd})
+}
+
+// notReadyDue is zero unless the node is not Ready and the pool has a hook for that.
+func (s *NodeState) notReadyDue() time.Time {
+	lost := s.hold(record.NotReady)
+	hooked := slices.ContainsFunc(s.Pool.Spec.Repair.Ladder, func(r v1alpha1.Rung) bool {
+		return r.Action == v1alpha1.ActionHook && (len(r.For) == 0 || slices.Contains(r.For, v1alpha1.SymptomNotReady))
+	})
+	if lost == nil || !hooked {
+		return time.Time{}
+	}
+	return lost.Since.Add(s.Pool.Spec.Repair.NotReadyAfter.Value())
+}
+
+func (s *NodeState) notReadyFinding() *Finding {
+	if !s.reached(s.notReadyDue()) {
+		return nil
+	}
+	return &Finding{
+		ID: codeStaysNotReady, Remedy: record.Remedy{Symptom: v1alpha1.SymptomNotReady, MinAction: v1alpha1.ActionHook},
+		Finding: v1alpha1.Finding{Code: codeStaysNotReady, Message: "the node stays NotReady", Since: metav1.NewMicroTime(s.hold(record.NotReady).Since)},
+	}
+}
+
+// findingsDue are the times at which something that lasts becomes a finding.
+func (s *NodeState) findingsDue() []time.Time {
+	times := []time.Time{s.notReadyDue(), s.unallocatableDue()}
+	for _, fault := range s.Pool.Spec.Faults.Conditions {
+		times = append(times, s.conditionDue(fault))
+	}
+	return times
+}
+
+func (s *NodeState) reached(at time.Time) bool { return !at.IsZero() && !s.Now.Before(at) }

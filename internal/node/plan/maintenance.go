@@ -1,0 +1,121 @@
+package plan
+
+import (
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/temporal/task"
+	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+	"github.com/gpuward/gpuward/workflows/contract"
+)
+
+// KeyMaintenanceDrain is the key of the drain that belongs to no attempt.
+const KeyMaintenanceDrain = "maintenance-drain"
+
+// maintenanceAsked returns who wants the node for maintenance and why, or "".
+func (s *NodeState) maintenanceAsked() string {
+	value, asked := s.Node.Annotations[v1alpha1.AnnotationMaintenance]
+	if !asked {
+		return ""
+	}
+	return cmp.Or(text.Line(value, 256), "no reason given")
+}
+
+func (s *NodeState) inMaintenance() bool {
+	return s.maintenanceAsked() != "" || s.hold(record.Maintenance) != nil
+}
+
+// givesWayToMaintenance is true for an attempt that only lacks its judgement, and has called for a person.
+func (s *NodeState) givesWayToMaintenance(a *record.Attempt) bool {
+	return a.CommandEnded && s.inMaintenance() && !s.Now.Before(s.attemptDue(a))
+}
+
+// holdMaintenance comes after holdFoundTaints, so that its hold does not explain a taint that was there first.
+func (s *NodeState) holdMaintenance() {
+	switch asked, held := s.maintenanceAsked(), s.hold(record.Maintenance); {
+	case asked == "":
+	case held != nil:
+		held.Message = asked
+	default:
+		s.Record.Put(record.Hold{
+			ID: string(record.Maintenance), Kind: record.Maintenance, Since: s.Now, Message: asked, NotBefore: s.Now.Add(schedulerMargin),
+		})
+		s.note("MaintenanceBegun", "%s", asked)
+	}
+}
+
+// maintenanceStep drains the node, and then leaves it alone: people may switch it off and on at will.
+func (s *NodeState) maintenanceStep(h *record.Hold) task.Step {
+	var step task.Step
+	switch {
+	case s.maintenanceAsked() == "":
+		step = task.Step{Procedure: contract.WorkflowEnrollment, Do: task.EndMaintenance, Key: "end-maintenance", Doing: "ending the maintenance"}
+	case h.Evicted:
+		step = waiting("", "drained for maintenance; gpuward leaves the node alone until that ends")
+		step.Final = true
+	case s.poolPause() != "":
+		step = waiting("", "the drain for maintenance waits: %s", s.poolPause())
+	case s.Now.Before(h.NotBefore):
+		step = waiting("", "letting the scheduler see the taint before the drain for maintenance")
+		step.Until, step.Phase = h.NotBefore, v1alpha1.PhaseDraining
+	default:
+		step = s.maintenanceDrainStep(h)
+	}
+	return step
+}
+
+func (s *NodeState) maintenanceDrainStep(h *record.Hold) task.Step {
+	step := task.Step{
+		Procedure: contract.WorkflowRepair, Do: task.Drain, Key: KeyMaintenanceDrain, Phase: v1alpha1.PhaseDraining,
+		Doing: "draining the node for maintenance",
+	}
+	deadline := h.NotBefore.Add(s.Pool.Spec.Repair.Drain.Timeout.Value())
+	if h.WaitForJobs {
+		step.Doing, deadline = "letting jobs finish before the maintenance", h.Since.Add(s.Pool.Spec.Repair.Drain.JobDeadline.Value())
+	}
+	if h.Problem == "" {
+		return step // no look at the pods has found anything for a person to do
+	}
+	step.Doing += "; waiting for " + h.Problem
+	return s.dueBy(step, deadline)
+}
+
+// EvictsForMaintenance reports whether the drain for maintenance has to remove the pod.
+func (s *NodeState) EvictsForMaintenance(pod *corev1.Pod) bool {
+	return s.evicts(pod, s.hold(record.Maintenance).NotBefore)
+}
+
+// MaintenanceDrainSeen applies a round of evictions.
+func (s *NodeState) MaintenanceDrainSeen(pods Pods) {
+	h := s.hold(record.Maintenance)
+	if pods.Job == "" && (h.WaitForJobs || h.Problem == "") {
+		h.NotBefore = s.Now // the drain's timeout counts from the first evictions
+	}
+	h.WaitForJobs, h.Problem = pods.Job != "", text.Line(cmp.Or(pods.Job, pods.Blocker), record.MaxMessage)
+	if h.Evicted = h.Problem == ""; h.Evicted {
+		s.note("Drained", "the node is drained for maintenance")
+	}
+}
+
+// EndMaintenance closes the gate in the edit that drops the hold, so the node is never untainted in between.
+func (s *NodeState) EndMaintenance() {
+	s.Record.Drop(string(record.Maintenance))
+	s.note("MaintenanceEnded", "the node is enrolled again")
+	// What happened while people worked on the node counts towards no deadline, and is no flapping.
+	s.Record.Drop(string(record.Unverified))
+	s.Record.ReadyLost, s.Record.DriverChanged = nil, s.Now
+	if lost := s.hold(record.NotReady); lost != nil {
+		lost.Since = s.Now
+	}
+	if incident := s.Record.OpenIncident(); incident != nil {
+		incident.Progress = s.Now
+	}
+	s.closeGate(contract.WorkflowEnrollment, "the maintenance has ended")
+	if s.Pool.Spec.Proof != nil {
+		s.Record.Drop(string(record.AwaitingTest))
+		s.holdForTest(true, "the pool wants a proof after maintenance")
+	}
+}

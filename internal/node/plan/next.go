@@ -1,0 +1,130 @@
+package plan
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/temporal/task"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+	"github.com/gpuward/gpuward/workflows/contract"
+)
+
+// KeyRelease is the key of the step that drops certification holds. It should be taken on the freshest facts.
+const KeyRelease = "release"
+
+// Next returns what the node needs now. Call Hold first.
+func (s *NodeState) Next() task.Step {
+	if s.Pool == nil {
+		return s.unmanageStep()
+	}
+	step := s.next()
+	switch {
+	case len(s.Record.Holds) == 0:
+		step.Phase = v1alpha1.PhaseReady
+	case step.Phase != "":
+	case s.Record.Quarantined():
+		step.Phase = v1alpha1.PhaseQuarantined
+	default:
+		step.Phase = v1alpha1.PhaseVerifying
+	}
+	step.Agent = step.Agent && s.hasAgent() && !s.queued
+	for _, at := range append(s.findingsDue(), s.certified.LookAgain) {
+		if at.After(s.Now) {
+			step.Until = earliest(step.Until, at)
+		}
+	}
+	if s.upgrading() {
+		step.Until = earliest(step.Until, s.upgradeDeadline())
+	}
+	return step
+}
+
+// next is the order of precedence. Work that only waits gives way to whatever stands above it.
+func (s *NodeState) next() task.Step {
+	gate, started, trial := s.gate(), s.Record.AttemptIn(record.Started), s.Record.OpenTest()
+	mark, evict := s.WarningDue()
+	switch {
+	case mark || evict:
+		return task.Step{Procedure: contract.WorkflowRepair, Do: task.Alert, Key: fmt.Sprint("alert/", evict), Doing: "alerting the pods that use the GPUs"}
+	case started != nil && !s.givesWayToMaintenance(started):
+		return s.attemptStep(started)
+	case s.Pause != "" && !s.Leaving:
+		return waiting("", "paused (%s); send resume to go on", s.Pause)
+	case trial != nil:
+		return s.testStep(trial)
+	case s.hold(record.Maintenance) != nil:
+		return s.maintenanceStep(s.hold(record.Maintenance))
+	case len(s.releasable()) > 0:
+		return task.Step{Procedure: contract.WorkflowCertification, Do: task.Release, Key: KeyRelease, Doing: "dropping the holds that no result supports any more"}
+	case s.upgrading() && len(s.Record.Holds) > 0:
+		return waiting("", "waiting for the GPU Operator to finish upgrading the driver")
+	case gate != nil && !gate.Inspected && s.ready():
+		return s.verifyStep(gate)
+	case s.unchecked() != nil && s.ready():
+		return s.requestedCheckStep(s.unchecked())
+	case len(s.Record.HoldsOf(record.Fault)) > 0:
+		return s.repairStep()
+	case gate != nil:
+		return s.verifyStep(gate)
+	}
+	return s.certifyStep()
+}
+
+// idleStep is the step of a node on which gpuward has nothing to do.
+func (s *NodeState) idleStep() task.Step {
+	lost := s.hold(record.NotReady)
+	switch {
+	case s.hold(record.UnexplainedTaint) != nil:
+		return needsHuman("%s; send clear to release the node", s.hold(record.UnexplainedTaint).Message)
+	case s.Record.Quarantined():
+		step := waiting("", "waiting for a Certification that lists the node as passed, or for clear")
+		step.Final = true
+		return step
+	case lost == nil && s.unchecked() == nil:
+		return task.Step{Do: task.Done, Final: true}
+	case lost == nil:
+		return s.requestedCheckStep(s.unchecked())
+	}
+	step := s.overdue(waiting("", "waiting for the node to be Ready"), lost.Since)
+	if !step.Final && !s.requested("") {
+		step.Do = task.Done // the starter lifts this gate, and comes back at the deadline
+	}
+	return step
+}
+
+func waiting(procedure, format string, args ...any) task.Step {
+	return task.Step{Procedure: procedure, Do: task.Wait, Doing: fmt.Sprintf(format, args...)}
+}
+
+func needsHuman(format string, args ...any) task.Step {
+	step := waiting("", format, args...)
+	step.Phase, step.Final = v1alpha1.PhaseNeedsHuman, true
+	return step
+}
+
+// overdue tells a person once the pool's deadline has passed. The step itself goes on.
+func (s *NodeState) overdue(step task.Step, since time.Time) task.Step {
+	return s.dueBy(step, since.Add(s.Pool.Spec.Verification.Deadline.Value()))
+}
+
+func (s *NodeState) dueBy(step task.Step, deadline time.Time) task.Step {
+	if s.Now.Before(deadline) {
+		step.Until = earliest(step.Until, deadline)
+		return step
+	}
+	step.Phase, step.Final = v1alpha1.PhaseNeedsHuman, true
+	step.Doing += "; this was due by " + deadline.Format(time.RFC3339)
+	return step
+}
+
+// poolPause says who has paused the pool or everything. That stops repairs and tests, but no release.
+func (s *NodeState) poolPause() string {
+	if pause := PauseOf(s.Pool.Annotations); pause != "" {
+		return fmt.Sprintf("pool %s is paused (%s)", s.Pool.Name, pause)
+	}
+	if s.FleetPause != "" {
+		return fmt.Sprintf("all pools are paused (%s)", s.FleetPause)
+	}
+	return ""
+}

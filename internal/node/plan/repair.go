@@ -1,0 +1,251 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gpuward/gpuward/internal/node/ladder"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/temporal/task"
+	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+	"github.com/gpuward/gpuward/workflows/contract"
+)
+
+// schedulerMargin is the time that the scheduler gets to see a taint before pods are evicted.
+const schedulerMargin = 3 * time.Second
+
+// reconcileIncident opens and closes the incident with the quarantine, and keeps its attempt in step with the facts.
+func (s *NodeState) reconcileIncident() {
+	r := s.Record
+	active := r.Quarantined() || r.AttemptIn(record.Started) != nil
+	switch open := r.OpenIncident(); {
+	case active && open == nil:
+		s.openIncident()
+	case !active && open != nil && len(open.Spent)+len(open.Reruns) == 0 && open.Update == "":
+		r.Incident = nil
+	case !active && open != nil:
+		open.Closed, open.Attempt, open.Repaired, open.RerunAsked, open.Repeated = s.Now, nil, false, false, ""
+	}
+	if open := r.OpenIncident(); open != nil {
+		devices, symptoms := s.trouble()
+		open.Devices, open.Symptoms = union(open.Devices, devices), union(open.Symptoms, symptoms)
+	}
+	if a := r.AttemptIn(record.Intended); a != nil {
+		s.reconcileIntended(a)
+	}
+	if a := r.AttemptIn(record.Started); a != nil {
+		s.reconcileStarted(a)
+	} else if open := r.OpenIncident(); open != nil {
+		s.reconcileDeadline(open)
+	}
+}
+
+// reconcileDeadline starts the deadline over when the evidence changes, so that a long wait for an
+// approval or a window does not make the next look overdue. More doubt does not call a person off.
+func (s *NodeState) reconcileDeadline(incident *record.Incident) {
+	cures := len(s.faultsIn(cured))
+	evidence := fmt.Sprint(len(s.faultsIn(faulty)), len(s.faultsIn(unknown)), cures, len(s.recoverable()))
+	told := s.Node.Labels[v1alpha1.LabelPhase] == string(v1alpha1.PhaseNeedsHuman)
+	if evidence != incident.Evidence && (!told || cures > 0) {
+		incident.Progress = s.Now
+	}
+	incident.Evidence = evidence
+}
+
+func (s *NodeState) openIncident() {
+	devices, symptoms := s.trouble()
+	if last := s.Record.Incident; last != nil && s.mayRelapse(last) && related(last.Devices, devices) && related(last.Symptoms, symptoms) {
+		last.Closed, last.Progress = time.Time{}, s.Now
+		s.note("Relapsed", "the trouble is back, so incident %s goes on", last.ID)
+		return
+	}
+	s.Record.Incident = &record.Incident{ID: s.unique(), Opened: s.Now, Progress: s.Now}
+}
+
+func (s *NodeState) mayRelapse(closed *record.Incident) bool {
+	return s.Now.Sub(closed.Closed) < s.Pool.Spec.Repair.RelapseWindow.Value()
+}
+
+// trouble has the device and the symptom of each quarantine hold. Either is empty where the hold names none.
+func (s *NodeState) trouble() (devices []string, symptoms []v1alpha1.Symptom) {
+	for _, h := range s.Record.Holds {
+		if !h.Gate && h.Kind != record.AwaitingTest {
+			devices = append(devices, h.Device)
+			symptoms = append(symptoms, h.Symptom)
+		}
+	}
+	return devices, symptoms
+}
+
+// related is false only if both troubles are named in full, and have no name in common.
+func related[Name ~string](before, now []Name) bool {
+	return len(before) == 0 || len(now) == 0 || slices.Contains(before, "") ||
+		slices.ContainsFunc(now, func(name Name) bool { return name == "" || slices.Contains(before, name) })
+}
+
+func union[Name ~string](a, b []Name) []Name {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
+}
+
+// unique is an id that no other node, and no other moment, gets.
+func (s *NodeState) unique() string {
+	return text.Digest(string(s.Node.UID), strconv.FormatInt(s.Now.UnixNano(), 10))
+}
+
+// needs are what the ladder should cure: the faults that are certain, or else a failed certification.
+func (s *NodeState) needs() []ladder.Need {
+	var needs []ladder.Need
+	for _, h := range s.faultsIn(faulty) {
+		// Until the agent has said what the host offers, every gentler rung would be skipped.
+		if !s.hasAgent() || s.report() != nil || ladder.Severity(h.MinAction) >= ladder.Severity(v1alpha1.ActionHook) {
+			needs = append(needs, ladder.Need{Symptom: h.Symptom, MinAction: h.MinAction})
+		}
+	}
+	if len(s.Record.HoldsOf(record.Fault)) == 0 && s.recoveryWantsRepair() {
+		needs = append(needs, ladder.Need{Symptom: v1alpha1.SymptomCertification, MinAction: v1alpha1.ActionRestart})
+	}
+	return needs
+}
+
+// Choice is the rung that the node needs next.
+func (s *NodeState) Choice() ladder.Choice {
+	in := ladder.Input{Repair: s.Pool.Spec.Repair, Needs: s.needs(), Record: s.Record, Cordoned: s.Node.Spec.Unschedulable}
+	if report := s.report(); report != nil {
+		in.Service = report.Service
+	}
+	return ladder.Next(in)
+}
+
+func (s *NodeState) repairStep() task.Step {
+	choice, intended := s.Choice(), s.Record.AttemptIn(record.Intended)
+	var step task.Step
+	switch {
+	case s.ready() && len(s.faultsIn(cured)) > 0:
+		step = s.inspectStep(contract.WorkflowRepair, "confirming that the node has recovered")
+	case s.ready() && (len(s.needs()) == 0 || (s.hasAgent() && s.report() == nil)):
+		step = s.inspectStep(contract.WorkflowRepair, "waiting for a clear answer from the agent"+s.unclearBecause())
+	case len(s.needs()) > 0 && choice.Action == "":
+		return s.beyondRepair(choice)
+	case !s.ready() && choice.Action != v1alpha1.ActionHook:
+		step = waiting(contract.WorkflowRepair, "waiting for the node to be Ready")
+	case intended != nil:
+		return s.preflightStep(intended, choice)
+	default:
+		step = s.inspectStep(contract.WorkflowRepair, fmt.Sprintf("looking again before the %s", choice.Action))
+	}
+	step.Phase = v1alpha1.PhaseRepairing
+	since := s.Record.Incident.Progress
+	if lost := s.hold(record.NotReady); lost != nil {
+		since = latest(since, lost.Since)
+	}
+	return s.overdue(step, since)
+}
+
+func (s *NodeState) beyondRepair(choice ladder.Choice) task.Step {
+	for _, h := range s.faultsIn(faulty) {
+		if h.MinAction == ladder.Human {
+			return needsHuman("%s calls for a person; mend the node and send clear", h.ID)
+		}
+	}
+	why := cmp.Or(s.Record.Incident.Repeated, "the ladder is spent"+listed("; tried", s.spent())+listed("; skipped", choice.Skipped))
+	return needsHuman("%s; mend the node, start a Repair for another round, or send clear", why)
+}
+
+func (s *NodeState) unclearBecause() string {
+	report := s.report()
+	if report == nil {
+		return ""
+	}
+	return strings.TrimSuffix(": "+cmp.Or(serviceProblem(report), report.GPUsUnknown, s.unconfirmedProblem(report)), ": ")
+}
+
+func (s *NodeState) spent() []string {
+	var tried []string
+	for _, rung := range s.Pool.Spec.Repair.Ladder {
+		if n := s.Record.Incident.Spent[rung.Action]; n > 0 {
+			tried = append(tried, fmt.Sprintf("%s x%d", rung.Action, n))
+		}
+	}
+	return tried
+}
+
+// intend stores the next attempt, which has an id from now on but does not count yet.
+func (s *NodeState) intend() {
+	incident := s.Record.OpenIncident()
+	if incident == nil || (incident.Attempt != nil && incident.Attempt.State != record.Judged) {
+		return
+	}
+	choice := s.Choice()
+	if choice.Action == "" {
+		return
+	}
+	a := &record.Attempt{Action: choice.Action, State: record.Intended, Boot: s.boot(), Version: choice.Version}
+	if incident.Attempt != nil {
+		a.NotBefore = s.Now.Add(ladder.Backoff(s.Pool.Spec.Repair, incident.Serial))
+	}
+	if choice.Drain {
+		a.NotBefore = latest(a.NotBefore, s.EvictAfter())
+	}
+	incident.Serial++
+	a.ID = fmt.Sprintf("%s-%d", incident.ID, incident.Serial)
+	incident.Attempt, incident.Progress = a, s.Now
+	if len(choice.Skipped) > 0 {
+		s.note("RungSkipped", "skipped %s", strings.Join(choice.Skipped, ", "))
+	}
+}
+
+// QuarantinedSince is when the oldest quarantine hold was raised.
+func (s *NodeState) QuarantinedSince() time.Time {
+	since := s.Now
+	for _, h := range s.Record.Holds {
+		if !h.Gate {
+			since = earliest(since, h.Since)
+		}
+	}
+	return since
+}
+
+// WarningDue says whether the pods that use the GPUs are still to be marked, or to be evicted, for an urgent fault.
+func (s *NodeState) WarningDue() (mark, evict bool) {
+	if s.Pause != "" || s.Leaving {
+		return false, false
+	}
+	for _, h := range s.faultsIn(faulty) {
+		if h.Urgent {
+			mark = mark || !h.Marked
+			evict = evict || (!h.Evicted && s.Pool.Spec.Repair.Drain.EvictOnUrgentFault && s.brake(true) == "")
+		}
+	}
+	return mark, evict
+}
+
+// UrgentFaults lists the ids of those faults.
+func (s *NodeState) UrgentFaults() []string {
+	var ids []string
+	for _, h := range s.Record.HoldsOf(record.Fault) {
+		if h.Urgent {
+			ids = append(ids, h.ID)
+		}
+	}
+	return ids
+}
+
+// EvictAfter is when the scheduler has had time to see the quarantine.
+func (s *NodeState) EvictAfter() time.Time { return s.QuarantinedSince().Add(schedulerMargin) }
+
+// PodsWarned notes what was done to those pods.
+func (s *NodeState) PodsWarned(evicted bool, summary string) {
+	for i := range s.Record.Holds {
+		if h := &s.Record.Holds[i]; h.Urgent && h.MinAction != "" {
+			h.Marked, h.Evicted = true, h.Evicted || evicted
+		}
+	}
+	if summary != "" {
+		s.warn("PodsAlerted", "%s", summary)
+	}
+}

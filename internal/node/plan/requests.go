@@ -1,0 +1,187 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/temporal/task"
+	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+	"github.com/gpuward/gpuward/workflows/contract"
+)
+
+// maxRequests bounds the requests in a record. Answered ones make room for new ones.
+const maxRequests = 8
+
+// SubmitRequest adds the request of a workflow that was started by hand, unless it is there, and holds the node for it.
+func (s *NodeState) SubmitRequest(procedure string, caller record.Caller) error {
+	if s.Request(caller) != nil {
+		return nil
+	}
+	if len(s.Record.Requests) >= maxRequests {
+		answered := slices.IndexFunc(s.Record.Requests, func(r record.Request) bool { return r.Outcome != nil })
+		if answered < 0 {
+			return fmt.Errorf("node %s already has %d requests waiting; start this one again when they have ended", s.Node.Name, maxRequests)
+		}
+		s.Record.Requests = slices.Delete(s.Record.Requests, answered, answered+1)
+	}
+	request := record.Request{Caller: caller, Procedure: procedure, At: s.Now, Unchecked: procedure == contract.WorkflowRepair}
+	s.Record.Requests = append(s.Record.Requests, request)
+	why := fmt.Sprintf("workflow %q asked for %s", text.Line(caller.Workflow, 100), procedure)
+	switch procedure {
+	case contract.WorkflowRepair:
+		s.note("Requested", "%s", why)
+		s.grantRound()
+	case contract.WorkflowCertification:
+		s.note("Requested", "%s", why)
+		s.grantTests(why)
+	default:
+		s.closeGate(procedure, why)
+	}
+	return nil
+}
+
+// grantRound takes back what was dismissed, and starts a spent ladder over. One that is being climbed goes on.
+func (s *NodeState) grantRound() {
+	for _, f := range s.Findings() {
+		if !f.Logged { // one from the log may have been cured
+			delete(s.Record.Dismissed, f.ID)
+		}
+	}
+	incident := s.Record.OpenIncident()
+	if incident == nil {
+		return
+	}
+	incident.Progress = s.Now
+	if incident.Repeated != "" {
+		incident.Repeated, s.Record.RepeatCountResetAt = "", s.Now
+	}
+	if s.Record.AttemptIn(record.Started) == nil && s.Choice().Action == "" {
+		incident.Spent, incident.Exhausted, incident.Update, incident.Attempt = nil, nil, "", nil
+	}
+}
+
+// grantTests asks for a rerun of what holds the node, or else for the pool's proof.
+func (s *NodeState) grantTests(why string) {
+	if unproven := s.hold(record.AwaitingTest); unproven != nil {
+		unproven.Runs, unproven.Failed = 0, false
+	}
+	if slices.ContainsFunc(s.certified.Holds, s.SingleNode) {
+		incident := s.Record.Incident
+		incident.Reruns, incident.RerunAsked, incident.Progress = nil, true, s.Now
+	} else if s.Pool.Spec.Proof != nil && len(s.certified.Holds) == 0 {
+		s.holdForTest(true, why)
+	}
+}
+
+// Request returns the caller's request, or nil.
+func (s *NodeState) Request(caller record.Caller) *record.Request {
+	return s.findRequest(func(r record.Request) bool { return r.Caller == caller })
+}
+
+func (s *NodeState) unchecked() *record.Request {
+	return s.findRequest(func(r record.Request) bool { return r.Unchecked })
+}
+
+// requested reports whether a request for this procedure, or for any if it is empty, waits for its outcome.
+func (s *NodeState) requested(procedure string) bool {
+	return s.findRequest(func(r record.Request) bool {
+		return r.Outcome == nil && (procedure == "" || r.Procedure == procedure)
+	}) != nil
+}
+
+// findRequest returns the newest request that matches.
+func (s *NodeState) findRequest(match func(record.Request) bool) *record.Request {
+	for i, r := range slices.Backward(s.Record.Requests) {
+		if match(r) {
+			return &s.Record.Requests[i]
+		}
+	}
+	return nil
+}
+
+// requestedCheckStep looks at a node for which a person asked a repair. Only a fault found takes it out of service.
+func (s *NodeState) requestedCheckStep(request *record.Request) task.Step {
+	step := waiting(contract.WorkflowRepair, "waiting for the node to be Ready")
+	if s.ready() {
+		step = s.inspectStep(contract.WorkflowRepair, "checking the node, as was asked")
+	}
+	if due := s.requestDue(request); due.After(s.Now) {
+		step.Until = earliest(step.Until, due)
+	}
+	return step
+}
+
+func (s *NodeState) requestDue(request *record.Request) time.Time {
+	return request.At.Add(s.Pool.Spec.Verification.Deadline.Value())
+}
+
+func (s *NodeState) markChecked() {
+	for i := range s.Record.Requests {
+		request := &s.Record.Requests[i]
+		if doubt := s.unclearBecause(); request.Unchecked && doubt != "" && len(s.Record.Holds) == 0 {
+			s.answer(request, contract.Outcome{Node: s.Node.Name, Result: contract.CannotTell, Message: "the node was left alone" + doubt})
+		}
+		request.Unchecked = false
+	}
+}
+
+// AnswerRequests gives an outcome to each request on which gpuward has nothing more to do.
+func (s *NodeState) AnswerRequests() {
+	if s.Pool == nil {
+		return
+	}
+	for i := range s.Record.Requests {
+		if request := &s.Record.Requests[i]; request.Unchecked && !s.Now.Before(s.requestDue(request)) {
+			request.Unchecked = false
+			if len(s.Record.Holds) == 0 {
+				s.answer(request, contract.Outcome{Node: s.Node.Name, Result: contract.CannotTell, Message: "the agent did not answer, and the node was left alone"})
+			}
+		}
+	}
+	step := s.Next()
+	for i := range s.Record.Requests {
+		if request := &s.Record.Requests[i]; request.Outcome == nil && step.Final {
+			outcome := s.Outcome(step)
+			if last := s.lastEntry(); outcome.Result == contract.Ready && last.Reason == "Requested" {
+				outcome.Message = "nothing needed doing"
+			}
+			s.answer(request, outcome)
+		}
+	}
+}
+
+func (s *NodeState) answer(request *record.Request, outcome contract.Outcome) {
+	outcome.Message, outcome.Holds = text.Line(outcome.Message, 300), outcome.Holds[:min(len(outcome.Holds), 8)]
+	request.Outcome, request.AnsweredAt, request.Unchecked = &outcome, s.Now, false
+}
+
+// Outcome is what a workflow returns if it ends at this step.
+func (s *NodeState) Outcome(step task.Step) contract.Outcome {
+	outcome := contract.Outcome{Node: s.Node.Name, Message: step.Doing, Holds: s.Record.HoldIDs()}
+	switch {
+	case s.Pool == nil:
+		outcome.Result, outcome.Message = contract.Gone, "gpuward no longer looks after the node"
+	case len(s.Record.Holds) == 0:
+		outcome.Result, outcome.Message = contract.Ready, s.lastEntry().Message
+	case step.Phase == v1alpha1.PhaseNeedsHuman:
+		outcome.Result = contract.NeedsHuman
+	case step.Final || step.Do == task.Done:
+		outcome.Result = contract.Held
+	default:
+		outcome.Result = contract.Yielded
+	}
+	return outcome
+}
+
+// lastEntry is the latest thing that happened, other than the release which followed from it.
+func (s *NodeState) lastEntry() record.Entry {
+	for _, entry := range slices.Backward(s.Record.History) {
+		if entry.Reason != reasonReleased {
+			return entry
+		}
+	}
+	return record.Entry{}
+}

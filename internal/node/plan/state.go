@@ -1,0 +1,133 @@
+// Package plan makes every decision about one node. It does no I/O: the caller loads the Facts,
+// calls Hold and perhaps one transition, and writes the Marks back in one patch.
+package plan
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpuward/gpuward/internal/certification"
+	"github.com/gpuward/gpuward/internal/node/policy"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/pool/capacity"
+	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// NodeState is all that is known of a node at one moment. Only Record and Pause are changed.
+type NodeState struct {
+	Now  time.Time
+	Node *corev1.Node
+	// Pool is nil if no pool looks after the node any more.
+	Pool *v1alpha1.GPUPool
+	// Leaving is true if Pool is about to let the node go. It stays set until what is running has ended.
+	Leaving bool
+	// Record is nil if the Node has none. Hold then makes one.
+	Record *record.Record
+	// Health is the agent's report, of whichever boot, or nil.
+	Health *v1alpha1.NodeHealthStatus
+	// Pause and FleetPause say who paused this node or everything, and why. Empty means not paused.
+	Pause, FleetPause string
+
+	// queued is true while a verification waits for its turn. Its agent need not poll yet.
+	queued bool
+
+	// CertificationsKnown is false until Runs is complete. Nothing is released before then.
+	CertificationsKnown bool
+	Runs                []certification.Run
+	Policies            *policy.Set
+	Rules               *policy.Rules
+	// TestVerdict is empty while the open trial runs.
+	TestVerdict record.TestVerdict
+	TestMessage string
+
+	// Notes are the history entries that this edit has added.
+	Notes []record.Entry
+	// NeedsBreakerCount is true if a new fault must be put to the pool's breaker.
+	NeedsBreakerCount bool
+	// PolicyError is set if a certification policy failed on this node.
+	PolicyError error
+	// RuleError is set if a fault rule did.
+	RuleError error
+
+	certified    certification.Decision
+	removeReport bool
+	unmanaged    bool
+}
+
+// report returns the agent's report if it is of this boot, and the pool uses the agent.
+func (s *NodeState) report() *v1alpha1.NodeHealthStatus {
+	if !s.hasAgent() || s.Health == nil || s.Health.BootID != s.boot() {
+		return nil
+	}
+	return s.Health
+}
+
+func (s *NodeState) hasAgent() bool { return s.Pool.Spec.Agent != v1alpha1.AgentNone }
+
+func (s *NodeState) boot() string { return s.Node.Status.NodeInfo.BootID }
+
+func (s *NodeState) ready() bool { return Ready(s.Node) }
+
+// Ready reports whether the kubelet says so.
+func Ready(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// Resource is the name under which the node's GPUs are allocatable, or "".
+func (s *NodeState) Resource() string { return string(capacity.Resource(s.Pool)) }
+
+func (s *NodeState) allocatable() int {
+	quantity := s.Node.Status.Allocatable[corev1.ResourceName(s.Resource())]
+	return int(quantity.Value())
+}
+
+// hold returns the one hold of a kind whose name is also its id, or nil.
+func (s *NodeState) hold(kind record.Kind) *record.Hold { return s.Record.Hold(string(kind)) }
+
+func (s *NodeState) gate() *record.Hold { return s.hold(record.Unverified) }
+
+// PauseOf returns who paused an object and why, or "".
+func PauseOf(annotations map[string]string) string {
+	value, paused := annotations[v1alpha1.AnnotationPaused]
+	if value = text.Line(value, 256); paused && value == "" {
+		return "no reason given"
+	}
+	return value
+}
+
+// note adds a line to the node's history.
+func (s *NodeState) note(reason, format string, args ...any) {
+	s.add(record.Entry{Reason: reason, Message: fmt.Sprintf(format, args...)})
+}
+
+// warn adds a line that a person should see.
+func (s *NodeState) warn(reason, format string, args ...any) {
+	s.add(record.Entry{Reason: reason, Message: fmt.Sprintf(format, args...), Warning: true})
+}
+
+func (s *NodeState) add(entry record.Entry) {
+	entry.At, entry.Message = s.Now, text.Line(entry.Message, record.MaxMessage)
+	s.Notes = append(s.Notes, entry)
+	s.Record.History = append(s.Record.History, entry)
+}
+
+// earliest returns the first of the times that are set.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
+		return b
+	}
+	return a
+}
+
+func latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,202 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/temporal/task"
+	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+	"github.com/gpuward/gpuward/workflows/contract"
+)
+
+func (s *NodeState) verifyStep(gate *record.Hold) task.Step {
+	var step task.Step
+	switch {
+	case !s.ready() || s.boot() == "":
+		step = waiting(gate.Procedure, "waiting for the node to be Ready and to report its boot ID")
+	case s.Now.Before(gate.NotBefore):
+		step = waiting(gate.Procedure, "waiting for the node to stay Ready")
+		step.Until = gate.NotBefore
+	case gate.Procedure == contract.WorkflowEnrollment && s.Pool.Spec.Registry != nil && !gate.Registered:
+		step = s.withBackoff(task.Step{
+			Procedure: gate.Procedure, Do: task.Register, Key: "register/" + gate.Stamp(), Token: s.Record.Token,
+			Doing: strings.TrimSuffix("enrolling the host with the registry: "+gate.Problem, ": "),
+		})
+	case gate.Inspected:
+		step = s.inspectStep(gate.Procedure, "verifying: "+cmp.Or(s.unfit(s.report()), "all looks well"))
+	case s.hasAgent():
+		step = s.inspectStep(gate.Procedure, "verifying: waiting for the agent to read the GPUs and check the service")
+	default:
+		step = s.inspectStep(gate.Procedure, "verifying")
+	}
+	if step.Agent = s.ready(); s.queued {
+		return step
+	}
+	return s.overdue(step, latest(gate.Since, gate.AdmittedAt))
+}
+
+// Queue has a routine verification wait until takeTurn says that its agent may be called. The wait counts towards no deadline.
+func (s *NodeState) Queue(takeTurn func() bool) {
+	if !s.Routine() || s.Node.Annotations[v1alpha1.AnnotationAgentWanted] != "" || !s.Next().Agent {
+		return
+	}
+	gate := s.gate()
+	if s.queued = !takeTurn(); !s.queued && gate.AdmittedAt.IsZero() && s.Now.After(gate.Since) {
+		gate.AdmittedAt = s.Now
+	}
+}
+
+// Routine reports whether the node needs nothing but a verification, and no person is waiting for it.
+func (s *NodeState) Routine() bool {
+	r := s.Record
+	return s.Pool != nil && !s.Leaving && s.Pause == "" && s.gate() != nil && r.OpenIncident() == nil && r.OpenTest() == nil && !s.requested("")
+}
+
+// unfit says what keeps the gate closed, or "".
+func (s *NodeState) unfit(report *v1alpha1.NodeHealthStatus) string {
+	whole := int(s.Pool.Spec.Verification.GPUs)
+	if s.hasAgent() {
+		if problem := cmp.Or(s.gpuProblem(report), serviceProblem(report)); problem != "" {
+			return problem
+		}
+		whole = wholeGPUs(report)
+	}
+	switch {
+	case s.Resource() != "" && s.allocatable() < whole:
+		return fmt.Sprintf("%d of %d %s are allocatable", s.allocatable(), whole, s.Resource())
+	case !s.CertificationsKnown:
+		return "the Certifications have not been read yet"
+	}
+	return ""
+}
+
+func (s *NodeState) gpuProblem(report *v1alpha1.NodeHealthStatus) string {
+	switch {
+	case report == nil || report.BootID != s.boot():
+		return "the agent and the kubelet do not report the same boot"
+	case report.GPUsUnknown != "":
+		return "the GPUs cannot be read: " + report.GPUsUnknown
+	case len(report.GPUs) < s.expectedGPUs():
+		return s.tooFewGPUs(report)
+	}
+	for _, f := range s.reported(report) {
+		if f.Symptom == v1alpha1.SymptomGPU && s.open(f) {
+			return "the agent reports " + f.ID
+		}
+	}
+	return s.unconfirmedProblem(report)
+}
+
+func (s *NodeState) tooFewGPUs(report *v1alpha1.NodeHealthStatus) string {
+	return fmt.Sprintf("%d of %d GPUs are there%s", len(report.GPUs), s.expectedGPUs(), listed("; missing", s.missingGPUs(report)))
+}
+
+// wholeGPUs leaves out those that are partitioned, which may be advertised under other names.
+func wholeGPUs(report *v1alpha1.NodeHealthStatus) int {
+	return len(slices.DeleteFunc(slices.Clone(report.GPUs), func(gpu v1alpha1.GPU) bool { return gpu.MIG }))
+}
+
+func serviceProblem(report *v1alpha1.NodeHealthStatus) string {
+	if report == nil || serviceState(report) == cured {
+		return ""
+	}
+	return fmt.Sprintf("the service is %s: %s", strings.ToLower(string(report.Service.State)), report.Service.Message)
+}
+
+// expectedGPUs is at least the enrolled count, except in an enrollment, which takes the inventory anew.
+func (s *NodeState) expectedGPUs() int {
+	expected := max(int(s.Pool.Spec.Verification.GPUs), 1)
+	for _, h := range s.Record.Holds {
+		expected = max(expected, h.GPUs)
+	}
+	if gate := s.gate(); gate != nil && gate.Procedure == contract.WorkflowEnrollment {
+		return expected
+	}
+	return max(expected, len(s.Record.Inventory))
+}
+
+func (s *NodeState) missingGPUs(report *v1alpha1.NodeHealthStatus) []string {
+	var missing []string
+	for _, gpu := range s.Record.Inventory {
+		if !slices.ContainsFunc(report.GPUs, func(g v1alpha1.GPU) bool { return g.UUID == gpu.UUID }) {
+			missing = append(missing, gpu.UUID+" at "+gpu.Address)
+		}
+	}
+	return missing
+}
+
+func listed(label string, items []string) string {
+	if len(items) == 0 {
+		return ""
+	}
+	return label + ": " + strings.Join(items, ", ")
+}
+
+// verify ends the verification if the reading and the latest report both find the node fit.
+func (s *NodeState) verify(reading *task.Reading) {
+	gate := s.gate()
+	if gate == nil || s.boot() == "" || s.Now.Before(gate.NotBefore) || s.unfit(reading) != "" || s.unfit(s.report()) != "" {
+		return
+	}
+	occasion, detail := v1alpha1.AfterReboot, ""
+	if gate.Procedure == contract.WorkflowEnrollment {
+		if s.Pool.Spec.Registry != nil && !gate.Registered {
+			return
+		}
+		occasion = v1alpha1.AfterEnrollment
+	}
+	if s.hasAgent() {
+		detail = fmt.Sprintf(" with %d GPUs and driver %s%s", len(reading.GPUs), reading.DriverVersion, listed("; replaced", s.missingGPUs(reading)))
+		s.Record.Inventory = reading.GPUs
+	}
+	s.openGate()
+	s.note("Verified", "boot %s is verified%s", s.boot(), detail)
+	s.askProof(occasion)
+}
+
+func (s *NodeState) openGate() {
+	s.Record.Drop(string(record.Unverified))
+	s.Record.VerifiedBoot, s.Record.ReadyLost, s.Record.Driver = s.boot(), nil, ""
+	if report := s.report(); report != nil {
+		s.Record.Driver = report.DriverVersion
+	}
+}
+
+// RegistryProblem says why a host with this reading may not be enrolled with the registry, or "".
+func (s *NodeState) RegistryProblem(reading *task.Reading) string {
+	if problem := s.gpuProblem(reading); problem != "" {
+		return problem
+	}
+	if oldest := s.Pool.Spec.Registry.MinDriverVersion; slices.Compare(numbers(reading.DriverVersion), numbers(oldest)) < 0 {
+		return fmt.Sprintf("driver %q is older than the pool's minDriverVersion %s", reading.DriverVersion, oldest)
+	}
+	return ""
+}
+
+// numbers pads a dotted version, so that 580.0 equals 580.
+func numbers(version string) []int {
+	parts := make([]int, 4)
+	for i, part := range strings.SplitN(version, ".", len(parts)) {
+		parts[i], _ = strconv.Atoi(part) // what is no number counts as 0, which is too old
+	}
+	return parts
+}
+
+// RecordRegistration applies one try to enroll the host with the registry.
+func (s *NodeState) RecordRegistration(result task.Registration) {
+	key, gate := s.Next().Key, s.gate()
+	switch {
+	case result.Done:
+		gate.Registered, gate.Problem, s.Record.Token = true, "", ""
+		s.note("Registered", "the host has its auth token")
+	case gate.Problem != text.Line(result.Problem, record.MaxMessage):
+		gate.Problem = text.Line(result.Problem, record.MaxMessage)
+		s.warn("RegistrationDelayed", "%s", gate.Problem)
+	}
+	s.recordTry(key)
+}

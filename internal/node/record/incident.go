@@ -1,0 +1,143 @@
+package record
+
+import (
+	"time"
+
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// Incident is one outage, with what has been tried. It stays after its end, so that a relapse can continue it.
+type Incident struct {
+	ID     string    `json:"id"`
+	Opened time.Time `json:"opened"`
+	Closed time.Time `json:"closed,omitzero"`
+	// Progress is the time of the last step. Deadlines count from it.
+	Progress time.Time `json:"progress"`
+	// Evidence sums up the faults' states when they last changed.
+	Evidence string `json:"evidence,omitempty"`
+	// Devices are those that its holds have named. An empty one stands for the holds that named none.
+	Devices []string `json:"devices,omitempty"`
+	// Symptoms are those of its faults. An empty one stands for the other holds.
+	Symptoms []v1alpha1.Symptom `json:"symptoms,omitempty"`
+
+	// Spent counts the started attempts of each rung in this round.
+	Spent map[v1alpha1.Action]int `json:"spent,omitempty"`
+	// Exhausted are the rungs that are over whatever their count: one that the host cannot do, a reboot that never came back.
+	Exhausted []v1alpha1.Action `json:"exhausted,omitempty"`
+	// Update is the version that this round has installed, and Before the one that it replaced.
+	Update string `json:"update,omitempty"`
+	Before string `json:"before,omitempty"`
+	// Repeated, if set, says which repair the node has needed too often.
+	Repeated string `json:"repeated,omitempty"`
+	// Serial numbers the attempts and never goes back, so no id is used twice.
+	Serial int `json:"serial,omitempty"`
+	// Attempt is the latest one.
+	Attempt *Attempt `json:"attempt,omitempty"`
+
+	// Repaired is true when an attempt has been judged since the last failed rerun.
+	Repaired bool `json:"repaired,omitempty"`
+	// Reruns counts the reruns of each variant.
+	Reruns map[string]int `json:"reruns,omitempty"`
+	// RerunAsked is true while a person's request for a rerun stands.
+	RerunAsked bool `json:"rerunAsked,omitempty"`
+}
+
+// State is how far an attempt or a trial has come.
+type State string
+
+// The states of an attempt or a trial. Only a started one counts.
+const (
+	Intended State = "intended"
+	Started  State = "started"
+	Judged   State = "judged"
+)
+
+// Attempt is one use of one rung.
+type Attempt struct {
+	ID      string          `json:"id"`
+	Action  v1alpha1.Action `json:"action"`
+	State   State           `json:"state"`
+	Boot    string          `json:"boot"`
+	Version string          `json:"version,omitempty"`
+
+	NotBefore time.Time `json:"notBefore,omitzero"`
+	Approved  bool      `json:"approved,omitempty"`
+	// RepeatsChecked is true once the GPUs' histories have been read, and Preserved once the evidence is saved.
+	RepeatsChecked bool `json:"recalled,omitempty"`
+	EvidenceSaved  bool `json:"preserved,omitempty"`
+	// JobsDone is true once the pods that may finish have done so.
+	JobsDone bool `json:"jobsDone,omitempty"`
+	// Ticket is the attempt's place in the queue for the budget, taken at Queued.
+	Ticket string    `json:"ticket,omitempty"`
+	Queued time.Time `json:"queued,omitzero"`
+	// Draining is when the evictions began. Evicted and then Drained follow: between the two, a GPU
+	// reset waits for the pods that hold the GPUs open.
+	Draining time.Time `json:"draining,omitzero"`
+	Evicted  bool      `json:"evicted,omitempty"`
+	Drained  bool      `json:"drained,omitempty"`
+	// Blocker names the pod that the attempt waits for. Blocked is true from a drain's timeout until the pods have gone.
+	Blocker string `json:"blocker,omitempty"`
+	Blocked bool   `json:"blocked,omitempty"`
+
+	// Timeout, Deadline and Disruptive are set when the attempt starts.
+	Timeout    time.Duration `json:"timeout,omitempty"`
+	Deadline   time.Time     `json:"deadline,omitzero"`
+	Disruptive bool          `json:"disruptive,omitempty"`
+	// InCluster is true if the controller carries the attempt out, not the agent.
+	InCluster bool `json:"inCluster,omitempty"`
+	// Subject is stored just before the controller acts, so that a retry does not act twice: the
+	// UID of the pod to replace, or the name of the hook's call or Job.
+	Subject string `json:"subject,omitempty"`
+	// CommandEnded is true once the command has ended, and only the judgement is left.
+	CommandEnded bool `json:"ran,omitempty"`
+}
+
+// TestRun is a test that gpuward runs on a node: a rerun of a failed variant, or the pool's proof.
+type TestRun struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Job is false for an NVCRE Certification.
+	Job bool `json:"job,omitempty"`
+	// Variant is the one being rerun. It is empty for a proof.
+	Variant  string      `json:"variant,omitempty"`
+	State    State       `json:"state"`
+	Boot     string      `json:"boot"`
+	Deadline time.Time   `json:"deadline"`
+	Verdict  TestVerdict `json:"verdict,omitempty"`
+	Message  string      `json:"message,omitempty"`
+}
+
+// TestVerdict is how a trial ended.
+type TestVerdict string
+
+// The verdicts of a trial.
+const (
+	Passed TestVerdict = "passed"
+	Failed TestVerdict = "failed"
+	// NoVerdict covers a node that was skipped, a set-up error, a deadline and a deleted test.
+	NoVerdict TestVerdict = "none"
+)
+
+// OpenIncident returns the incident unless it has ended.
+func (r *Record) OpenIncident() *Incident {
+	if r.Incident == nil || !r.Incident.Closed.IsZero() {
+		return nil
+	}
+	return r.Incident
+}
+
+// AttemptIn returns the latest attempt if it is in this state, else nil.
+func (r *Record) AttemptIn(state State) *Attempt {
+	if r.Incident == nil || r.Incident.Attempt == nil || r.Incident.Attempt.State != state {
+		return nil
+	}
+	return r.Incident.Attempt
+}
+
+// OpenTest returns the trial unless it has been judged.
+func (r *Record) OpenTest() *TestRun {
+	if r.TestRun == nil || r.TestRun.State == Judged {
+		return nil
+	}
+	return r.TestRun
+}

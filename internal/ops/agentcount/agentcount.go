@@ -1,0 +1,135 @@
+// Package agentcount counts the nodes that should have a working agent, and have none.
+// An idle agent neither writes nor polls, so its pod's readiness is the only sign of life.
+package agentcount
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpuward/gpuward/internal/kube/informer"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
+	"github.com/gpuward/gpuward/internal/pool/ownership"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// PodReady reports whether the pod is Ready.
+func PodReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// WatchPods returns an informer of the pods of one ServiceAccount. It keeps a pod's node only while the pod is Ready.
+func WatchPods(kube kubernetes.Interface, namespace, account string) (cache.SharedIndexInformer, error) {
+	informer := coreinformers.NewFilteredPodInformer(kube, namespace, 0, nil, func(options *metav1.ListOptions) {
+		options.FieldSelector = fields.OneTermEqualSelector("spec.serviceAccountName", account).String()
+	})
+	return informer, informer.SetTransform(func(object any) (any, error) {
+		pod, whole := object.(*corev1.Pod)
+		if !whole {
+			return object, nil
+		}
+		small := &agentPod{ObjectMeta: metav1.ObjectMeta{Name: pod.Name, ResourceVersion: pod.ResourceVersion}}
+		if PodReady(pod) {
+			small.readyOn = pod.Spec.NodeName
+		}
+		return small, nil
+	})
+}
+
+type agentPod struct {
+	metav1.ObjectMeta
+	readyOn string
+}
+
+// Counter keeps a gauge up to date.
+type Counter struct {
+	// Cache has the controller's watches, with Nodes as package slim stores them.
+	Cache client.Reader
+	// Pods comes from WatchPods. It is nil where the agents are not pods, and then only their reports count.
+	Pods    cache.SharedIndexInformer
+	Missing *prometheus.GaugeVec
+	Log     *zap.Logger
+}
+
+// Run counts at each interval until ctx ends.
+func (c *Counter) Run(ctx context.Context, interval time.Duration) {
+	if c.Pods != nil {
+		go c.Pods.RunWithContext(ctx)
+		cache.WaitForCacheSync(ctx.Done(), c.Pods.HasSynced)
+	}
+	var before map[string]int
+	for pause := time.Duration(0); sleep.For(ctx, pause); pause = interval {
+		missing, err := c.count(ctx)
+		if err != nil {
+			c.Log.Warn("cannot count the missing agents", zap.Error(err))
+			continue
+		}
+		for pool := range before {
+			if _, exists := missing[pool]; !exists {
+				c.Missing.DeleteLabelValues(pool)
+			}
+		}
+		for pool, nodes := range missing {
+			c.Missing.WithLabelValues(pool).Set(float64(nodes))
+		}
+		before = missing
+	}
+}
+
+// count leaves out the nodes that are not Ready: they are out of service anyway.
+func (c *Counter) count(ctx context.Context) (map[string]int, error) {
+	var pools v1alpha1.GPUPoolList
+	var nodes corev1.NodeList
+	boots, err := c.watchedBoots(ctx)
+	err = errors.Join(err, c.Cache.List(ctx, &pools, client.UnsafeDisableDeepCopy), c.Cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy))
+	missing := map[string]int{}
+	for i := range pools.Items {
+		missing[pools.Items[i].Name] = 0
+	}
+	for i := range nodes.Items {
+		node := &nodes.Items[i]
+		if !plan.Ready(node) || boots[node.Name] == node.Status.NodeInfo.BootID {
+			continue
+		}
+		node.Labels = informer.LabelsOf(node).Map()
+		pool := cmp.Or(ownership.Owner(pools.Items, node, "", false), ownership.Observer(pools.Items, node))
+		if pool != nil && pool.Spec.Agent != v1alpha1.AgentNone {
+			missing[pool.Name]++
+		}
+	}
+	return missing, err
+}
+
+// watchedBoots has, by node, the boot on which an agent that still runs has reported.
+func (c *Counter) watchedBoots(ctx context.Context) (map[string]string, error) {
+	running := map[string]bool{}
+	if c.Pods != nil {
+		for _, pod := range c.Pods.GetStore().List() {
+			running[pod.(*agentPod).readyOn] = true
+		}
+	}
+	var reports v1alpha1.NodeHealthList
+	err := c.Cache.List(ctx, &reports, client.UnsafeDisableDeepCopy)
+	boots := map[string]string{}
+	for i := range reports.Items {
+		if report := &reports.Items[i]; c.Pods == nil || running[report.Name] {
+			boots[report.Name] = report.Status.BootID
+		}
+	}
+	return boots, err
+}

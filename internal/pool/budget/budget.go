@@ -1,0 +1,99 @@
+// Package budget decides who may be disrupted: it hands out a pool's budget and trips its breaker.
+package budget
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// maxSlots keeps the ledger well within the size of one Kubernetes object.
+const maxSlots = 1000
+
+// Member is one node of a pool.
+type Member struct {
+	Name  string
+	Phase v1alpha1.Phase
+	// Domain is the value of the label that the budget is split by.
+	Domain string
+	// Ticket is set while the node wants a slot or has one.
+	Ticket string
+	Queued time.Time
+}
+
+// Census is what a budget needs to know of a pool's members.
+type Census struct {
+	Size     int
+	Phases   map[v1alpha1.Phase]int32
+	Ticketed []Member
+	domains  map[string]int
+}
+
+// Add counts nodes that have the same phase and domain.
+func (c *Census) Add(phase v1alpha1.Phase, domain string, nodes int) {
+	if c.Phases == nil {
+		c.Phases, c.domains = map[v1alpha1.Phase]int32{}, map[string]int{}
+	}
+	c.Size += nodes
+	c.Phases[phase] += int32(nodes)
+	c.domains[domain] += nodes
+}
+
+// Grant keeps the slots that are in use, and gives the rest to the nodes that have waited longest.
+func Grant(budget v1alpha1.Budget, inUse []v1alpha1.Slot, census Census) v1alpha1.BudgetStatus {
+	limit := min(share(budget.Max, census.Size), maxSlots)
+	status := v1alpha1.BudgetStatus{Limit: int32(limit), Slots: slices.Clone(inUse)}
+	status.Halted = tooManyNeedHuman(budget, census)
+	used := map[string]int{}
+	for i, slot := range inUse {
+		// The pool may have been split by another label since the slot was given.
+		if at := slices.IndexFunc(census.Ticketed, func(m Member) bool { return m.Ticket == slot.Ticket }); at >= 0 {
+			status.Slots[i].Domain = census.Ticketed[at].Domain
+		}
+		used[status.Slots[i].Domain]++
+	}
+	for _, m := range waiting(census.Ticketed, inUse) {
+		d := m.Domain
+		if status.Halted != "" || len(status.Slots) >= limit || (budget.Per != nil && used[d] >= share(&budget.Per.Max, census.domains[d])) {
+			status.Waiting++
+			continue
+		}
+		used[d]++
+		status.Slots = append(status.Slots, v1alpha1.Slot{Node: m.Name, Ticket: m.Ticket, Domain: d})
+	}
+	status.InUse = int32(len(status.Slots))
+	return status
+}
+
+// HasSlot reports whether the ledger has a slot for this ticket.
+func HasSlot(slots []v1alpha1.Slot, ticket string) bool {
+	return ticket != "" && slices.ContainsFunc(slots, func(s v1alpha1.Slot) bool { return s.Ticket == ticket })
+}
+
+func waiting(members []Member, inUse []v1alpha1.Slot) []Member {
+	var queue []Member
+	for _, m := range members {
+		if !HasSlot(inUse, m.Ticket) {
+			queue = append(queue, m)
+		}
+	}
+	slices.SortFunc(queue, func(a, b Member) int { return cmp.Or(a.Queued.Compare(b.Queued), cmp.Compare(a.Name, b.Name)) })
+	return queue
+}
+
+func tooManyNeedHuman(budget v1alpha1.Budget, census Census) string {
+	if limit := share(budget.MaxNeedsHuman, census.Size); int(census.Phases[v1alpha1.PhaseNeedsHuman]) > limit {
+		return fmt.Sprintf("more than %d nodes need a person (budget.maxNeedsHuman)", limit)
+	}
+	return ""
+}
+
+func share(limit *intstr.IntOrString, of int) int {
+	n, _ := intstr.GetScaledValueFromIntOrPercent(limit, of, false) // the CRD admits no bad value, and 0 becomes 1
+	return max(n, 1)
+}
