@@ -68,7 +68,7 @@ func (c *Cluster) drainNode(ctx context.Context, in task.StepResult) (task.Asses
 		}
 		for i := range pods {
 			switch pod := &pods[i]; {
-			case drain.KeepsGPUsOpen(pod, plan.GPUHolders):
+			case drain.KeepsGPUsOpen(pod, e.Stack().GPUHolderLabels):
 				seen.Holder = cmp.Or(seen.Holder, podName(pod)+", which holds the GPUs open")
 			case !evicting || seen.Job != "" || !e.Evicts(pod):
 			case drain.Stuck(pod, e.Pool.Spec.Repair.Drain.StuckAfter.Value(), e.Now):

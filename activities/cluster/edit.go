@@ -178,13 +178,13 @@ func difference(before, after map[string]string) map[string]*string {
 
 // announce turns the history that has been stored into Events, log lines and metrics.
 func (c *Cluster) announce(s *plan.NodeState) {
-	repaired := slices.ContainsFunc(s.Notes, func(note record.Entry) bool { return note.Reason == "AttemptSucceeded" }) // which says that all is cured
+	repaired := slices.ContainsFunc(s.Notes, func(note record.Entry) bool { return note.Reason == record.ReasonAttemptSucceeded }) // which says that all is cured
 	for _, note := range s.Notes {
 		message := note.Message
 		if note.By != "" {
 			message = "by " + note.By + ", " + message
 		}
-		if note.Reason != "Cured" || !repaired {
+		if note.Reason != record.ReasonCured || !repaired {
 			c.Events.Record(nodeEvent(s.Node, note.Reason, message, note.Warning))
 		}
 		c.Metrics.Transitions.WithLabelValues(s.Record.Pool, note.Reason).Inc()

@@ -15,11 +15,11 @@ import (
 
 // phaseReasons are the entries of history that tell of a phase, so that it needs no second Event.
 var phaseReasons = map[v1alpha1.Phase][]string{
-	v1alpha1.PhaseReady: {"Adopted", "Released"}, v1alpha1.PhaseVerifying: {"Gated"}, v1alpha1.PhaseQuarantined: {"Quarantined"},
-	v1alpha1.PhaseDraining: {"Draining"}, v1alpha1.PhaseRepairing: {"Quarantined"}, v1alpha1.PhaseNeedsHuman: {"NeedsHuman"},
+	v1alpha1.PhaseReady: {record.ReasonAdopted, record.ReasonReleased}, v1alpha1.PhaseVerifying: {record.ReasonGated}, v1alpha1.PhaseQuarantined: {record.ReasonQuarantined},
+	v1alpha1.PhaseDraining: {record.ReasonDraining}, v1alpha1.PhaseRepairing: {record.ReasonQuarantined}, v1alpha1.PhaseNeedsHuman: {record.ReasonNeedsHuman},
 }
 
-var attemptOutcomes = map[string]string{"AttemptSucceeded": metrics.Succeeded, "AttemptFailed": metrics.Failed, "AttemptWithdrawn": metrics.Withdrawn}
+var attemptOutcomes = map[string]string{record.ReasonAttemptSucceeded: metrics.Succeeded, record.ReasonAttemptFailed: metrics.Failed, record.ReasonAttemptWithdrawn: metrics.Withdrawn}
 
 // measureEdit tells of what a stored edit has changed. e.Node is still the Node from before it.
 func (c *Cluster) measureEdit(e edited) {
@@ -97,7 +97,7 @@ func outageOf(r *record.Record) (cause string, since time.Time) {
 func latestOpening(r *record.Record) time.Time {
 	opened := r.Incident.Opened
 	for _, entry := range r.History {
-		if entry.Reason == "Relapsed" && entry.At.After(opened) {
+		if entry.Reason == record.ReasonRelapsed && entry.At.After(opened) {
 			opened = entry.At
 		}
 	}

@@ -13,32 +13,15 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuward/gpuward/internal/kube/objects"
 	"github.com/gpuward/gpuward/internal/node/drain"
+	"github.com/gpuward/gpuward/internal/node/ladder"
+	"github.com/gpuward/gpuward/internal/node/stack"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
-
-// operatorPods returns the node's pods that an action replaces.
-func operatorPods(pods []corev1.Pod, action v1alpha1.Action) (matching []corev1.Pod, what string) {
-	wanted, what := isDriver, "driver"
-	if action == v1alpha1.ActionRestart {
-		wanted, what = isDevicePlugin, "device plugin"
-	}
-	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !drain.Daemon(&pod) || !wanted(&pod) }), what
-}
-
-func isDriver(pod *corev1.Pod) bool {
-	return pod.Labels["app.kubernetes.io/component"] == "nvidia-driver" || pod.Labels["app"] == "nvidia-driver-daemonset"
-}
-
-// isDevicePlugin knows the GPU Operator's by its label. The plugin's own chart and manifest give its container one name.
-func isDevicePlugin(pod *corev1.Pod) bool {
-	return pod.Labels["app"] == "nvidia-device-plugin-daemonset" ||
-		slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == "nvidia-device-plugin-ctr" })
-}
 
 // replacePod has the GPU Operator replace one of its pods, and ends when the new one is Ready.
 func (c *Cluster) replacePod(ctx context.Context, in task.StepResult, e edited) (*task.RunResult, error) {
@@ -47,12 +30,13 @@ func (c *Cluster) replacePod(ctx context.Context, in task.StepResult, e edited) 
 	if err != nil {
 		return nil, err
 	}
-	pods, what := operatorPods(pods, a.Action)
+	what := ladder.TraitsOf(a.Action).ReplacesPod
+	pods = slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return !drain.Daemon(&pod) || !e.Stack().Has(what, &pod) })
 	if a.Subject == "" {
 		return c.choosePod(ctx, in, e, pods, what)
 	}
 	switch old := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return string(pod.UID) == a.Subject }); {
-	case old < 0 && slices.ContainsFunc(pods, podReady):
+	case old < 0 && slices.ContainsFunc(pods, replacementReady):
 		return ended(task.Finished, "")
 	case !e.Now.Before(a.Deadline):
 		return ended(task.Failed, "no new %s pod was Ready within the rung's timeout", what)
@@ -66,14 +50,13 @@ func (c *Cluster) replacePod(ctx context.Context, in task.StepResult, e edited) 
 }
 
 // choosePod makes sure that the pod will come back before anything is deleted.
-func (c *Cluster) choosePod(ctx context.Context, in task.StepResult, e edited, pods []corev1.Pod, what string) (*task.RunResult, error) {
-	action := e.step.Attempt.Action
+func (c *Cluster) choosePod(ctx context.Context, in task.StepResult, e edited, pods []corev1.Pod, what stack.Role) (*task.RunResult, error) {
 	switch {
 	case e.step.Attempt.AttachOnly:
 		return lapsed()
 	case len(pods) == 0:
 		return ended(task.Unavailable, "the node has no %s pod that gpuward knows", what)
-	case action != v1alpha1.ActionRestart && e.Node.Spec.Unschedulable:
+	case what == stack.Driver && e.Node.Spec.Unschedulable:
 		return ended(task.Unavailable, "replacing the driver pod could remove the node's cordon")
 	}
 	next, err := c.nextPod(ctx, e, &pods[0])
@@ -84,8 +67,7 @@ func (c *Cluster) choosePod(ctx context.Context, in task.StepResult, e edited, p
 		return ended(task.Unavailable, "nothing would make the new %s pod: its DaemonSet is gone, or no NVIDIADriver offers the version", what)
 	}
 	for _, key := range []v1alpha1.TaintKey{e.Pool.Spec.Taints.Quarantined, e.Pool.Spec.Taints.Unverified} {
-		taint := corev1.Taint{Key: string(key), Effect: corev1.TaintEffectNoSchedule}
-		if !slices.ContainsFunc(next.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(klog.Background(), &taint, false) }) {
+		if !drain.Tolerates(&corev1.PodSpec{Tolerations: next.Tolerations}, string(key)) {
 			return ended(task.Unavailable, "a new %s pod would not tolerate %s; add that toleration to the GPU Operator's DaemonSets", what, key)
 		}
 	}
@@ -154,8 +136,6 @@ func (c *Cluster) moveDriver(ctx context.Context, e edited) (*task.RunResult, er
 	return nil, c.mergePatch(ctx, e.Node.DeepCopy(), patch)
 }
 
-func podReady(pod corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
+func replacementReady(pod corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && objects.PodReady(&pod)
 }

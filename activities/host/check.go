@@ -19,10 +19,10 @@ func (h *Host) check(ctx context.Context, fresh bool) (check health.Check, settl
 	if h.config.Service.Profile == "" {
 		return health.Check{Verdict: health.Good}, true, nil
 	}
-	if err := h.checking.take(ctx); err != nil {
+	if err := h.checking.Acquire(ctx, 1); err != nil {
 		return check, false, err
 	}
-	defer h.checking.done()
+	defer h.checking.Release(1)
 	version := h.installedVersion(ctx, fresh)
 	check = h.excuse(ctx, h.checkService(ctx))
 	// The published version goes out together with the finding, so one report has all that a decision needs.

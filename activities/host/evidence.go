@@ -75,10 +75,10 @@ func (h *Host) addKernelLines(ctx context.Context, evidence *task.Evidence) erro
 	if _, err := h.readLog(ctx); err != nil {
 		return err
 	}
-	if err := h.reading.take(ctx); err != nil {
+	if err := h.reading.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer h.reading.done()
+	defer h.reading.Release(1)
 	if live := h.follower.live; live != nil {
 		evidence.KernelLines = live.Excerpt()
 		if missed := live.Missed(); missed > 0 {

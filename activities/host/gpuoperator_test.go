@@ -23,7 +23,7 @@ func TestTheGPUOperatorProfileComparesAllocatableWithWholeGPUs(t *testing.T) {
 	}{{"0", 4, "Unknown"}, {"2", 1, "Healthy"}, {"1", 4, "Healthy"}, {"1", 1, "Unhealthy"}, {"8", 1, "Healthy"}} {
 		r.live.Load().Status.Allocatable = corev1.ResourceList{"nvidia.com/gpu": resource.MustParse(c.allocatable)}
 		for range c.checks {
-			r.watchService(t.Context())
+			r.lookAtService(t.Context())
 		}
 		if report, _ := r.Report(); report.Service.State != c.want || report.Service.Version != "570.1" || len(report.Service.Actions) > 0 {
 			t.Fatalf("%+v gave %+v", c, report.Service)

@@ -13,6 +13,7 @@ import (
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/worker"
 	"go.uber.org/zap"
+	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuward/gpuward/internal/host/command"
@@ -64,7 +65,7 @@ type Host struct {
 	hostEnvMerged  atomic.Bool
 
 	// checking, probing and reading each admit one look at a time, so that results are applied in order.
-	checking, probing, reading turn
+	checking, probing, reading *semaphore.Weighted
 	follower                   follower // guarded by reading
 	inspections                atomic.Int32
 	versions                   versions // guarded by checking
@@ -93,7 +94,7 @@ func New(options Options, cluster Cluster, log *zap.Logger, registry prometheus.
 		root: root, writable: root, journal: journal,
 		commands: &command.Runner{PID: options.PID, Dir: journal.HostRoot},
 		prober:   &nvml.Prober{Root: root, Library: config.GPUs.Library, Timeout: config.GPUs.Timeout.Duration},
-		checking: make(turn, 1), probing: make(turn, 1), reading: make(turn, 1),
+		checking: semaphore.NewWeighted(1), probing: semaphore.NewWeighted(1), reading: semaphore.NewWeighted(1),
 	}
 	if options.PID != 0 {
 		h.writable = hostfs.Root(fmt.Sprintf("/proc/%d/root", options.PID))
@@ -161,20 +162,6 @@ func (h *Host) markLooked() {
 		h.cluster.ReportChanged()
 	}
 }
-
-// turn is a mutex that can be waited for with a context.
-type turn chan struct{}
-
-func (t turn) take(ctx context.Context) error {
-	select {
-	case t <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (t turn) done() { <-t }
 
 // managed says whether the Node is in an enforcing pool, outside which a host is never changed.
 func managed(node *corev1.Node) bool { return node != nil && node.Labels[v1alpha1.LabelPhase] != "" }

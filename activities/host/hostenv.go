@@ -12,6 +12,7 @@ import (
 
 	"github.com/gpuward/gpuward/internal/host/envfile"
 	"github.com/gpuward/gpuward/internal/host/hostfs"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 )
 
 // hostEnvPrefix marks the agent's variables that belong in the service's environment file.
@@ -51,7 +52,7 @@ func (h *Host) mergeHostEnvOnce(ctx context.Context) {
 		return
 	}
 	for !managed(h.cluster.CachedNode()) {
-		if pause(ctx, min(time.Second, h.config.Checks.Interval.Duration)) != nil {
+		if !sleep.For(ctx, min(time.Second, h.config.Checks.Interval.Duration)) {
 			return
 		}
 	}

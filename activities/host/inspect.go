@@ -12,6 +12,7 @@ import (
 	"github.com/gpuward/gpuward/internal/host/health"
 	"github.com/gpuward/gpuward/internal/host/journal"
 	"github.com/gpuward/gpuward/internal/host/profile"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 )
 
@@ -71,17 +72,7 @@ func (h *Host) inspect(ctx context.Context, in task.Inspection) (task.Reading, e
 			return task.Reading{}, err
 		}
 	}
-	deadline := time.Now().Add(in.Settle)
-	if err := h.probe(ctx); err != nil {
-		return task.Reading{}, err
-	}
-	if err := h.settle(ctx, in.Settle); err != nil {
-		return task.Reading{}, err
-	}
-	if err := h.settleGPUs(ctx, deadline); err != nil {
-		return task.Reading{}, err
-	}
-	if _, err := h.readLog(ctx); err != nil {
+	if err := h.readSources(ctx, time.Now().Add(in.Settle)); err != nil {
 		return task.Reading{}, err
 	}
 	h.markLooked()
@@ -96,10 +87,10 @@ func (h *Host) awaitAttempt(ctx context.Context) error {
 	return err
 }
 
-// settle checks until the service proves healthy or faulty, or time is up. It checks at least once.
-func (h *Host) settle(ctx context.Context, patience time.Duration) error {
+// settleService checks until the service proves healthy or faulty, or time is up. It checks at least once.
+func (h *Host) settleService(ctx context.Context, deadline time.Time) error {
 	h.update(func(m *health.Memory) { m.Service.Afresh() })
-	deadline, interval := time.Now().Add(patience), h.config.Checks.Interval.Duration
+	interval := h.config.Checks.Interval.Duration
 	for first := true; ; first = false {
 		check, settled, err := h.check(ctx, first)
 		if err != nil || settled || check.Verdict == health.Unenrolled {
@@ -109,8 +100,8 @@ func (h *Host) settle(ctx context.Context, patience time.Duration) error {
 			h.update(func(m *health.Memory) { m.Service.Doubt(check) })
 			return nil
 		}
-		if err := pause(ctx, interval); err != nil {
-			return err
+		if !sleep.For(ctx, interval) {
+			return ctx.Err()
 		}
 	}
 }
@@ -123,8 +114,8 @@ func (h *Host) settleGPUs(ctx context.Context, deadline time.Time) error {
 		if gpus := h.remembered().GPUs; !gpus.Suspects() || time.Until(deadline) < interval {
 			return nil
 		}
-		if err := pause(ctx, interval); err != nil {
-			return err
+		if !sleep.For(ctx, interval) {
+			return ctx.Err()
 		}
 		if err := h.probe(ctx); err != nil {
 			return err

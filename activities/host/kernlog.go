@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpuward/gpuward/internal/host/health"
 	"github.com/gpuward/gpuward/internal/host/kernlog"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 )
 
 const (
@@ -29,22 +30,32 @@ type follower struct {
 	checkpoint time.Time
 }
 
+// lookAtLog reads the backlog, which the first report must have.
+func (h *Host) lookAtLog(ctx context.Context) {
+	_, _ = h.readLog(ctx) // it fails only when ctx ends
+}
+
+func (h *Host) settleLog(ctx context.Context, _ time.Time) error {
+	_, err := h.readLog(ctx)
+	return err
+}
+
 // followLog reads each line as it comes, until ctx ends.
 func (h *Host) followLog(ctx context.Context) {
 	for ctx.Err() == nil {
 		live, _ := h.readLog(ctx) // it fails only when ctx ends
-		if live == nil || pause(ctx, readPause) != nil || live.Wait(ctx) != nil {
-			_ = pause(ctx, h.config.Checks.Interval.Duration)
+		if live == nil || !sleep.For(ctx, readPause) || live.Wait(ctx) != nil {
+			sleep.For(ctx, h.config.Checks.Interval.Duration)
 		}
 	}
 }
 
 // readLog reads the kernel log to its end, and returns it unless it cannot be read.
 func (h *Host) readLog(ctx context.Context) (*kernlog.Live, error) {
-	if err := h.reading.take(ctx); err != nil {
+	if err := h.reading.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	defer h.reading.done()
+	defer h.reading.Release(1)
 	f := &h.follower
 	// A line that is read after an attempt has ended counts as a recurrence, though it may be a moment older.
 	changed := f.log.AfterAttempt(h.journal.LastEnded())
@@ -71,10 +82,10 @@ func (h *Host) checkpointLog(ctx context.Context) error {
 	if _, err := h.readLog(ctx); err != nil {
 		return err
 	}
-	if err := h.reading.take(ctx); err != nil {
+	if err := h.reading.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer h.reading.done()
+	defer h.reading.Release(1)
 	h.storeLog()
 	return nil
 }

@@ -3,40 +3,16 @@ package host
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/gpuward/gpuward/internal/host/health"
 	"github.com/gpuward/gpuward/internal/host/journal"
+	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/internal/node/record"
-	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 )
-
-// Monitor follows the kernel log, checks the service and probes the GPUs, each at its own pace, until ctx ends.
-func (h *Host) Monitor(ctx context.Context) {
-	var loops sync.WaitGroup
-	defer loops.Wait()
-	_, _ = h.readLog(ctx) // the first report must hold the backlog; this fails only when ctx ends
-	loops.Go(func() { h.followLog(ctx) })
-	h.watchGPUs(ctx)
-	h.watchService(ctx)
-	if ctx.Err() != nil {
-		return
-	}
-	h.markLooked()
-	loops.Go(func() {
-		for pause(ctx, h.probeInterval()) == nil {
-			h.watchGPUs(ctx)
-		}
-	})
-	loops.Go(func() { h.mergeHostEnvOnce(ctx) })
-	for pause(ctx, h.config.Checks.Interval.Duration) == nil {
-		h.followRecord(ctx)
-		h.watchService(ctx)
-	}
-}
 
 // followRecord lets what has been dealt with outlive the record, which goes with a label or with the Node.
 func (h *Host) followRecord(ctx context.Context) {
@@ -46,10 +22,10 @@ func (h *Host) followRecord(ctx context.Context) {
 	}
 	r, _ := record.Of(node) // one that cannot be read tells nothing
 	// Findings outlive a reboot, and until the gate is on, the record is still that of the boot before.
-	if r == nil || !r.Knows(h.journal.BootID) || h.reading.take(ctx) != nil {
+	if r == nil || !r.Knows(h.journal.BootID) || h.reading.Acquire(ctx, 1) != nil {
 		return
 	}
-	defer h.reading.done()
+	defer h.reading.Release(1)
 	h.update(func(m *health.Memory) { m.GPUs.Follow(r) })
 	if h.follower.log.Follow(r) {
 		h.storeLog()
@@ -65,23 +41,27 @@ func (h *Host) probeInterval() time.Duration {
 	return h.config.GPUs.Interval.Duration
 }
 
-func pause(ctx context.Context, span time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(span):
+func (h *Host) followGPUs(ctx context.Context) {
+	for sleep.For(ctx, h.probeInterval()) {
+		h.lookAtGPUs(ctx)
 	}
-	return ctx.Err()
 }
 
-// watchService leaves the service alone while an attempt takes it down and up, and while an
+func (h *Host) followService(ctx context.Context) {
+	for sleep.For(ctx, h.config.Checks.Interval.Duration) {
+		h.lookAtService(ctx)
+	}
+}
+
+// lookAtService leaves the service alone while an attempt takes it down and up, and while an
 // inspection checks it, since twice the checks would halve the debounce.
-func (h *Host) watchService(ctx context.Context) {
+func (h *Host) lookAtService(ctx context.Context) {
 	if _, running := h.runningAttempt(ctx); !running && h.inspections.Load() == 0 {
 		_, _, _ = h.check(ctx, false) // it fails only when ctx ends
 	}
 }
 
-func (h *Host) watchGPUs(ctx context.Context) {
+func (h *Host) lookAtGPUs(ctx context.Context) {
 	_ = h.probe(ctx) // it fails only when ctx ends
 }
 
@@ -102,12 +82,13 @@ func (h *Host) runningAttempt(ctx context.Context) (journal.Entry, bool) {
 }
 
 func (h *Host) probe(ctx context.Context) error {
-	if err := h.probing.take(ctx); err != nil {
+	if err := h.probing.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer h.probing.done()
+	defer h.probing.Release(1)
 	// A probe's handle would make the reset fail, and the GPU would look lost meanwhile.
-	if entry, unfinished := h.journal.Unfinished(); unfinished && entry.Action == v1alpha1.ActionResetGPU && entry.BootID == h.journal.BootID {
+	entry, unfinished := h.journal.Unfinished()
+	if unfinished && ladder.TraitsOf(entry.Action).ResetsGPUs && entry.BootID == h.journal.BootID {
 		return nil
 	}
 	probe := h.prober.Probe(ctx)

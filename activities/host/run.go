@@ -12,6 +12,7 @@ import (
 	"github.com/gpuward/gpuward/internal/host/health"
 	"github.com/gpuward/gpuward/internal/host/journal"
 	"github.com/gpuward/gpuward/internal/host/profile"
+	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -92,12 +93,12 @@ func (h *Host) once(ctx context.Context, id string, prepare preparation) (task.R
 }
 
 func (h *Host) launch(ctx context.Context, lock *journal.Lock, job journal.Job) error {
-	if job.Action == v1alpha1.ActionResetGPU {
+	if ladder.TraitsOf(job.Action).ResetsGPUs {
 		// No probe may be under way. Later ones find the reset in the journal.
-		if err := h.probing.take(ctx); err != nil {
+		if err := h.probing.Acquire(ctx, 1); err != nil {
 			return err
 		}
-		defer h.probing.done()
+		defer h.probing.Release(1)
 		h.update(func(m *health.Memory) { m.GPUs.Reset = true })
 	}
 	h.mergeHostEnv() // a service that this attempt starts should see the variables
@@ -169,7 +170,7 @@ func (h *Host) plan(ctx context.Context, in task.HostRun) (*journal.Job, task.Ru
 	if job.Timeout <= 0 {
 		job.Timeout = defaultTimeout
 	}
-	if in.Action == v1alpha1.ActionResetGPU {
+	if ladder.TraitsOf(in.Action).ResetsGPUs {
 		job.StoppedUnits = h.pauses(values)
 	}
 	return job, task.RunResult{}, nil
@@ -186,7 +187,7 @@ func (h *Host) versionFor(in task.HostRun) string {
 }
 
 func (h *Host) devicesFor(in task.HostRun) []string {
-	if len(in.Devices) > 0 || in.Action != v1alpha1.ActionResetGPU {
+	if len(in.Devices) > 0 || !ladder.TraitsOf(in.Action).ResetsGPUs {
 		return in.Devices
 	}
 	var all []string

@@ -38,7 +38,7 @@ func TestEveryRowFitsANodeHealthAndIsNotShadowed(t *testing.T) {
 	for _, row := range finding.Table {
 		for _, code := range row.Codes {
 			code = strings.ReplaceAll(code, "*", "99999")
-			if got, _ := finding.Of(code, row.Detail); got != row.Verdict || !pattern.MatchString(code) || len(row.Detail) > 32 {
+			if got, _ := finding.Of(code, row.Detail); got.Verdict != row.Verdict || !pattern.MatchString(code) || len(row.Detail) > 32 {
 				t.Errorf("%s %s: got %+v, want %+v", code, row.Detail, got, row.Verdict)
 			}
 		}

@@ -12,9 +12,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/internal/cli/status"
+	"github.com/gpuward/gpuward/internal/kube/objects"
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/record"
-	"github.com/gpuward/gpuward/internal/ops/agentcount"
 	"github.com/gpuward/gpuward/internal/pool/ownership"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
@@ -40,7 +40,7 @@ func (d *Doctor) agentPods(ctx context.Context) (agentPods, error) {
 	}
 	found := agentPods{sets: sets.Items, byNode: map[string]*corev1.Pod{}}
 	for i := range pods {
-		if pod := &pods[i]; found.byNode[pod.Spec.NodeName] == nil || agentcount.PodReady(pod) {
+		if pod := &pods[i]; found.byNode[pod.Spec.NodeName] == nil || objects.PodReady(pod) {
 			found.byNode[pod.Spec.NodeName] = pod
 		}
 	}
@@ -50,7 +50,7 @@ func (d *Doctor) agentPods(ctx context.Context) (agentPods, error) {
 // problemOn says what is wrong with the agent's pod on a node, or "".
 func (a agentPods) problemOn(node *corev1.Node) string {
 	switch pod := a.byNode[node.Name]; {
-	case pod != nil && !agentcount.PodReady(pod):
+	case pod != nil && !objects.PodReady(pod):
 		return fmt.Sprintf("the agent of node %s is not Ready; look at pod %s/%s and its log", node.Name, pod.Namespace, pod.Name)
 	case pod == nil && len(a.sets) > 0:
 		return fmt.Sprintf("node %s has no agent: %s", node.Name, a.whyNoneOn(node))

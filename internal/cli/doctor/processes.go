@@ -19,7 +19,6 @@ import (
 
 	"github.com/gpuward/gpuward/internal/cli/status"
 	"github.com/gpuward/gpuward/internal/kube/objects"
-	"github.com/gpuward/gpuward/internal/ops/agentcount"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -72,7 +71,7 @@ func ownLabels(component string) client.MatchingLabels {
 func (d *Doctor) controllerPods(ctx context.Context) (problems []string, err error) {
 	pods, err := d.ownPods(ctx, "controller")
 	for _, pod := range pods {
-		if agentcount.PodReady(&pod) {
+		if objects.PodReady(&pod) {
 			return nil, nil
 		}
 		why := "look at its log"

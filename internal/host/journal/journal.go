@@ -16,6 +16,7 @@ import (
 
 	"github.com/gpuward/gpuward/internal/host/command"
 	"github.com/gpuward/gpuward/internal/host/hostfs"
+	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -62,7 +63,7 @@ func (j Journal) Result(id string) (task.RunResult, bool, error) {
 		return task.RunResult{State: task.Failed, Detail: "the attempt ran, but its entry in the journal is damaged"}, true, nil
 	case err != nil:
 		return task.RunResult{}, false, fmt.Errorf("cannot read the journal: %w", err)
-	case entry.Action == v1alpha1.ActionReboot && entry.BootID != j.BootID:
+	case ladder.TraitsOf(entry.Action).EndsBoot && entry.BootID != j.BootID:
 		// Whatever the dying host made of the command, the reboot happened.
 		return task.RunResult{State: task.Finished}, true, nil
 	}

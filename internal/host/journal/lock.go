@@ -16,8 +16,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/internal/temporal/task"
-	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
 // RunnerCommand is the subcommand of this binary that calls Serve.
@@ -141,7 +141,7 @@ func (j Journal) recover(ctx context.Context) error {
 			result.Detail += "; " + err.Error()
 		}
 	}
-	if entry.Action == v1alpha1.ActionReboot {
+	if ladder.TraitsOf(entry.Action).EndsBoot {
 		result = task.RunResult{State: task.Finished} // a host that shuts down kills the runner
 	}
 	return j.end(entry, result)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/gpuward/gpuward/internal/host/command"
 	"github.com/gpuward/gpuward/internal/host/health"
+	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -124,7 +125,7 @@ func (r *run) perform(ctx context.Context) task.RunResult {
 			err = r.step(ctx, step)
 		}
 	}
-	if r.Job.Action == v1alpha1.ActionReboot && errors.Is(err, command.ErrKilled) {
+	if ladder.TraitsOf(r.Job.Action).EndsBoot && errors.Is(err, command.ErrKilled) {
 		err = nil // a host that shuts down kills the command
 	}
 	// The failure to resume comes first, so that clipping never hides it.

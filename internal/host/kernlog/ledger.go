@@ -36,7 +36,7 @@ type Entry struct {
 // Verdict is the built-in one.
 func (e *Entry) Verdict() finding.Verdict {
 	v, _ := finding.Of(e.Code, e.Detail)
-	return v
+	return v.Verdict
 }
 
 // Ledger groups events into incidents. Its entries are in the order of their first appearance.
@@ -87,7 +87,7 @@ func (l Ledger) explains(event Event) bool {
 	anyDevice := event.Code == finding.Xid(154) && own.Action == finding.Reboot
 	for i := range l {
 		leader := &l[i]
-		if (anyDevice || leader.Device == event.Device) && leader.open(event.At) && covers(leader.Verdict(), own) {
+		if (anyDevice || leader.Device == event.Device) && leader.open(event.At) && covers(leader.Verdict(), own.Verdict) {
 			return true
 		}
 	}

@@ -34,7 +34,7 @@ func unverifiedSince(node *corev1.Node, pool *v1alpha1.GPUPool, r *record.Record
 	// Nothing says when a node booted. A change of readiness since gpuward last put it in service comes close.
 	var served time.Time
 	for _, entry := range r.History {
-		if entry.At.Before(gate.Since) && (entry.Reason == "Adopted" || entry.Reason == "Released") {
+		if entry.At.Before(gate.Since) && (entry.Reason == record.ReasonAdopted || entry.Reason == record.ReasonReleased) {
 			served = entry.At
 		}
 	}

@@ -1,4 +1,4 @@
-// Package objects finds and deletes the objects that a pool has made.
+// Package objects builds the Jobs of hooks and proofs, and finds and deletes what a pool has made.
 package objects
 
 import (
@@ -14,14 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
-)
-
-// The labels that the chart puts on gpuward's own pods.
-const (
-	LabelName      = "app.kubernetes.io/name"
-	LabelComponent = "app.kubernetes.io/component"
-	// Application is the value of LabelName.
-	Application = "gpuward"
 )
 
 // OwnerReference makes the pool an object's owner.

@@ -1,4 +1,4 @@
-// Package ladder picks the next repair.
+// Package ladder declares the rungs, and picks the next repair.
 package ladder
 
 import (
@@ -10,23 +10,12 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/node/stack"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
 // ProfileGPUOperator is the host profile whose service repairs are done through the GPU Operator's pods.
 const ProfileGPUOperator = "gpu-operator"
-
-// Human is above every rung: a need that starts there gets no repair.
-const Human v1alpha1.Action = "human"
-
-// severity orders the actions from the gentlest.
-var severity = []v1alpha1.Action{
-	v1alpha1.ActionRestart, v1alpha1.ActionReinstall, v1alpha1.ActionRollback,
-	v1alpha1.ActionResetGPU, v1alpha1.ActionReboot, v1alpha1.ActionHook, Human,
-}
-
-// Severity is higher for a harsher action.
-func Severity(action v1alpha1.Action) int { return slices.Index(severity, action) }
 
 func below(a, b v1alpha1.Action) bool { return Severity(a) < Severity(b) }
 
@@ -90,9 +79,8 @@ func Next(in Input) Choice {
 }
 
 func (in Input) suits(rung v1alpha1.Rung) bool {
-	reinstalls := rung.Action == v1alpha1.ActionReinstall || rung.Action == v1alpha1.ActionRollback
 	return !below(rung.Action, in.worst.MinAction) && (len(rung.For) == 0 || slices.Contains(rung.For, in.worst.Symptom)) &&
-		(!reinstalls || in.worst.Symptom != v1alpha1.SymptomDevicePlugin)
+		(!TraitsOf(rung.Action).Installs || in.worst.Symptom != v1alpha1.SymptomDevicePlugin)
 }
 
 // rungs is the pool's ladder. In the round after an update, one rollback comes last, whatever the pool lists.
@@ -170,19 +158,20 @@ func Offered(repair v1alpha1.Repair, service v1alpha1.Service, action v1alpha1.A
 
 func (in Input) inCluster(action v1alpha1.Action) bool {
 	throughPods := in.Service.Profile == ProfileGPUOperator || in.worst.Symptom == v1alpha1.SymptomDevicePlugin
-	return action == v1alpha1.ActionHook || (throughPods && below(action, v1alpha1.ActionResetGPU))
+	traits := TraitsOf(action)
+	return traits.Executor != Agent || (throughPods && traits.ReplacesPod != "")
 }
 
 func (in Input) replacesDriver(action v1alpha1.Action) bool {
-	return in.inCluster(action) && (action == v1alpha1.ActionReinstall || action == v1alpha1.ActionRollback)
+	return in.inCluster(action) && TraitsOf(action).ReplacesPod == stack.Driver
 }
 
 func (in Input) rule(rung v1alpha1.Rung) Rule {
-	severe := !below(rung.Action, v1alpha1.ActionResetGPU)
-	drain := ptr.Deref(rung.Drain, severe || in.replacesDriver(rung.Action))
+	traits := TraitsOf(rung.Action)
+	drain := ptr.Deref(rung.Drain, traits.Severe || in.replacesDriver(rung.Action))
 	return Rule{
-		Timeout: rung.Timeout.Value(), Approval: ptr.Deref(rung.Approval, severe), Drain: drain,
-		Disruptive: drain || rung.Action != v1alpha1.ActionRestart,
+		Timeout: rung.Timeout.Value(), Approval: ptr.Deref(rung.Approval, traits.Severe), Drain: drain,
+		Disruptive: drain || !traits.Gentle,
 		InCluster:  in.inCluster(rung.Action), Hook: rung.Hook,
 	}
 }

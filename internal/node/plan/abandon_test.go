@@ -8,11 +8,12 @@ import (
 
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/node/stack"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
 func TestADeletedPoolGivesBackWhatItBorrowedEvenFromANodeThatStaysHeld(t *testing.T) {
-	holder := plan.GPUHolders[0]
+	holder := stack.NVIDIA.GPUHolderLabels[0]
 	for release, wantTaints := range map[bool]int{false: 2, true: 1} {
 		node := &corev1.Node{}
 		node.Labels = map[string]string{holder: "false", v1alpha1.LabelPhase: "Draining"}

@@ -16,10 +16,7 @@ import (
 
 const maxBadVersions = 8
 
-// takesNodeDown is true for actions whose effect comes after their command has returned.
-func takesNodeDown(action v1alpha1.Action) bool {
-	return action == v1alpha1.ActionReboot || action == v1alpha1.ActionHook
-}
+func traitsOf(a *record.Attempt) ladder.Traits { return ladder.TraitsOf(a.Action) }
 
 // StartAttempt makes the intended attempt count. It is stored before anything is done to the host.
 func (s *NodeState) StartAttempt() {
@@ -36,15 +33,15 @@ func (s *NodeState) StartAttempt() {
 		incident.Before = s.report().Service.Version
 	}
 	for i := range s.Record.Holds {
-		if h := &s.Record.Holds[i]; h.Logged && h.MinAction == v1alpha1.ActionResetGPU && a.Action == v1alpha1.ActionResetGPU {
+		if h := &s.Record.Holds[i]; h.Logged && h.MinAction == a.Action && traitsOf(a).ResetsGPUs {
 			h.Attempt = a.ID
 		}
 	}
-	s.note("AttemptStarted", "%s (attempt %s)", strings.TrimSpace(string(a.Action)+" "+a.Version), a.ID)
+	s.note(record.ReasonAttemptStarted, "%s (attempt %s)", strings.TrimSpace(string(a.Action)+" "+a.Version), a.ID)
 }
 
 func (s *NodeState) reconcileStarted(a *record.Attempt) {
-	if a.Action == v1alpha1.ActionReboot && a.Boot != s.boot() {
+	if traitsOf(a).EndsBoot && a.Boot != s.boot() {
 		a.CommandEnded = true // the agent went down with the host, and the new boot ID is the proof
 	}
 	if !s.Now.Before(s.attemptDue(a)) {
@@ -67,7 +64,7 @@ func (s *NodeState) attemptStep(a *record.Attempt) task.Step {
 		}
 	case !a.CommandEnded:
 		step = s.runStep(a)
-	case !s.ready() || (a.Action == v1alpha1.ActionReboot && a.Boot == s.boot()):
+	case !s.ready() || (traitsOf(a).EndsBoot && a.Boot == s.boot()):
 		step = waiting(contract.WorkflowRepair, "waiting for the node to come back from the %s", a.Action)
 	default:
 		step = s.inspectStep(contract.WorkflowRepair, fmt.Sprintf("checking whether the %s helped%s", a.Action, s.unclearBecause()))
@@ -82,10 +79,10 @@ func (s *NodeState) attemptStep(a *record.Attempt) task.Step {
 // lost reports whether the node has not come back from the attempt, so that no inspection can judge it.
 func (s *NodeState) lost(a *record.Attempt) bool {
 	late := !s.Now.Before(a.Deadline)
-	switch a.Action {
-	case v1alpha1.ActionReboot:
+	switch traits := traitsOf(a); {
+	case traits.EndsBoot:
 		return late && (!s.ready() || (a.CommandEnded && a.Boot == s.boot()))
-	case v1alpha1.ActionHook:
+	case traits.TakesNodeDown:
 		return late && a.CommandEnded && !s.ready()
 	default:
 		return !s.ready() && s.Record.Hold(codeStaysNotReady) != nil
@@ -112,7 +109,7 @@ func (s *NodeState) runStep(a *record.Attempt) task.Step {
 func (s *NodeState) devicesToReset(a *record.Attempt) []string {
 	var uuids []string
 	for _, gpu := range s.faultyGPUs() {
-		if a.Action == v1alpha1.ActionResetGPU {
+		if traitsOf(a).ResetsGPUs {
 			uuids = append(uuids, gpu.UUID)
 		}
 	}
@@ -137,11 +134,11 @@ func (s *NodeState) RecordResult(ran task.RunResult) {
 		s.refund(a)
 		a.State, a.NotBefore = record.Intended, s.Now.Add(ladder.Backoff(s.Pool.Spec.Repair, 1))
 		dequeue(a)
-		s.note("AttemptWithdrawn", "the %s did not start, and does not count: %s", a.Action, ran.Detail)
+		s.note(record.ReasonAttemptWithdrawn, "the %s did not start, and does not count: %s", a.Action, ran.Detail)
 	case task.Unavailable:
 		s.refund(a)
 		s.exhaust(a)
-		s.warn("RungSkipped", "skipped %s: %s", a.Action, ran.Detail)
+		s.warn(record.ReasonRungSkipped, "skipped %s: %s", a.Action, ran.Detail)
 	case task.Finished:
 		a.CommandEnded = true
 		for i := range s.Record.Holds {
@@ -149,9 +146,9 @@ func (s *NodeState) RecordResult(ran task.RunResult) {
 		}
 	default:
 		a.CommandEnded = true
-		s.warn("CommandFailed", "the %s failed: %s", a.Action, ran.Detail)
+		s.warn(record.ReasonCommandFailed, "the %s failed: %s", a.Action, ran.Detail)
 	}
-	if a.CommandEnded && a.Action == v1alpha1.ActionReboot {
+	if a.CommandEnded && traitsOf(a).EndsBoot {
 		a.Deadline = s.Now.Add(a.Timeout) // the agent may have got the request late
 	}
 }
@@ -178,9 +175,9 @@ func (s *NodeState) judgeAttempt(fresh bool, stateOf func(record.Hold) state) {
 		return
 	}
 	if s.lost(a) {
-		s.warn("AttemptFailed", "the node has not come back from the %s (attempt %s)", a.Action, a.ID)
+		s.warn(record.ReasonAttemptFailed, "the node has not come back from the %s (attempt %s)", a.Action, a.ID)
 		s.judged(a, faulty)
-		if a.Action == v1alpha1.ActionReboot {
+		if traitsOf(a).EndsBoot {
 			s.exhaust(a) // the first may still be on its way
 		}
 		return
@@ -193,9 +190,9 @@ func (s *NodeState) judgeAttempt(fresh bool, stateOf func(record.Hold) state) {
 	case !fresh || !a.CommandEnded || result == unknown || s.tooEarly(a, result):
 		return
 	case result == cured:
-		s.note("AttemptSucceeded", "the node is healthy after the %s (attempt %s)", a.Action, a.ID)
+		s.note(record.ReasonAttemptSucceeded, "the node is healthy after the %s (attempt %s)", a.Action, a.ID)
 	default:
-		s.warn("AttemptFailed", "the %s did not help (attempt %s)", a.Action, a.ID)
+		s.warn(record.ReasonAttemptFailed, "the %s did not help (attempt %s)", a.Action, a.ID)
 	}
 	s.judged(a, result)
 }
@@ -204,7 +201,7 @@ func (s *NodeState) judgeAttempt(fresh bool, stateOf func(record.Hold) state) {
 // time after the hook has answered, even if the node has recovered, and others take their time to update the Node.
 func (s *NodeState) tooEarly(a *record.Attempt, result state) bool {
 	slow := !slices.ContainsFunc(s.faultsIn(faulty), func(h record.Hold) bool { return h.Code != codeCondition && h.Code != codeUnallocatable })
-	return s.Now.Before(a.Deadline) && ((slow && result == faulty) || (a.Action == v1alpha1.ActionHook && a.Boot == s.boot()))
+	return s.Now.Before(a.Deadline) && ((slow && result == faulty) || (traitsOf(a).TakesNodeDown && !traitsOf(a).EndsBoot && a.Boot == s.boot()))
 }
 
 func (s *NodeState) judged(a *record.Attempt, result state) {

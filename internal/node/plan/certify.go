@@ -37,7 +37,7 @@ func (s *NodeState) holdCertifications() {
 	s.Record.Answered, s.PolicyError = s.certified.Answered, s.certified.PolicyError
 	for _, h := range s.certified.Holds {
 		if s.Record.Hold(h.ID) == nil {
-			s.warn("Quarantined", "%s in Certification %s/%s: %s", h.ID, h.Sources[0].Namespace, h.Sources[0].Name, h.Message)
+			s.warn(record.ReasonQuarantined, "%s in Certification %s/%s: %s", h.ID, h.Sources[0].Namespace, h.Sources[0].Name, h.Message)
 		}
 		s.Record.Put(h)
 	}
@@ -58,7 +58,7 @@ func (s *NodeState) releasable() []record.Hold {
 func (s *NodeState) ReleaseHolds() {
 	for _, h := range s.releasable() {
 		s.Record.Drop(h.ID)
-		s.note("HoldDropped", "%s no longer stands: a later run passed, or what called for it is gone", h.ID)
+		s.note(record.ReasonHoldDropped, "%s no longer stands: a later run passed, or what called for it is gone", h.ID)
 	}
 }
 

@@ -54,18 +54,18 @@ func (s *NodeState) applyCommand(order task.OperatorCommand) contract.Answer {
 	case command.Incident != "" && (incident == nil || incident.ID != command.Incident):
 		err = fmt.Errorf("%q is not the node's open incident; the status query shows which is", command.Incident)
 	case order.Name == contract.Clear:
-		audit = "Cleared"
+		audit = record.ReasonCleared
 		done, err = s.clear(command.Hold, order.Seen)
 	case order.Name == contract.Approve:
-		audit = "Approved"
+		audit = record.ReasonApproved
 		done, err = s.approve(order.Seen)
 	case order.Name == contract.Pause:
 		s.Pause = cmp.Or(by, "someone") + ": " + cmp.Or(reason, "no reason given")
-		audit, done = "Paused", "paused"
+		audit, done = record.ReasonPaused, "paused"
 	case s.Pause == "":
 		err = errors.New("the node is not paused")
 	default:
-		s.Pause, audit, done = "", "Resumed", "resumed"
+		s.Pause, audit, done = "", record.ReasonResumed, "resumed"
 	}
 	if err != nil {
 		return contract.Answer{Message: err.Error()}

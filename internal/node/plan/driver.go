@@ -2,27 +2,18 @@ package plan
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/gpuward/gpuward/internal/node/record"
-	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+	"github.com/gpuward/gpuward/internal/node/stack"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
-
-const labelUpgradeState = "nvidia.com/gpu-driver-upgrade-state"
-
-// activeUpgradeStates leave out upgrade-required and upgrade-failed, which can stand for weeks.
-var activeUpgradeStates = []string{
-	"pod-deletion-required", "drain-required", "node-maintenance-required", "post-maintenance-required",
-	"pod-restart-required", "validation-required",
-}
 
 // reconcileDriver stands back while the GPU Operator upgrades the driver, and verifies a changed one.
 func (s *NodeState) reconcileDriver() {
 	r := s.Record
 	switch {
-	case !slices.Contains(activeUpgradeStates, s.Node.Labels[labelUpgradeState]):
+	case !s.Stack().Upgrading(s.Node.Labels):
 		if s.upgrading() {
 			r.DriverChanged = s.Now
 		}
@@ -31,7 +22,7 @@ func (s *NodeState) reconcileDriver() {
 		r.Upgrading = s.Now
 	case !r.UpgradeOverdue && !s.Now.Before(s.upgradeDeadline()):
 		r.UpgradeOverdue = true
-		s.warn("UpgradeOverdue", "the GPU Operator has been upgrading the driver since %s; gpuward waits no longer", r.Upgrading.Format(time.RFC3339))
+		s.warn(record.ReasonUpgradeOverdue, "the GPU Operator has been upgrading the driver since %s; gpuward waits no longer", r.Upgrading.Format(time.RFC3339))
 	}
 	report := s.report()
 	if report == nil || s.upgrading() || s.gate() != nil {
@@ -44,7 +35,7 @@ func (s *NodeState) reconcileDriver() {
 
 // changesDriver is true for an attempt that replaces the GPU Operator's driver pod.
 func changesDriver(a *record.Attempt) bool {
-	return a != nil && a.InCluster && (a.Action == v1alpha1.ActionReinstall || a.Action == v1alpha1.ActionRollback)
+	return a != nil && a.InCluster && traitsOf(a).ReplacesPod == stack.Driver
 }
 
 func (s *NodeState) upgrading() bool { return !s.Record.Upgrading.IsZero() && !s.Record.UpgradeOverdue }

@@ -56,7 +56,7 @@ func (s *NodeState) holdFaults() {
 			// After a boot the service may only need starting, which the first inspection does.
 		case s.admits(f):
 			s.Record.Put(hold)
-			s.warn("Quarantined", "%s: %s", f.ID, f.Message)
+			s.warn(record.ReasonQuarantined, "%s: %s", f.ID, f.Message)
 		}
 	}
 }
@@ -84,8 +84,7 @@ func (s *NodeState) knownGPUs() int {
 		addresses[gpu.Address] = true
 	}
 	for _, f := range s.reported(s.report()) {
-		// NVML lists no switch, and no card of AMD's.
-		if f.Device != "" && s.open(f) && !strings.HasPrefix(f.Code, "sxid-") && !strings.HasPrefix(f.Code, "amdgpu-") {
+		if kind, _ := finding.Of(f.Code, f.Detail); kind.InInventory && f.Device != "" && s.open(f) {
 			addresses[f.Device] = true
 		}
 	}

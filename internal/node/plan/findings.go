@@ -72,7 +72,7 @@ func (s *NodeState) reported(report *v1alpha1.NodeHealthStatus) []Finding {
 		case f.Logged && s.beforeAdoption(f.Since.Time):
 			// Someone may have dealt with it long ago. What is still wrong shows in the GPU's state.
 		case known && !f.Unconfirmed:
-			found = append(found, *s.judgedAs(f, v1alpha1.SymptomGPU, builtIn))
+			found = append(found, *s.judgedAs(f, builtIn.Symptom, builtIn.Verdict))
 		}
 	}
 	return found
@@ -82,7 +82,7 @@ func (s *NodeState) reported(report *v1alpha1.NodeHealthStatus) []Finding {
 func (s *NodeState) unconfirmed(report *v1alpha1.NodeHealthStatus) (found []Finding) {
 	for _, f := range report.Findings {
 		if builtIn, known := finding.Of(f.Code, f.Detail); known && f.Unconfirmed {
-			if judged := s.judgedAs(f, v1alpha1.SymptomGPU, builtIn); s.open(*judged) {
+			if judged := s.judgedAs(f, builtIn.Symptom, builtIn.Verdict); s.open(*judged) {
 				found = append(found, *judged)
 			}
 		}
@@ -240,7 +240,7 @@ func (s *NodeState) unallocatableFinding() *Finding {
 func (s *NodeState) notReadyDue() time.Time {
 	lost := s.hold(record.NotReady)
 	hooked := slices.ContainsFunc(s.Pool.Spec.Repair.Ladder, func(r v1alpha1.Rung) bool {
-		return r.Action == v1alpha1.ActionHook && (len(r.For) == 0 || slices.Contains(r.For, v1alpha1.SymptomNotReady))
+		return ladder.TraitsOf(r.Action).WorksWhileDown && (len(r.For) == 0 || slices.Contains(r.For, v1alpha1.SymptomNotReady))
 	})
 	if lost == nil || !hooked {
 		return time.Time{}

@@ -16,6 +16,7 @@ import (
 	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/internal/node/policy"
 	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/node/stack"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
@@ -135,12 +136,12 @@ func (h *host) maintain(work func()) {
 }
 
 func (h *host) upgrade(work func()) {
-	h.node.Labels[labelUpgradeState] = "pod-restart-required"
+	h.node.Labels[stack.NVIDIA.UpgradeLabel] = "pod-restart-required"
 	h.pass(time.Minute)
 	h.nvml.DriverVersion = "580"
 	work()
 	h.pass(time.Minute)
-	h.node.Labels[labelUpgradeState] = "upgrade-done"
+	h.node.Labels[stack.NVIDIA.UpgradeLabel] = "upgrade-done"
 }
 
 // serve gives the host a service of this profile, which has just been checked.

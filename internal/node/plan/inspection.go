@@ -99,7 +99,7 @@ func (s *NodeState) dropCured(stateOf func(record.Hold) state) {
 	for _, h := range s.Record.HoldsOf(record.Fault) {
 		if stateOf(h) == cured {
 			s.dismiss(h)
-			s.note("Cured", "the fault (%s) is cured", h.ID)
+			s.note(record.ReasonCured, "the fault (%s) is cured", h.ID)
 		}
 	}
 }

@@ -34,9 +34,9 @@ func (s *NodeState) Unmanage() {
 		return
 	}
 	if held := s.Record.HoldIDs(); len(held) > 0 {
-		s.warn("LetGo", "gpuward no longer looks after the node%s", listed(", and has dropped its holds", held))
+		s.warn(record.ReasonLetGo, "gpuward no longer looks after the node%s", listed(", and has dropped its holds", held))
 	} else {
-		s.note("LetGo", "gpuward no longer looks after the node")
+		s.note(record.ReasonLetGo, "gpuward no longer looks after the node")
 	}
 	s.Record.Holds, s.Record.Incident, s.unmanaged = nil, nil, true
 }

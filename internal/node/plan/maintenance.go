@@ -43,7 +43,7 @@ func (s *NodeState) holdMaintenance() {
 		s.Record.Put(record.Hold{
 			ID: string(record.Maintenance), Kind: record.Maintenance, Since: s.Now, Message: asked, NotBefore: s.Now.Add(schedulerMargin),
 		})
-		s.note("MaintenanceBegun", "%s", asked)
+		s.note(record.ReasonMaintenanceBegun, "%s", asked)
 	}
 }
 
@@ -96,14 +96,14 @@ func (s *NodeState) MaintenanceDrainSeen(pods Pods) {
 	}
 	h.WaitForJobs, h.Problem = pods.Job != "", text.Line(cmp.Or(pods.Job, pods.Blocker), record.MaxMessage)
 	if h.Evicted = h.Problem == ""; h.Evicted {
-		s.note("Drained", "the node is drained for maintenance")
+		s.note(record.ReasonDrained, "the node is drained for maintenance")
 	}
 }
 
 // EndMaintenance closes the gate in the edit that drops the hold, so the node is never untainted in between.
 func (s *NodeState) EndMaintenance() {
 	s.Record.Drop(string(record.Maintenance))
-	s.note("MaintenanceEnded", "the node is enrolled again")
+	s.note(record.ReasonMaintenanceEnded, "the node is enrolled again")
 	// What happened while people worked on the node counts towards no deadline, and is no flapping.
 	s.Record.Drop(string(record.Unverified))
 	s.Record.ReadyLost, s.Record.DriverChanged = nil, s.Now

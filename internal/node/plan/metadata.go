@@ -12,15 +12,6 @@ import (
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
-const reasonReleased = "Released"
-
-// GPUHolders are the Node labels that switch off those of the GPU Operator's pods which keep GPUs open.
-var GPUHolders = []string{
-	"nvidia.com/gpu.deploy.device-plugin", "nvidia.com/gpu.deploy.gpu-feature-discovery",
-	"nvidia.com/gpu.deploy.dcgm", "nvidia.com/gpu.deploy.dcgm-exporter",
-	"nvidia.com/gpu.deploy.mig-manager", "nvidia.com/gpu.deploy.nvsm",
-}
-
 // scaleDownGuards keep autoscalers from deleting a node that looks idle because it is drained.
 var scaleDownGuards = []string{"karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/scale-down-disabled"}
 
@@ -58,7 +49,7 @@ func (s *NodeState) DesiredMetadata(step task.Step) DesiredMetadata {
 	set(m.Annotations, v1alpha1.AnnotationVerifiedBoot, verified)
 	set(m.Annotations, v1alpha1.AnnotationAgentWanted, wanted)
 	if step.Phase == v1alpha1.PhaseNeedsHuman && m.Labels[v1alpha1.LabelPhase] != string(step.Phase) {
-		s.warn("NeedsHuman", "%s", step.Doing)
+		s.warn(record.ReasonNeedsHuman, "%s", step.Doing)
 	}
 	set(m.Labels, v1alpha1.LabelPhase, string(step.Phase))
 	return m
@@ -80,7 +71,7 @@ func (s *NodeState) setTaints(m *DesiredMetadata) {
 		quarantine = string(s.Pool.Spec.Taints.Quarantined)
 	}
 	if len(r.Holds) == 0 && r.Gate.Key+r.Quarantine.Key != "" && !s.unmanaged {
-		s.note(reasonReleased, "no hold is left, and the node is in service")
+		s.note(record.ReasonReleased, "no hold is left, and the node is in service")
 	}
 	// Both go before either comes, in case the pool has swapped its keys.
 	s.untaint(m, &r.Gate, gate)
@@ -106,7 +97,7 @@ func (s *NodeState) taint(m *DesiredMetadata, mark *record.Taint, key, clearFlag
 		mark.Key = key
 	default:
 		if mark.Key == key {
-			s.warn("TaintRestored", "the taint was removed while a hold stands, and is back. To release the node: gpuward clear %s%s",
+			s.warn(record.ReasonTaintRestored, "the taint was removed while a hold stands, and is back. To release the node: gpuward clear %s%s",
 				s.Node.Name, clearFlags)
 		}
 		m.Taints, *mark = WithTaint(m.Taints, key), record.Taint{Key: key, Ours: true}
@@ -160,10 +151,10 @@ func (s *NodeState) labelsToSwitchOff() []string {
 	if incident == nil || incident.Attempt == nil {
 		return nil
 	}
-	if a := incident.Attempt; a.Action != v1alpha1.ActionResetGPU || !a.Evicted || a.CommandEnded {
+	if a := incident.Attempt; !traitsOf(a).ResetsGPUs || !a.Evicted || a.CommandEnded {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(GPUHolders), func(key string) bool {
+	return slices.DeleteFunc(slices.Clone(s.Stack().GPUHolderLabels), func(key string) bool {
 		_, borrowed := s.Record.Labels[key]
 		return !borrowed && s.Node.Labels[key] != "true"
 	})

@@ -29,10 +29,10 @@ func (s *NodeState) preflightStep(a *record.Attempt, choice ladder.Choice) task.
 			step.Doing += ": " + halted
 		}
 		step.Doing += blockedBy(a)
-	case (choice.Drain || a.Action == v1alpha1.ActionResetGPU) && !a.Drained:
+	case (choice.Drain || traitsOf(a).ResetsGPUs) && !a.Drained:
 		step.Do, step.Key, step.Phase = task.Drain, "drain/"+a.Ticket, v1alpha1.PhaseDraining
 		step.Doing = fmt.Sprintf("draining the node for the %s%s", a.Action, blockedBy(a))
-	case ladder.Severity(a.Action) >= ladder.Severity(v1alpha1.ActionResetGPU) && s.hasAgent() && !a.EvidenceSaved:
+	case traitsOf(a).Severe && s.hasAgent() && !a.EvidenceSaved:
 		step.Do, step.Key, step.Phase = task.Preserve, "preserve/"+a.ID, v1alpha1.PhaseRepairing
 		step.Doing, step.AgentDown = fmt.Sprintf("saving the evidence before the %s", a.Action), !s.ready()
 	default:
@@ -120,7 +120,7 @@ func (s *NodeState) reconcileIntended(a *record.Attempt) {
 	_, blocked := s.blockedOn(a, choice)
 	lookFirst := s.ready() && ((s.gate() != nil && !s.gate().Inspected) || len(s.faultsIn(cured)) > 0)
 	switch {
-	case inDoubt || blocked || lookFirst || !choice.Disruptive || (!s.ready() && a.Action != v1alpha1.ActionHook):
+	case inDoubt || blocked || lookFirst || !choice.Disruptive || (!s.ready() && !traitsOf(a).WorksWhileDown):
 		dequeue(a)
 	case a.Ticket == "":
 		a.Ticket, a.Queued = s.unique(), s.Now
@@ -181,17 +181,17 @@ func (s *NodeState) DrainSeen(pods Pods) {
 	a := incident.Attempt
 	if a.Draining.IsZero() {
 		a.Draining = s.Now
-		s.note("Draining", "draining the node for the %s", a.Action)
+		s.note(record.ReasonDraining, "draining the node for the %s", a.Action)
 	}
 	switch {
 	case pods.Job != "":
 		a.JobsDone, a.Blocker, a.Blocked = false, pods.Job, false
 	case pods.Blocker != "":
 		s.blocked(a, pods.Blocker)
-	case pods.Stuck != "" && !takesNodeDown(a.Action):
-		s.warn("RungSkipped", "skipped %s: %s is stuck, and only a reboot would free it", a.Action, pods.Stuck)
+	case pods.Stuck != "" && !traitsOf(a).TakesNodeDown:
+		s.warn(record.ReasonRungSkipped, "skipped %s: %s is stuck, and only a reboot would free it", a.Action, pods.Stuck)
 		s.exhaust(a)
-	case pods.Holder != "" && a.Action == v1alpha1.ActionResetGPU:
+	case pods.Holder != "" && traitsOf(a).ResetsGPUs:
 		a.Evicted = true
 		s.blocked(a, pods.Holder)
 	default:
@@ -204,7 +204,7 @@ func (s *NodeState) blocked(a *record.Attempt, blocker string) {
 	forcing := s.Pool.Spec.Repair.Drain.Force && s.Now.Sub(a.Draining) < 2*s.Pool.Spec.Repair.Drain.Timeout.Value()
 	a.Blocker = blocker
 	if s.DrainOverdue() && !forcing {
-		s.warn("DrainBlocked", "the drain for the %s is blocked by %s; the node gives up its slot and queues again", a.Action, blocker)
+		s.warn(record.ReasonDrainBlocked, "the drain for the %s is blocked by %s; the node gives up its slot and queues again", a.Action, blocker)
 		dequeue(a)
 		a.NotBefore, a.Blocked = s.Now.Add(ladder.Backoff(s.Pool.Spec.Repair, 1)), true
 	}

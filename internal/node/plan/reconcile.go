@@ -43,7 +43,7 @@ func (s *NodeState) claim() {
 	s.Record = &record.Record{Version: record.Version, UID: string(s.Node.UID), Pool: s.Pool.Name, NeverReady: !s.ready()}
 	if ownership.Predates(s.Node, s.Pool) && !HasTaint(s.Node.Spec.Taints, string(s.Pool.Spec.Taints.Unverified)) {
 		s.Record.VerifiedBoot, s.Record.Adopted = s.boot(), s.Now
-		s.note("Adopted", "the node was there before pool %s began to enforce", s.Pool.Name)
+		s.note(record.ReasonAdopted, "the node was there before pool %s began to enforce", s.Pool.Name)
 		return
 	}
 	s.closeGate(contract.WorkflowEnrollment, "the node has joined pool "+s.Pool.Name)
@@ -51,14 +51,14 @@ func (s *NodeState) claim() {
 
 // reconcilePause tells of a pause that was set or lifted by its annotation. The time paused counts towards no deadline.
 func (s *NodeState) reconcilePause() {
-	switch told := len(s.Notes) > 0 && (s.Notes[len(s.Notes)-1].Reason == "Paused" || s.Notes[len(s.Notes)-1].Reason == "Resumed"); {
+	switch told := len(s.Notes) > 0 && (s.Notes[len(s.Notes)-1].Reason == record.ReasonPaused || s.Notes[len(s.Notes)-1].Reason == record.ReasonResumed); {
 	case s.Pause == s.Record.Paused:
 		return
 	case told:
 	case s.Pause != "":
-		s.note("Paused", "%s", s.Pause)
+		s.note(record.ReasonPaused, "%s", s.Pause)
 	default:
-		s.note("Resumed", "the pause (%s) is lifted", s.Record.Paused)
+		s.note(record.ReasonResumed, "the pause (%s) is lifted", s.Record.Paused)
 	}
 	if incident := s.Record.OpenIncident(); incident != nil && s.Pause == "" {
 		incident.Progress = s.Now
@@ -84,7 +84,7 @@ func (s *NodeState) closeGate(procedure, why string) {
 	}
 	s.Record.Put(gate)
 	s.Record.LastInspection = record.Inspection{}
-	s.note("Gated", "%s", why)
+	s.note(record.ReasonGated, "%s", why)
 }
 
 func (s *NodeState) holdNewBoot() {
@@ -102,7 +102,7 @@ func (s *NodeState) holdNewBoot() {
 		return
 	}
 	procedure := contract.WorkflowReboot
-	if a := s.Record.AttemptIn(record.Started); a != nil && takesNodeDown(a.Action) {
+	if a := s.Record.AttemptIn(record.Started); a != nil && traitsOf(a).TakesNodeDown {
 		procedure = contract.WorkflowRepair
 	}
 	s.closeGate(procedure, why)
@@ -114,7 +114,7 @@ func (s *NodeState) holdLostReadiness() {
 	switch {
 	case s.ready() && held:
 		s.Record.Drop(string(record.NotReady))
-		s.note("ReadyAgain", "the node is Ready again")
+		s.note(record.ReasonReadyAgain, "the node is Ready again")
 		if gate := s.gate(); gate != nil && !gate.NotBefore.IsZero() {
 			gate.NotBefore = s.Now.Add(verification.StableFor.Value())
 		}
@@ -122,7 +122,7 @@ func (s *NodeState) holdLostReadiness() {
 		s.Record.NeverReady = false
 	case !held && !s.Record.NeverReady:
 		s.Record.Put(record.Hold{ID: string(record.NotReady), Kind: record.NotReady, Gate: true, Since: s.Now, Message: "the node is not Ready"})
-		s.note("Gated", "the node is not Ready")
+		s.note(record.ReasonGated, "the node is not Ready")
 		s.countFlap(verification)
 	}
 }
@@ -154,7 +154,7 @@ func (s *NodeState) holdUnexplainedTaints() {
 	if found(keys.Quarantined) && !s.Record.Quarantined() && s.CertificationsKnown {
 		const why = "the node carries the quarantine taint, and no evidence explains it"
 		s.Record.Put(record.Hold{ID: string(record.UnexplainedTaint), Kind: record.UnexplainedTaint, Since: s.Now, Message: why})
-		s.warn("Quarantined", why)
+		s.warn(record.ReasonQuarantined, why)
 	}
 }
 

@@ -61,7 +61,7 @@ func (s *NodeState) openIncident() {
 	devices, symptoms := s.trouble()
 	if last := s.Record.Incident; last != nil && s.mayRelapse(last) && related(last.Devices, devices) && related(last.Symptoms, symptoms) {
 		last.Closed, last.Progress = time.Time{}, s.Now
-		s.note("Relapsed", "the trouble is back, so incident %s goes on", last.ID)
+		s.note(record.ReasonRelapsed, "the trouble is back, so incident %s goes on", last.ID)
 		return
 	}
 	s.Record.Incident = &record.Incident{ID: s.unique(), Opened: s.Now, Progress: s.Now}
@@ -131,7 +131,7 @@ func (s *NodeState) repairStep() task.Step {
 		step = s.inspectStep(contract.WorkflowRepair, "waiting for a clear answer from the agent"+s.unclearBecause())
 	case len(s.needs()) > 0 && choice.Action == "":
 		return s.beyondRepair(choice)
-	case !s.ready() && choice.Action != v1alpha1.ActionHook:
+	case !s.ready() && !ladder.TraitsOf(choice.Action).WorksWhileDown:
 		step = waiting(contract.WorkflowRepair, "waiting for the node to be Ready")
 	case intended != nil:
 		return s.preflightStep(intended, choice)
@@ -195,7 +195,7 @@ func (s *NodeState) intend() {
 	a.ID = fmt.Sprintf("%s-%d", incident.ID, incident.Serial)
 	incident.Attempt, incident.Progress = a, s.Now
 	if len(choice.Skipped) > 0 {
-		s.note("RungSkipped", "skipped %s", strings.Join(choice.Skipped, ", "))
+		s.note(record.ReasonRungSkipped, "skipped %s", strings.Join(choice.Skipped, ", "))
 	}
 }
 
@@ -246,6 +246,6 @@ func (s *NodeState) PodsWarned(evicted bool, summary string) {
 		}
 	}
 	if summary != "" {
-		s.warn("PodsAlerted", "%s", summary)
+		s.warn(record.ReasonPodsAlerted, "%s", summary)
 	}
 }

@@ -58,7 +58,7 @@ func (s *NodeState) CheckRepeatLimit(earlier int) {
 		incident.Repeated = fmt.Sprintf("the same GPUs have needed a %s in %d earlier incidents within %s", a.Action, earlier, faults.RepeatWindow)
 		incident.Attempt = nil
 	case s.Choice().Approval && !a.Approved:
-		s.warn("ApprovalNeeded", "the %s of incident %s waits for: gpuward approve %s", a.Action, incident.ID, s.Node.Name)
+		s.warn(record.ReasonApprovalNeeded, "the %s of incident %s waits for: gpuward approve %s", a.Action, incident.ID, s.Node.Name)
 	}
 }
 
@@ -66,9 +66,9 @@ func (s *NodeState) CheckRepeatLimit(earlier int) {
 func (s *NodeState) EvidenceSaved(where string, failure error) {
 	s.Record.AttemptIn(record.Intended).EvidenceSaved = true
 	if failure != nil {
-		s.warn("EvidenceLost", "the evidence could not be saved: %v", failure)
+		s.warn(record.ReasonEvidenceLost, "the evidence could not be saved: %v", failure)
 	} else {
-		s.note("EvidenceSaved", "the evidence is in ConfigMap %s", where)
+		s.note(record.ReasonEvidenceSaved, "the evidence is in ConfigMap %s", where)
 	}
 }
 

@@ -32,10 +32,10 @@ func (s *NodeState) SubmitRequest(procedure string, caller record.Caller) error 
 	why := fmt.Sprintf("workflow %q asked for %s", text.Line(caller.Workflow, 100), procedure)
 	switch procedure {
 	case contract.WorkflowRepair:
-		s.note("Requested", "%s", why)
+		s.note(record.ReasonRequested, "%s", why)
 		s.grantRound()
 	case contract.WorkflowCertification:
-		s.note("Requested", "%s", why)
+		s.note(record.ReasonRequested, "%s", why)
 		s.grantTests(why)
 	default:
 		s.closeGate(procedure, why)
@@ -145,7 +145,7 @@ func (s *NodeState) AnswerRequests() {
 	for i := range s.Record.Requests {
 		if request := &s.Record.Requests[i]; request.Outcome == nil && step.Final {
 			outcome := s.Outcome(step)
-			if last := s.lastEntry(); outcome.Result == contract.Ready && last.Reason == "Requested" {
+			if last := s.lastEntry(); outcome.Result == contract.Ready && last.Reason == record.ReasonRequested {
 				outcome.Message = "nothing needed doing"
 			}
 			s.answer(request, outcome)
@@ -179,7 +179,7 @@ func (s *NodeState) Outcome(step task.Step) contract.Outcome {
 // lastEntry is the latest thing that happened, other than the release which followed from it.
 func (s *NodeState) lastEntry() record.Entry {
 	for _, entry := range slices.Backward(s.Record.History) {
-		if entry.Reason != reasonReleased {
+		if entry.Reason != record.ReasonReleased {
 			return entry
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/gpuward/gpuward/internal/certification"
 	"github.com/gpuward/gpuward/internal/node/policy"
 	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/node/stack"
 	"github.com/gpuward/gpuward/internal/pool/capacity"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -81,6 +82,9 @@ func Ready(node *corev1.Node) bool {
 
 // Resource is the name under which the node's GPUs are allocatable, or "".
 func (s *NodeState) Resource() string { return string(capacity.Resource(s.Pool)) }
+
+// Stack describes the software of the pool's GPU vendor.
+func (s *NodeState) Stack() *stack.Stack { return stack.For(s.Resource()) }
 
 func (s *NodeState) allocatable() int {
 	quantity := s.Node.Status.Allocatable[corev1.ResourceName(s.Resource())]

@@ -60,7 +60,7 @@ func (s *NodeState) interrupted(t *record.TestRun) string {
 // TestCreated notes that the test exists.
 func (s *NodeState) TestCreated() {
 	s.Record.TestRun.State = record.Started
-	s.note("TrialStarted", "created %s", testName(s.Record.TestRun))
+	s.note(record.ReasonTrialStarted, "created %s", testName(s.Record.TestRun))
 }
 
 // ConcludeTest copies the verdict into the record, where deleting the test cannot change it.
@@ -70,7 +70,7 @@ func (s *NodeState) ConcludeTest() {
 	t.State = record.Judged
 	if interrupted != "" {
 		t.Verdict, t.Message = record.NoVerdict, interrupted
-		s.note("TrialAbandoned", "%s does not count: %s", testName(t), interrupted)
+		s.note(record.ReasonTrialAbandoned, "%s does not count: %s", testName(t), interrupted)
 		return
 	}
 	t.Verdict, t.Message = s.TestVerdict, s.TestMessage
@@ -78,9 +78,9 @@ func (s *NodeState) ConcludeTest() {
 		t.Verdict, t.Message = record.NoVerdict, "it passed its deadline"
 	}
 	if t.Verdict == record.Passed {
-		s.note("TrialPassed", "%s passed", testName(t))
+		s.note(record.ReasonTrialPassed, "%s passed", testName(t))
 	} else {
-		s.warn("TrialNotPassed", "%s did not pass: %s", testName(t), cmp.Or(t.Message, "it failed"))
+		s.warn(record.ReasonTrialNotPassed, "%s did not pass: %s", testName(t), cmp.Or(t.Message, "it failed"))
 	}
 	if t.Variant == "" {
 		s.proofEnded(t.Verdict)

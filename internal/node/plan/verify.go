@@ -155,7 +155,7 @@ func (s *NodeState) verify(reading *task.Reading) {
 		s.Record.Inventory = reading.GPUs
 	}
 	s.openGate()
-	s.note("Verified", "boot %s is verified%s", s.boot(), detail)
+	s.note(record.ReasonVerified, "boot %s is verified%s", s.boot(), detail)
 	s.askProof(occasion)
 }
 
@@ -193,10 +193,10 @@ func (s *NodeState) RecordRegistration(result task.Registration) {
 	switch {
 	case result.Done:
 		gate.Registered, gate.Problem, s.Record.Token = true, "", ""
-		s.note("Registered", "the host has its auth token")
+		s.note(record.ReasonRegistered, "the host has its auth token")
 	case gate.Problem != text.Line(result.Problem, record.MaxMessage):
 		gate.Problem = text.Line(result.Problem, record.MaxMessage)
-		s.warn("RegistrationDelayed", "%s", gate.Problem)
+		s.warn(record.ReasonRegistrationDelayed, "%s", gate.Problem)
 	}
 	s.recordTry(key)
 }

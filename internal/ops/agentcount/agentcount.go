@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -20,18 +19,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/internal/kube/informer"
+	"github.com/gpuward/gpuward/internal/kube/objects"
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/ops/sleep"
 	"github.com/gpuward/gpuward/internal/pool/ownership"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
-
-// PodReady reports whether the pod is Ready.
-func PodReady(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
 
 // WatchPods returns an informer of the pods of one ServiceAccount. It keeps a pod's node only while the pod is Ready.
 func WatchPods(kube kubernetes.Interface, namespace, account string) (cache.SharedIndexInformer, error) {
@@ -44,7 +37,7 @@ func WatchPods(kube kubernetes.Interface, namespace, account string) (cache.Shar
 			return object, nil
 		}
 		small := &agentPod{ObjectMeta: metav1.ObjectMeta{Name: pod.Name, ResourceVersion: pod.ResourceVersion}}
-		if PodReady(pod) {
+		if objects.PodReady(pod) {
 			small.readyOn = pod.Spec.NodeName
 		}
 		return small, nil

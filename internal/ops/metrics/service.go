@@ -7,7 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+	"github.com/gpuward/gpuward/internal/node/ladder"
 )
 
 // The causes for which a node is out of service.
@@ -85,10 +85,7 @@ func (s *Service) KnowPool(pool string) {
 		s.TimeToReturn.WithLabelValues(pool, cause)
 	}
 	s.TimeToReturn.WithLabelValues(pool, CauseVerification)
-	for _, rung := range []v1alpha1.Action{
-		v1alpha1.ActionRestart, v1alpha1.ActionReinstall, v1alpha1.ActionRollback, v1alpha1.ActionResetGPU,
-		v1alpha1.ActionReboot, v1alpha1.ActionHook, v1alpha1.ActionUpdate,
-	} {
+	for _, rung := range ladder.Actions() {
 		for _, outcome := range []string{Succeeded, Failed, Withdrawn} {
 			s.Attempts.WithLabelValues(pool, string(rung), outcome)
 		}

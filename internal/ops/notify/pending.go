@@ -21,8 +21,8 @@ import (
 // The reasons of a matter.
 const (
 	BreakerOpened       = "BreakerOpened"
-	NeedsHuman          = "NeedsHuman"
-	ApprovalNeeded      = "ApprovalNeeded"
+	NeedsHuman          = record.ReasonNeedsHuman
+	ApprovalNeeded      = record.ReasonApprovalNeeded
 	DrainBlocked        = "DrainBlocked"
 	CertificationFailed = "CertificationFailed"
 )
@@ -105,7 +105,7 @@ func nodeAction(node *corev1.Node, pools []v1alpha1.GPUPool) (PendingAction, boo
 	}
 	oldest := slices.MinFunc(r.Holds, func(a, b record.Hold) int { return a.Since.Compare(b.Since) })
 	m, held := PendingAction{Pool: r.Pool, Node: node.Name, Since: oldest.Since}, "held for "+oldest.ID+": "+oldest.Message
-	a, asked := r.AttemptIn(record.Intended), latest(r, ApprovalNeeded, "AttemptStarted", "Released")
+	a, asked := r.AttemptIn(record.Intended), latest(r, ApprovalNeeded, record.ReasonAttemptStarted, record.ReasonReleased)
 	var failed *record.Hold
 	if i := slices.IndexFunc(pools, func(p v1alpha1.GPUPool) bool { return p.Name == r.Pool }); i >= 0 {
 		failed = plan.AwaitsPass(r, &pools[i])

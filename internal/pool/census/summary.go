@@ -10,13 +10,13 @@ import (
 	"github.com/gpuward/gpuward/internal/kube/informer"
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/node/stack"
 	"github.com/gpuward/gpuward/internal/pool/budget"
 	"github.com/gpuward/gpuward/internal/pool/capacity"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
 // labelGPUCount is GPU Feature Discovery's.
-const labelGPUCount = "nvidia.com/gpu.count"
 
 // NodeSummary is the little that pools need to know of a node, so that they decode no record. A stored one is never changed.
 type NodeSummary struct {
@@ -67,6 +67,6 @@ func (s *NodeSummary) gpus(resource corev1.ResourceName, labels map[string]strin
 		quantity := s.allocatable[resource]
 		return int(min(quantity.Value(), capacity.MaxGPUs))
 	}
-	labelled, _ := strconv.ParseUint(labels[labelGPUCount], 10, 16) // 0 unless it is a number
+	labelled, _ := strconv.ParseUint(labels[stack.For(string(resource)).CountLabel], 10, 16) // 0 unless it is a number
 	return cmp.Or(s.inventory, int(labelled))
 }

@@ -1,38 +1,5 @@
 package finding
 
-import "github.com/gpuward/gpuward/k8s/api/v1alpha1"
-
-// The codes of findings that are read from NVML.
-const (
-	GPULost               = v1alpha1.FindingGPULost
-	GPUResetRequired      = v1alpha1.FindingGPUResetRequired
-	RecoveryAction        = "gpu-recovery-action"
-	ECCUncorrectable      = "ecc-uncorrectable"
-	SRAMThreshold         = "ecc-sram-threshold"
-	RowRemapPending       = "row-remap-pending"
-	RowRemapFailed        = "row-remap-failed"
-	PageRetirementPending = "page-retirement-pending"
-	RetiredPagesLimit     = "retired-pages-limit"
-	Slowdown              = "gpu-slowdown"
-	NVLinkDown            = "nvlink-down"
-	FabricUnhealthy       = "fabric-unhealthy"
-	PCIeNarrow            = "pcie-narrow"
-	MIGPending            = "mig-pending"
-	NVMLHangs             = "nvml-hangs"
-)
-
-// The codes of findings that are read from the kernel log, other than Xids and SXids.
-const (
-	FallenOffBus     = "fallen-off-bus"
-	InitFailed       = "gpu-init-failed"
-	GSPErrors        = "gsp-errors"
-	PeerMemError     = "peermem-error"
-	AMDTimeout       = "amdgpu-timeout"
-	AMDReset         = "amdgpu-reset"
-	AMDResetFailed   = "amdgpu-reset-failed"
-	AMDUncorrectable = "amdgpu-uncorrectable"
-)
-
 // The details that tell apart the meanings of one code.
 const (
 	DetailFatal    = "fatal"
