@@ -215,7 +215,10 @@ func (c *cluster) cutPower() {
 	c.expectPlacedOnlyOnceVerified("third", since, rebooted)
 	// The simulated kubelet does the same.
 	expect(c, "GPUs in the kubelet's first status", gpus(first.Status.Capacity), 0)
-	expect(c, "the fate of the job that ran", c.job("second").Status.Reason, "UnexpectedAdmissionError")
+	ended := firstWrite(c, &corev1.PodList{}, since, "the job that ran has failed", func(p *corev1.Pod) bool {
+		return p.Name == "second" && p.Status.Phase == corev1.PodFailed
+	})
+	expect(c, "its reason", ended.Status.Reason, "UnexpectedAdmissionError")
 }
 
 func (c *cluster) upgrade() {

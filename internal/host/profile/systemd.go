@@ -33,7 +33,7 @@ exit 1`
 // finished it. It exits with 0 from a reinstall that it cannot download, so that is asked first.
 const installWithApt = `dpkg --force-confold --configure --pending
 listed() { apt-get download --print-uris "$1" >/dev/null 2>&1; }
-listed "$1" || { apt-get update; listed "$1"; } || { echo "apt cannot download $1: no package list has it" >&2; exit 1; }
+listed "$1" || { apt-get update -qq; listed "$1"; } || { echo "apt cannot download $1: no package list has it" >&2; exit 1; }
 exec apt-get install --yes --reinstall --no-remove --allow-downgrades --allow-change-held-packages \
 	-o Dpkg::Options::=--force-confold -o DPkg::Lock::Timeout=120 "$1"`
 
