@@ -8,7 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/activities/cluster"
+	"github.com/gpuward/gpuward/internal/kube/reconcile"
 	"github.com/gpuward/gpuward/internal/pool/ownership"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -44,7 +44,7 @@ func (s *Starter) syncCapacity(ctx context.Context, pool *v1alpha1.GPUPool) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	view := s.view(pool.Name)
-	count, err := s.cluster.SyncCapacity(ctx, s.publisher, pool, view)
+	count, err := s.cluster.Reconciler().SyncCapacity(ctx, s.publisher, pool, view)
 	again := max(pool.Spec.Capacity.Interval.Value(), time.Second)
 	if count.Shrank(view.Count) || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
 		again = time.Second
@@ -57,10 +57,10 @@ func (s *Starter) syncCapacity(ctx context.Context, pool *v1alpha1.GPUPool) {
 	}
 }
 
-func (s *Starter) view(pool string) cluster.View {
-	view := cluster.View{Roster: s.roster, AwaitPods: s.pods.await}
+func (s *Starter) view(pool string) reconcile.View {
+	view := reconcile.View{Roster: s.roster, AwaitPods: s.pods.await}
 	if count, ok := s.counts.Load(pool); ok {
-		view.Count = count.(*cluster.Count)
+		view.Count = count.(*reconcile.Count)
 	}
 	return view
 }
@@ -76,5 +76,5 @@ func (s *Starter) syncPool(ctx context.Context, pool string) error {
 	since, due := s.recounts.Load(pool)
 	view := s.view(pool)
 	view.Recounting = !fresh && due && time.Since(since.(time.Time)) < 2*countsDelay
-	return s.logged(ctx, "cannot update the pool", pool, s.cluster.SyncPool(ctx, pool, view))
+	return s.logged(ctx, "cannot update the pool", pool, s.cluster.Reconciler().SyncPool(ctx, pool, view))
 }

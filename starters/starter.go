@@ -28,7 +28,7 @@ type Starter struct {
 	poolSet   sync.Map
 	pods      podWatch
 	publisher *dra.Publisher
-	// counts has each pool's latest *cluster.Count, on its way to the status.
+	// counts has each pool's latest *reconcile.Count, on its way to the status.
 	counts sync.Map
 	// recounts has the time since which a pool's next count has been due, and fresh the pools whose status has yet to follow a count.
 	recounts, fresh sync.Map
@@ -44,7 +44,8 @@ func New(c *cluster.Cluster, temporal client.Client, publisher *dra.Publisher, r
 	return &Starter{
 		cluster: c, log: log, publisher: publisher, roster: census.New(), pods: newPodWatch(),
 		waker: newWaker(c, temporal, resync, maxVerifying, log),
-		holds: queue.New(10 * time.Second), conditions: queue.New(time.Minute), pools: queue.New(5 * time.Second), poolTasks: queue.New(10 * time.Second),
+		holds: queue.New(10 * time.Second), conditions: queue.New(time.Minute),
+		pools: queue.New(5 * time.Second), poolTasks: queue.New(10 * time.Second),
 	}
 }
 
@@ -76,7 +77,7 @@ func (s *Starter) Run(ctx context.Context) error {
 	group.Go(func() {
 		s.conditions.Run(ctx, 4, func(ctx context.Context, node string) error {
 			s.Yield(ctx)
-			return s.logged(ctx, "cannot set the node's condition", node, s.cluster.SyncCondition(ctx, node))
+			return s.logged(ctx, "cannot set the node's condition", node, s.cluster.Reconciler().SyncCondition(ctx, node))
 		})
 	})
 	group.Go(func() {
@@ -93,21 +94,21 @@ func (s *Starter) Run(ctx context.Context) error {
 func (s *Starter) hold(ctx context.Context, node string) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	standing, err := s.cluster.Hold(ctx, node, s.waker.limiter.take)
+	held, err := s.cluster.Reconciler().Hold(ctx, node, s.waker.limiter.take)
 	if err != nil {
 		return s.logged(ctx, "cannot hold the node", node, err)
 	}
-	if standing.Changed {
+	if held.Changed {
 		s.holds.Worked()
 	}
-	s.waker.want(node, standing)
-	if s.roster.Observe(node, standing.Observation) {
+	s.waker.observe(node, held)
+	if s.roster.Observe(node, held.Observation) {
 		s.touchPools()
 	}
-	if standing.Condition {
+	if held.Condition {
 		s.conditions.Add(node)
 	}
-	if until := standing.Step.Until; !until.IsZero() {
+	if until := held.Step.Until; !until.IsZero() {
 		s.holds.AddAfter(node, time.Until(until)+time.Millisecond)
 	}
 	return nil

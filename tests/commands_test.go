@@ -17,7 +17,7 @@ import (
 
 	"github.com/gpuward/gpuward/dev"
 	"github.com/gpuward/gpuward/internal/cli/status"
-	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -57,7 +57,7 @@ func (f *fixture) explained(node string) (e status.Explanation) {
 	return e
 }
 
-func (f *fixture) awaitWaitsFor(node string, awaited plan.Awaited) (e status.Explanation) {
+func (f *fixture) awaitWaitsFor(node string, awaited task.Awaited) (e status.Explanation) {
 	f.t.Helper()
 	f.await(fmt.Sprintf("%s waits for %s", node, awaited), func() bool {
 		e = f.explained(node)
@@ -107,7 +107,7 @@ func TestABulkActionAsksFirstAndOneFailureDoesNotStopTheRest(t *testing.T) {
 	_, asked, err := f.typed("y\n", "report", a, b, "--reason", "slow", "--by", "ana")
 	f.must(err)
 	contains(t, "the question", asked, a, b, "go on with these 2?")
-	equal(t, "the hold", f.awaitWaitsFor(a, plan.AwaitsPerson).Holds[0].Message, "ana: slow")
+	equal(t, "the hold", f.awaitWaitsFor(a, task.Person).Holds[0].Message, "ana: slow")
 	f.refused("NeedsHuman", "repair", b)
 
 	stdout, _, err := f.typed("", "clear", a, c, "--yes", "-o", "json")
@@ -118,7 +118,7 @@ func TestABulkActionAsksFirstAndOneFailureDoesNotStopTheRest(t *testing.T) {
 
 	f.publish(f.failed("run", 10, c))
 	f.awaitHolds(c, loopback)
-	equal(t, "the next step of a certification hold", f.awaitWaitsFor(c, plan.AwaitsPerson).Next, f.settle(c).Doing)
+	equal(t, "the next step of a certification hold", f.awaitWaitsFor(c, task.Person).Next, f.settle(c).Doing)
 	f.refused("nothing to clear", "clear", c, "--hold", "another")
 	contains(t, "the answer", f.operate("clear", c, "--hold", loopback), "cleared "+loopback)
 }

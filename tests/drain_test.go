@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -127,7 +127,7 @@ func TestABlockedDrainNamesItsBlockerStarvesNoOneAndIsForcedOnlyByOptIn(t *testi
 	f.awaitRecovery(other, restart)
 	contains(t, "the Event", f.awaitEvent(blocked.Name(), "DrainBlocked", ""), "pod "+f.id+"/database", "disruption budget guard")
 	f.awaitMetric(fmt.Sprintf(`gpuward_waiting_for_person{pool=%q,reason="DrainBlocked"} 1`, f.id))
-	contains(t, "the task", f.awaitWaitsFor(blocked.Name(), plan.AwaitsPerson).Next, "pod "+f.id+"/database")
+	contains(t, "the task", f.awaitWaitsFor(blocked.Name(), task.Person).Next, "pod "+f.id+"/database")
 	equal(t, "the pod is being deleted", f.pod("database").DeletionTimestamp != nil, false)
 	equal(t, "commands", len(blocked.Operations()), 0)
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gpuward/gpuward/dev"
 	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -27,7 +28,7 @@ func TestMaintenanceDrainsLeavesTheNodeAloneAndReturnsItOnlyOnProof(t *testing.T
 	writes := f.watchNodes(f.ctx)
 	equal(t, "the phase of a blocked drain", f.explained(name).Phase, v1alpha1.PhaseNeedsHuman)
 	f.patch(f.pod("database"), `{metadata: {labels: {guarded: null}}}`)
-	f.awaitWaitsFor(name, plan.AwaitsMaintenanceEnd)
+	f.awaitWaitsFor(name, task.MaintenanceEnd)
 	contains(t, "beginning again", f.operate("maintenance", "begin", name), "drained")
 	equal(t, "pods", len(f.pods(nil)), 0)
 	equal(t, "guarded against scale-down", f.node(name).Annotations["karpenter.sh/do-not-disrupt"], "true")
@@ -83,5 +84,5 @@ func TestMaintenanceLetsTheJobsOfADrainRuleFinishFirst(t *testing.T) {
 	f.awaitStatus(name, "letting jobs finish before the maintenance", "training")
 	equal(t, "the job is being deleted", f.pod("training").DeletionTimestamp != nil, false)
 	f.must(f.Kube.Delete(f.ctx, f.pod("training")))
-	f.awaitWaitsFor(name, plan.AwaitsMaintenanceEnd)
+	f.awaitWaitsFor(name, task.MaintenanceEnd)
 }

@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuward/gpuward/dev"
-	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -85,12 +85,12 @@ func TestEveryCommandOfTheOperationsPageRunsAndReadingAndPausingOutliveTemporal(
 
 	f.operate("pause", "--all", "--by", "ana", "--reason", "a freeze")
 	f.must(f.setCondition("h100-0", "Broken", corev1.ConditionTrue))
-	f.awaitWaitsFor("h100-0", plan.AwaitsApproval)
+	f.awaitWaitsFor("h100-0", task.Approval)
 	f.operate("approve", "h100-0")
 	f.awaitStatus("h100-0", "all pools are paused (ana: a freeze)")
 	f.StopTemporal()
 	f.controller.Kill()
-	equal(t, "what the node waits for", f.explained("h100-0").WaitsFor, plan.AwaitsFleetResume)
+	equal(t, "what the node waits for", f.explained("h100-0").WaitsFor, task.FleetResume)
 	f.operate("pause", "h100-1")
 	f.operate("report", "h100-2", "--reason", "smoke")
 	contains(t, "the status", f.operate("status"), "gpuward resume --all", "gpuward resume h100-1", "smoke", "has yet to store")

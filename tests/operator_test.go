@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/worker"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -38,7 +37,7 @@ func (f *fixture) operatorNode(suffix string) *operatorNode {
 	n.healthy.Store(func() bool { return true })
 	f.must(f.Kube.Create(f.ctx, &v1alpha1.NodeHealth{ObjectMeta: metav1.ObjectMeta{Name: r.Name}, Status: n.report()}))
 	agent := worker.New(f.Temporal, contract.HostQueue(r.Name), worker.Options{DisableWorkflowWorker: true})
-	agent.RegisterActivityWithOptions(n.inspect, activity.RegisterOptions{Name: task.InspectHost})
+	task.InspectHost.Register(agent, n.inspect)
 	f.must(agent.Start())
 	f.t.Cleanup(agent.Stop)
 	f.register(r)

@@ -123,7 +123,7 @@ func TestWhatALaterReleaseAddsIsKeptOrIgnored(t *testing.T) {
 func laterInspection(ctx workflow.Context, node string) (reading task.Reading, err error) {
 	ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{TaskQueue: contract.HostQueue(node), ScheduleToCloseTimeout: patience})
 	input := map[string]string{"node": node, "run": workflow.GetInfo(ctx).OriginalRunID, "later": "field"}
-	err = workflow.ExecuteActivity(ctx, task.InspectHost, input).Get(ctx, &reading)
+	err = workflow.ExecuteActivity(ctx, string(task.InspectHost), input).Get(ctx, &reading)
 	return reading, err
 }
 

@@ -1,11 +1,12 @@
 package workflows
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
-	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
 	"github.com/gpuward/gpuward/internal/temporal/task"
@@ -15,42 +16,76 @@ import (
 
 // describe sets what the web UI shows. It is Markdown, so all that came from outside stands in code spans.
 func (r *run) describe(ctx workflow.Context) {
-	status := r.now.Status
-	details := ""
-	add := func(format string, args ...any) { details += fmt.Sprintf(format, args...) }
-	add("**Node** %s", text.Code(status.Node))
-	if status.Phase != "" {
-		add(" of pool %s is **%s**", text.Code(status.Pool), status.Phase)
+	parts := []string{describeStatus(r.now.Status)}
+	if r.incident != nil {
+		parts = append(parts, describeIncident(r.incident))
 	}
-	if status.Incident != "" {
-		add(", incident %s", text.Code(status.Incident))
-	}
-	if status.Doing != "" {
-		add("\n\n**Now:** %s", text.Code(status.Doing))
-	}
-	if status.Procedure != "" {
-		add(" (%s, as %s)", status.Procedure, text.Code(contract.WorkID(status.Node)))
-	}
-	if !status.Until.IsZero() {
-		add("\n\n**Looks again** on any change, and at %s", status.Until.Format(time.RFC3339))
-	}
-	if len(status.Holds) > 0 {
-		add("\n\n**Why it is held:**\n")
-	}
-	for _, h := range status.Holds {
-		add("\n- %s since %s", text.Code(strings.TrimSuffix(h.ID+": "+h.Message, ": ")), h.Since.Format(time.RFC3339))
-	}
-	if len(r.messages) > 0 {
-		add("\n\n**Commands:**\n")
+	var holds, commands []string
+	for _, h := range r.now.Status.Holds {
+		holds = append(holds, text.Code(strings.TrimSuffix(h.ID+": "+h.Message, ": "))+" since "+h.Since.Format(time.RFC3339))
 	}
 	for _, line := range r.messages {
-		add("\n- %s", text.Code(line))
+		commands = append(commands, text.Code(line))
 	}
+	parts = slices.Concat(parts, list("Why it is held", holds), list("Commands", commands))
 	if r.now.Advice != "" {
 		// Indented, so that nothing in it can end the block.
-		add("\n\n**To find the nodes at fault,** apply:\n\n    %s", strings.ReplaceAll(strings.TrimSpace(r.now.Advice), "\n", "\n    "))
+		parts = append(parts, "**To find the nodes at fault,** apply:", "    "+strings.ReplaceAll(strings.TrimSpace(r.now.Advice), "\n", "\n    "))
 	}
-	workflow.SetCurrentDetails(ctx, details)
+	workflow.SetCurrentDetails(ctx, strings.Join(parts, "\n\n"))
+}
+
+func list(heading string, items []string) []string {
+	if len(items) == 0 {
+		return nil
+	}
+	return []string{"**" + heading + ":**", "- " + strings.Join(items, "\n- ")}
+}
+
+func describeStatus(status contract.Status) string {
+	details := "**Node** " + text.Code(status.Node)
+	if status.Phase != "" {
+		details += fmt.Sprintf(" of pool %s is **%s**", text.Code(status.Pool), status.Phase)
+	}
+	if status.Doing != "" {
+		details += "\n\n**Now:** " + text.Code(status.Doing)
+	}
+	if status.Procedure != "" {
+		details += fmt.Sprintf(" (%s, as %s)", status.Procedure, text.Code(contract.WorkID(status.Node)))
+	}
+	if status.WaitingFor == string(task.Approval) {
+		details += fmt.Sprintf("\n\n**To go on,** run %s, or send `approve` to %s",
+			text.Code("gpuward approve "+status.Node), text.Code(contract.NodeWorkflowID(status.Node)))
+	}
+	if !status.Until.IsZero() {
+		details += "\n\n**Looks again** on any change, and at " + status.Until.Format(time.RFC3339)
+	}
+	return details
+}
+
+func describeIncident(incident *contract.Incident) string {
+	lines := []string{"Fault: " + text.Code(strings.Join(incident.Faults, ", "))}
+	for _, a := range incident.Attempts {
+		line := "Rung " + text.Code(strings.TrimSpace(a.Rung+" "+a.Version))
+		if a.ApprovedBy != "" {
+			line += ", approved by " + text.Code(a.ApprovedBy)
+		}
+		lines = append(lines, line+": "+cmp.Or(a.Result, "under way"))
+	}
+	if evicted := strings.Join(incident.Evicted, ", "); incident.MoreEvicted {
+		lines = append(lines, "Pods evicted: "+text.Code(evicted)+" and others")
+	} else if evicted != "" {
+		lines = append(lines, "Pods evicted: "+text.Code(evicted))
+	}
+	if incident.ClearedBy != "" {
+		lines = append(lines, "Cleared by "+text.Code(incident.ClearedBy))
+	}
+	out := "Out of service since " + incident.Began.Format(time.RFC3339)
+	if incident.OutOfService != "" {
+		out = "Was out of service for " + incident.OutOfService
+	}
+	lines = append(lines, out)
+	return strings.Join(list("Incident "+text.Code(incident.ID), lines), "\n\n")
 }
 
 // summaryOf is the first clause, without markup. The UI shows a summary as Markdown in some places and as text in others.
@@ -64,22 +99,4 @@ func summaryOf(doing string) string {
 		}
 		return r
 	}, doing), 180)
-}
-
-// index lets runs be filtered by node, pool and phase. One that was started with the right values writes none.
-func (r *run) index(ctx workflow.Context) error {
-	status, have := r.now.Status, workflow.GetTypedSearchAttributes(ctx)
-	pool, _ := have.GetKeyword(temporal.NewSearchAttributeKeyKeyword(contract.AttributePool))
-	phase, _ := have.GetKeyword(temporal.NewSearchAttributeKeyKeyword(contract.AttributePhase))
-	if !r.now.Searchable || (pool == status.Pool && phase == status.Phase) {
-		return nil
-	}
-	return workflow.UpsertTypedSearchAttributes(ctx, r.attributes()...)
-}
-
-func (r *run) attributes() []temporal.SearchAttributeUpdate {
-	if !r.now.Searchable {
-		return nil
-	}
-	return task.Attributes(r.now.Status.Node, r.now.Status.Pool, r.now.Status.Phase)
 }

@@ -11,57 +11,66 @@ import (
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
-// enrollment takes a node's inventory, registers its host if the pool has a registry, and lifts the gate.
+// enrollment registers the host if the pool has a registry, takes the node's inventory, and lifts the gate.
 func enrollment(ctx workflow.Context, input converter.RawValue) (contract.Outcome, error) {
-	return proceed(ctx, input, func(p *procedure, ctx workflow.Context, step task.Step) error {
-		if step.Do != task.Register {
-			return p.judge(ctx, step)
-		}
-		registration, err := p.register(ctx, step)
-		if err != nil {
-			return err
-		}
-		return p.commit(ctx, task.StepResult{Registration: &registration})
-	})
+	return runStages(ctx, input,
+		on(task.DoEndMaintenance, endMaintenance),
+		await(task.NodeReady),
+		on(task.DoRegister, registerHost),
+		inspection(task.ToVerifyBoot, task.MarkVerified),
+		await(task.NextCheck),
+	)
 }
 
-// register is one try. Only the token on the host's disk says whether it is enrolled, whatever the installer says.
-func (p *procedure) register(ctx workflow.Context, step task.Step) (task.Registration, error) {
+func endMaintenance(ctx workflow.Context, p *procedure) error {
+	return p.record(ctx, task.EndMaintenance, task.StepResult{})
+}
+
+func registerHost(ctx workflow.Context, p *procedure) error {
+	result, err := p.tryToRegister(ctx, p.now.Step)
+	if err != nil {
+		return err
+	}
+	return p.record(ctx, task.RecordRegistration, task.StepResult{Registration: &result})
+}
+
+// tryToRegister goes by the token on the host's disk, whatever the installer says.
+func (p *procedure) tryToRegister(ctx workflow.Context, step task.Step) (task.Registration, error) {
 	state, err := p.enrollmentState(ctx, step.Token)
 	if err != nil || state.Token != task.TokenAbsent || state.Installing || !state.Offered {
 		return registration(state, ""), err
 	}
-	minted, err := p.mint(ctx, step, state.PublicKey)
+	minted, err := p.mintToken(ctx, step, state.PublicKey)
 	if err != nil || minted.Enrollment == nil {
 		return task.Registration{Problem: minted.Problem}, err
 	}
-	var ran task.RunResult
-	if err := p.onHost(ctx, task.EnrollHost, *minted.Enrollment, &ran, commandPickUp, minted.Enrollment.Timeout+lockWait); err != nil {
+	options := p.onHost(commandPickUp, minted.Enrollment.Timeout+lockWait, once)
+	installed, err := runActivity(ctx, p, task.EnrollHost, *minted.Enrollment, options)
+	if err != nil {
 		return task.Registration{}, err
 	}
 	state, err = p.enrollmentState(ctx, minted.Enrollment.TokenID)
-	return registration(state, ran.Detail), err
+	return registration(state, installed.Detail), err
 }
 
-func (p *procedure) enrollmentState(ctx workflow.Context, outstanding string) (state task.EnrollmentState, err error) {
+func (p *procedure) enrollmentState(ctx workflow.Context, outstanding string) (task.EnrollmentState, error) {
 	query := task.EnrollmentQuery{Target: p.target, Outstanding: outstanding}
-	err = p.onHost(ctx, task.PrepareEnrollment, query, &state, readingPickUp, time.Minute)
-	return state, err
+	return runActivity(ctx, p, task.PrepareEnrollment, query, p.onHost(readingPickUp, time.Minute, retried))
 }
 
-// mint reads the GPUs and the driver first, since a host that is not fit gets no token.
-func (p *procedure) mint(ctx workflow.Context, step task.Step, publicKey []byte) (minted task.MintTokenResult, err error) {
+// mintToken reads the GPUs and the driver first, since a host that is not fit gets no token.
+func (p *procedure) mintToken(ctx workflow.Context, step task.Step, publicKey []byte) (task.MintTokenResult, error) {
 	reading, err := p.inspect(ctx, task.Inspection{Settle: time.Second})
 	if err != nil {
-		return minted, err
+		return task.MintTokenResult{}, err
 	}
-	minting := task.MintTokenInput{StepResult: task.StepResult{Target: p.target, Key: step.Key, Reading: reading}, Unused: step.Token, PublicKey: publicKey}
-	future, err := p.watch(ctx, task.MintToken, minting, clusterOptions())
-	if err == nil {
-		err = future.Get(ctx, &minted)
+	input := task.MintTokenInput{
+		StepResult: task.StepResult{Target: p.target, Key: step.Key, Reading: reading}, Unused: step.Token, PublicKey: publicKey,
 	}
+	minted, err := runActivity(ctx, p, task.MintToken, input, onController(time.Hour, once))
 	if err == nil && minted.RetryAfter > 0 {
-		err = workflow.NewTimerWithOptions(ctx, minted.RetryAfter, workflow.TimerOptions{Summary: "the registry asked for a pause"}).Get(ctx, nil)
+		options := workflow.TimerOptions{Summary: "the registry asked for a pause"}
+		err = workflow.NewTimerWithOptions(ctx, minted.RetryAfter, options).Get(ctx, nil)
 	}
 	return minted, err
 }

@@ -23,6 +23,10 @@ type message struct {
 	answer *contract.Answer
 }
 
+func (m *message) isRefresh() bool {
+	return len(m.payloads) == 1 && string(m.payloads[0].GetData()) == `"`+task.Refresh+`"`
+}
+
 // inbox has a run's messages in the order of its history. Signal channels would lose the order
 // between names, which tells pause-then-resume from its reverse, and would hide a misspelt name.
 type inbox struct {
@@ -47,7 +51,8 @@ func (i *inbox) HandleSignal(_ workflow.Context, in *interceptor.HandleSignalInp
 }
 
 func (i *inbox) put(m *message) {
-	m.seen, i.messages = i.seen, append(i.messages, m)
+	m.seen = i.seen
+	i.messages = append(i.messages, m)
 }
 
 func (i *inbox) empty() bool { return len(i.messages) == 0 }

@@ -7,20 +7,15 @@ import (
 
 	commonpb "go.temporal.io/api/common/v1"
 	"go.temporal.io/sdk/converter"
-	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/workflow"
 
-	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
-// lostAfter is how long the news of a child's end may take.
-const lostAfter = 5 * time.Second
-
 // nodeWorkflow runs while its node needs attention. It runs one procedure at a time, and is the
-// only workflow that takes commands and waits for people.
+// only workflow that takes commands.
 func nodeWorkflow(ctx workflow.Context, input converter.RawValue) (contract.Outcome, error) {
 	r, err := newRun(ctx, input)
 	if err != nil {
@@ -35,14 +30,17 @@ func nodeWorkflow(ctx workflow.Context, input converter.RawValue) (contract.Outc
 type node struct {
 	*run
 	child workflow.ChildWorkflowFuture
-	// nudge is the latest recheck for the child, or the first that has failed, and nudged its time.
-	nudge  workflow.Future
-	nudged time.Time
-	// filing is set if this run was started by hand under the node's id, and so must serve itself.
-	filing *task.ManualRequest
+	// childFailures counts the children that have failed in a row.
+	childFailures int
+	// childSignal is the latest recheck for the child, or the first that has failed, and signalled its time.
+	childSignal workflow.Future
+	signalled   time.Time
+	// manual is set if this run was started by hand under the node's id, and so must serve itself.
+	manual *task.ManualRequest
 	// pending are the callers that waited at the last look, and told those that have been woken.
-	pending, told []record.Caller
-	updated       bool
+	pending, told []task.Caller
+	// updatedAt is the history's length when an update was last answered, or 0 once that answer is stored.
+	updatedAt int
 }
 
 func (n *node) serve(ctx workflow.Context) (contract.Outcome, error) {
@@ -53,31 +51,32 @@ func (n *node) serve(ctx workflow.Context) (contract.Outcome, error) {
 		err = n.look(ctx)
 	}
 	for err == nil {
-		served := n.filing != nil && n.now.Requested != nil
+		served := n.manual != nil && n.now.Requested != nil
 		settled := n.child == nil && n.now.Step.Do == task.Done
-		spent := (n.filing == nil && workflow.GetInfo(ctx).GetContinueAsNewSuggested()) || n.childLost(ctx)
+		spent := (n.manual == nil && workflow.GetInfo(ctx).GetContinueAsNewSuggested()) || n.childLost(ctx)
 		switch {
 		case !n.inbox.empty() || !workflow.AllHandlersFinished(ctx) || (!served && !settled && !spent):
-			err = n.turn(ctx)
-		case n.updated:
+			err = n.advance(ctx)
+		case n.updatedAt > 0 && (n.legacy || n.updatedAt == workflow.GetInfo(ctx).GetCurrentHistoryLength()):
 			// A task that closes the run fails if a signal has come meanwhile, and would take the update's answer with it.
-			n.updated, err = false, workflow.Sleep(ctx, minWait)
+			n.updatedAt = 0
+			err = workflow.Sleep(ctx, minWait)
 		case served:
-			return *n.now.Requested, nil
+			return n.finish(ctx, *n.now.Requested)
 		case settled:
-			return n.now.Outcome, nil
+			return n.finish(ctx, n.now.Outcome)
 		default:
-			return n.handOver(ctx)
+			return n.continueAsNew(ctx)
 		}
 	}
-	if wasReset(err) || (errors.Is(err, errHistoryFull) && n.filing == nil) { //workflowcheck:ignore a comparison
-		return n.handOver(ctx)
+	if wasReset(err) || (errors.Is(err, errHistoryFull) && n.manual == nil) { //workflowcheck:ignore a comparison
+		return n.continueAsNew(ctx)
 	}
 	return contract.Outcome{}, err
 }
 
-// turn does one thing: it reads the messages, or starts what the node needs, or waits.
-func (n *node) turn(ctx workflow.Context) error {
+// advance does one thing: it reads the messages, or starts what the node needs, or waits.
+func (n *node) advance(ctx workflow.Context) error {
 	step := n.now.Step
 	switch {
 	case !n.inbox.empty():
@@ -87,13 +86,12 @@ func (n *node) turn(ctx workflow.Context) error {
 	case n.child != nil:
 		return n.awaitChild(ctx)
 	case step.Procedure != "":
-		n.child = workflow.ExecuteChildWorkflow(workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
-			WorkflowID: contract.WorkID(n.target.Node), StaticSummary: summaryOf(n.reason()),
-			TypedSearchAttributes: temporal.NewSearchAttributes(n.attributes()...),
-		}), step.Procedure, contract.Input{Node: n.target.Node})
+		n.startChild(ctx)
 		return nil
-	case step.Do == task.LetGo:
-		return n.commit(ctx, task.StepResult{})
+	case step.Do == task.DoUnmanage:
+		return n.record(ctx, task.Unmanage, task.StepResult{})
+	case step.Do != task.Wait:
+		return unknownStep(ctx, step)
 	}
 	if err := n.sleep(ctx, step.Until, never); err != nil || !n.inbox.empty() {
 		return err
@@ -101,40 +99,16 @@ func (n *node) turn(ctx workflow.Context) error {
 	return n.look(ctx)
 }
 
-func (n *node) reason() string {
-	if holds := n.now.Status.Holds; len(holds) > 0 {
-		return holds[0].ID + ": " + holds[0].Message
-	}
-	return n.now.Step.Doing
-}
-
-func (n *node) awaitChild(ctx workflow.Context) error {
-	if err := n.sleep(ctx, time.Time{}, n.child.IsReady); err != nil || !n.child.IsReady() {
-		return err
-	}
-	err := n.child.Get(ctx, nil)
-	n.child, n.nudge = nil, nil
-	if temporal.IsWorkflowExecutionAlreadyStartedError(err) {
-		// The child of a run that was terminated or reset. All that it did is in the record.
-		workflow.RequestCancelExternalWorkflow(ctx, contract.WorkID(n.target.Node), "")
-	}
-	if err != nil {
-		if err := workflow.Sleep(ctx, time.Second); err != nil {
-			return err
-		}
-	}
-	return n.look(ctx)
-}
-
-// readInbox deals with the messages in order, then has the child look again. A child that only
-// waits gives way by itself when the node needs another procedure.
+// readInbox deals with the messages in order. The watcher tells the child of what they change.
 func (n *node) readInbox(ctx workflow.Context) error {
+	forChild := false
 	for !n.inbox.empty() {
 		m := n.inbox.take()
+		forChild = forChild || (m.name == contract.Recheck && !m.isRefresh())
 		var err error
 		switch {
 		case m.name != contract.Recheck:
-			err = n.obey(ctx, m)
+			err = n.applyCommand(ctx, m)
 		case n.inbox.empty() || n.inbox.messages[0].name != contract.Recheck:
 			err = n.look(ctx)
 		}
@@ -142,41 +116,28 @@ func (n *node) readInbox(ctx workflow.Context) error {
 			return err
 		}
 	}
-	if n.child != nil && !n.child.IsReady() && n.child.GetChildWorkflowExecution().Get(ctx, nil) == nil {
-		// It may have just ended, which is as good.
-		if nudge := n.child.SignalChildWorkflow(ctx, contract.Recheck, nil); !n.nudgeFailed(ctx) {
-			n.nudge, n.nudged = nudge, workflow.Now(ctx)
-		}
+	if forChild || n.legacy {
+		n.recheckChild(ctx)
 	}
 	return nil
 }
 
-func (n *node) nudgeFailed(ctx workflow.Context) bool {
-	return n.nudge != nil && n.nudge.IsReady() && n.nudge.Get(ctx, nil) != nil
-}
-
-// childLost is true after a reset of an earlier run with the child's id. That ends the child, and
-// Temporal never tells the parent, which then cannot start another.
-func (n *node) childLost(ctx workflow.Context) bool {
-	return n.nudgeFailed(ctx) && !n.child.IsReady() && workflow.Now(ctx).Sub(n.nudged) > lostAfter
-}
-
-func (n *node) obey(ctx workflow.Context, m *message) error {
+func (n *node) applyCommand(ctx workflow.Context, m *message) error {
 	command, err := decodeCommand(m)
 	if err != nil {
 		n.answer(ctx, m, contract.Answer{Message: err.Error()})
 		return nil
 	}
-	order := task.OperatorCommand{Target: n.target, ID: text.Digest(n.target.Run, m.id), Name: m.name, Command: command, Seen: n.now.Seen}
+	input := task.OperatorCommand{Target: n.target, ID: text.Digest(n.target.Run, m.id), Name: m.name, Command: command, Seen: n.now.Seen}
 	if m.seen != nil {
-		order.Seen = *m.seen // a recheck that was queued ahead of the command may have shown the run more
+		input.Seen = *m.seen // a recheck that was queued ahead of the command may have shown the run more
 	}
-	if err := n.call(ctx, task.Obey, m.name, order); err != nil {
+	if err := callLocal(ctx, n.run, task.ApplyCommand, m.name, input); err != nil {
 		n.answer(ctx, m, contract.Answer{Message: "the run has ended before it could store that; send the command again"})
 		return err
 	}
 	n.answer(ctx, m, *n.now.Answer)
-	if n.filing != nil {
+	if n.manual != nil {
 		return n.look(ctx)
 	}
 	n.wakeCallers(ctx)
@@ -184,10 +145,10 @@ func (n *node) obey(ctx workflow.Context, m *message) error {
 }
 
 func (n *node) look(ctx workflow.Context) (err error) {
-	if n.filing == nil {
+	if n.manual == nil {
 		err = n.assess(ctx)
 	} else {
-		err = n.file(ctx, n.filing)
+		err = n.submit(ctx, n.manual)
 	}
 	if err == nil {
 		n.wakeCallers(ctx)
@@ -223,7 +184,7 @@ func (n *node) acceptUpdates(ctx workflow.Context) error {
 			if err := workflow.Await(ctx, func() bool { return m.answer != nil }); err != nil {
 				return contract.Answer{}, err
 			}
-			n.updated = true
+			n.updatedAt = workflow.GetInfo(ctx).GetCurrentHistoryLength()
 			return *m.answer, nil
 		}
 		validate := func(input converter.RawValue) error {
@@ -237,9 +198,9 @@ func (n *node) acceptUpdates(ctx workflow.Context) error {
 	return nil
 }
 
-// handOver goes on in a fresh run, which ends the child: its work goes on from the record. Messages
+// continueAsNew ends the child: its work goes on from the record. Messages
 // are left only in a run that can store nothing, or was reset and replays them from the past.
-func (n *node) handOver(ctx workflow.Context) (contract.Outcome, error) {
+func (n *node) continueAsNew(ctx workflow.Context) (contract.Outcome, error) {
 	for !n.inbox.empty() || !workflow.AllHandlersFinished(ctx) {
 		for !n.inbox.empty() {
 			n.inbox.take().answer = &contract.Answer{Message: "the run was reset; send the command again"}

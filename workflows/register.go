@@ -1,5 +1,5 @@
-// Package workflows has gpuward's procedures. They decide nothing themselves: each asks an activity
-// what the node needs, and takes that step. So a run that is terminated loses nothing.
+// Package workflows has gpuward's procedures. Each lists its stages in order, and takes the one that the
+// planner finds due in the node's record. So a run that is terminated loses nothing.
 //
 // The package is exported for the controller's wiring. Other programs use package contract.
 package workflows

@@ -10,54 +10,87 @@ import (
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
-// commandPickUp is how old a decision may be when the agent acts on it.
-const commandPickUp = time.Minute
-
-// repair climbs the ladder. Each attempt goes: look, await clearance, drain, save evidence, start, run, judge.
+// repair sees one incident through, from the fault to the release. It goes through the stages once for each attempt.
 func repair(ctx workflow.Context, input converter.RawValue) (contract.Outcome, error) {
-	return proceed(ctx, input, func(p *procedure, ctx workflow.Context, step task.Step) error {
-		switch step.Do {
-		case task.Alert:
-			return p.inCluster(ctx, task.AlertPods, task.StepResult{})
-		case task.Recall, task.Start:
-			return p.call(ctx, task.CountRepair, step.Doing, p.keyed(task.StepResult{}))
-		case task.AwaitJobs:
-			return p.inCluster(ctx, task.AwaitPods, task.StepResult{})
-		case task.Drain:
-			return p.inCluster(ctx, task.DrainNode, task.StepResult{})
-		case task.Preserve:
-			return p.preserve(ctx, step)
-		case task.Run:
-			return p.attempt(ctx, step)
-		default:
-			return p.judge(ctx, step)
-		}
-	})
+	return runStages(ctx, input,
+		on(task.DoWarnPods, warnGPUPods),
+		inspection(task.ToDiagnose, task.PlanAttempt),
+		on(task.DoCheckRepeatLimit, checkRepeatLimit),
+		await(task.Approval),
+		await(task.Backoff, task.Window),
+		on(task.DoAwaitJobs, letJobsFinish),
+		await(task.BudgetSlot),
+		on(task.DoDrain, drain),
+		on(task.DoSaveEvidence, saveEvidence),
+		on(task.DoStartAttempt, startAttempt),
+		on(task.DoRunRung, runRung),
+		await(task.NodeReady),
+		inspection(task.ToJudgeAttempt, task.JudgeAttempt),
+		inspection(task.ToVerifyBoot, task.MarkVerified),
+
+		// Where the pool wants a test before the release.
+		on(task.DoPlanTest, planTest),
+		on(task.DoCreateTest, createTest),
+		await(task.TestVerdict, task.Certification),
+		on(task.DoConcludeTest, concludeTest),
+		on(task.DoReleaseHolds, releaseHolds),
+
+		// These can come between any two stages.
+		await(task.NextCheck, task.DriverUpgrade, task.BreakerReset, task.MaintenanceEnd),
+		await(task.NodeResume, task.PoolResume, task.FleetResume, task.Person),
+	)
 }
 
-// preserve asks the agent a few times only, so that a silent one does not keep a hook from running.
-func (p *procedure) preserve(ctx workflow.Context, step task.Step) error {
-	var in task.StepResult
-	if p.evidenceTries++; !step.AgentDown && p.evidenceTries <= 3 {
-		in.Evidence = &task.Evidence{}
-		if err := p.onHost(ctx, task.CollectEvidence, p.target, in.Evidence, commandPickUp, 5*time.Minute); err != nil {
+// warnGPUPods marks the pods that an urgent fault affects, and evicts them if the pool says so.
+func warnGPUPods(ctx workflow.Context, p *procedure) error {
+	return p.inCluster(ctx, task.AlertPods, task.StepResult{})
+}
+
+func checkRepeatLimit(ctx workflow.Context, p *procedure) error {
+	return p.record(ctx, task.CheckRepeatLimit, task.StepResult{})
+}
+
+func letJobsFinish(ctx workflow.Context, p *procedure) error {
+	return p.inCluster(ctx, task.AwaitPods, task.StepResult{})
+}
+
+func drain(ctx workflow.Context, p *procedure) error {
+	return p.inCluster(ctx, task.DrainNode, task.StepResult{})
+}
+
+// saveEvidence asks the agent a few times only, so that a silent one does not keep a hook from running.
+func saveEvidence(ctx workflow.Context, p *procedure) error {
+	const maxTries = 3
+	var result task.StepResult
+	p.evidenceTries++
+	if !p.now.Step.AgentDown && p.evidenceTries <= maxTries {
+		options := p.onHost(commandPickUp, 5*time.Minute, retried)
+		options.ScheduleToCloseTimeout = options.ScheduleToStartTimeout + options.StartToCloseTimeout
+		evidence, err := runActivity(ctx, p, task.CollectEvidence, p.target, options)
+		if err != nil {
 			return err
 		}
+		result.Evidence = &evidence
 	}
 	p.evidenceTries = 0
-	return p.inCluster(ctx, task.SaveEvidence, in)
+	return p.inCluster(ctx, task.SaveEvidence, result)
 }
 
-// attempt may be taken any number of times: whoever carries it out does so once for each id.
-func (p *procedure) attempt(ctx workflow.Context, step task.Step) error {
-	if step.InCluster {
+func startAttempt(ctx workflow.Context, p *procedure) error {
+	return p.record(ctx, task.StartAttempt, task.StepResult{})
+}
+
+// runRung restarts, reinstalls, rolls back, resets a GPU, reboots or calls a hook. It may be taken any number of times:
+// whoever carries an attempt out does so once for each id.
+func runRung(ctx workflow.Context, p *procedure) error {
+	if p.now.Step.InCluster {
 		return p.inCluster(ctx, task.RunInCluster, task.StepResult{})
 	}
-	var ran task.RunResult
-	order := *step.Attempt
-	order.Target = p.target
-	if err := p.onHost(ctx, task.RunOnHost, order, &ran, commandPickUp, order.Timeout+lockWait); err != nil {
+	attempt := *p.now.Step.Attempt
+	attempt.Target = p.target
+	result, err := runActivity(ctx, p, task.RunOnHost, attempt, p.onHost(commandPickUp, attempt.Timeout+lockWait, once))
+	if err != nil {
 		return err
 	}
-	return p.commit(ctx, task.StepResult{RunResult: &ran})
+	return p.record(ctx, task.RecordResult, task.StepResult{RunResult: &result})
 }

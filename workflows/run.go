@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// maxWait makes every wait look again some time, in case a recheck was lost.
-	maxWait = time.Hour
+	// maxWait makes every wait look again some time, even while no controller leads.
+	maxWait = 24 * time.Hour
 	// minWait keeps a difference between the clocks of Temporal and the controller from making a busy loop.
 	minWait     = 100 * time.Millisecond
 	maxMessages = 5
@@ -27,11 +27,16 @@ const (
 // errHistoryFull ends a run whose call keeps failing, before the server would. The next run goes on from the record.
 var errHistoryFull = errors.New("the run's history is full")
 
-// run is what all workflows share: their node, the latest word on it, and what they show of it.
+// run is what all workflows share: their node, its latest assessment, and what they show of it.
 type run struct {
 	target task.Target
 	inbox  *inbox
 	now    task.Assessment
+	// incident is the one that was open at any of the run's looks, and faultCodes are the codes of its faults.
+	incident   *contract.Incident
+	faultCodes []string
+	// legacy is true while the run follows protocol 0.
+	legacy bool
 	// messages are the answers to the latest commands.
 	messages []string
 }
@@ -44,6 +49,10 @@ func newRun(ctx workflow.Context, input converter.RawValue) (*run, error) {
 	r := &run{target: task.Target{Node: node, Run: workflow.GetInfo(ctx).OriginalRunID}, inbox: inboxOf(ctx)}
 	r.now.Status = contract.Status{Node: node, Doing: "reading the node from Kubernetes"}
 	r.describe(ctx)
+	err = workflow.SetQueryHandler(ctx, task.QueryFingerprint, func() (task.Fingerprint, error) { return r.now.Fingerprint, nil })
+	if err != nil {
+		return nil, err
+	}
 	return r, workflow.SetQueryHandler(ctx, contract.QueryStatus, func() (contract.Status, error) {
 		status := r.now.Status
 		status.Messages = r.messages
@@ -51,19 +60,22 @@ func newRun(ctx workflow.Context, input converter.RawValue) (*run, error) {
 	})
 }
 
-// call runs one of the short Kubernetes activities, through any outage, and takes its assessment as the latest word.
-func (r *run) call(ctx workflow.Context, name, summary string, input any) error {
+// callLocal runs one of the short Kubernetes activities, through any outage, and takes its assessment as the latest.
+func callLocal[In any](ctx workflow.Context, r *run, activity task.Activity[In, task.Assessment], summary string, input In) error {
 	ctx = workflow.WithLocalActivityOptions(ctx, workflow.LocalActivityOptions{
 		StartToCloseTimeout: 30 * time.Second, ScheduleToCloseTimeout: 365 * 24 * time.Hour, Summary: summaryOf(summary),
 		RetryPolicy: &temporal.RetryPolicy{InitialInterval: 200 * time.Millisecond, MaximumInterval: time.Minute, MaximumAttempts: triesPerRound},
 	})
 	for {
-		result := workflow.ExecuteLocalActivity(ctx, name, input)
-		if err := result.Get(ctx, nil); err == nil || ctx.Err() != nil || final(err) {
-			return r.learn(ctx, result)
-		}
-		// A caller's run has no successor, so it goes on waiting.
-		if name != task.File && workflow.GetInfo(ctx).GetContinueAsNewSuggested() {
+		var assessment task.Assessment
+		switch err := workflow.ExecuteLocalActivity(ctx, r.nameOf(string(activity)), input).Get(ctx, &assessment); {
+		case err == nil:
+			r.legacy = assessment.Protocol == 0
+			return r.setAssessment(ctx, assessment)
+		case ctx.Err() != nil || final(err):
+			return err
+		case string(activity) == string(task.SubmitRequest): // a caller's run has no successor, so it goes on waiting
+		case workflow.GetInfo(ctx).GetContinueAsNewSuggested():
 			return errHistoryFull
 		}
 	}
@@ -74,27 +86,46 @@ func final(err error) bool {
 	return errors.As(err, &failure) && failure.NonRetryable() //workflowcheck:ignore reflection on the error alone
 }
 
-func (r *run) learn(ctx workflow.Context, assessment workflow.Future) error {
-	var now task.Assessment
-	if err := assessment.Get(ctx, &now); err != nil {
+func (r *run) setAssessment(ctx workflow.Context, now task.Assessment) error {
+	r.now = now
+	r.inbox.seen = &now.Seen
+	if latest := now.Incident; latest != nil && (latest.Ended.IsZero() || r.incident != nil) {
+		r.incident, r.faultCodes = latest, now.FaultCodes
+	}
+	r.describe(ctx)
+	if r.legacy {
+		return r.index(ctx)
+	}
+	return nil
+}
+
+func (r *run) assess(ctx workflow.Context) error { return callLocal(ctx, r, task.Assess, "", r.target) }
+
+// record applies the present step to the record, with whatever the host has answered.
+func (r *run) record(ctx workflow.Context, activity task.StepActivity, result task.StepResult) error {
+	return callLocal(ctx, r, activity, r.now.Step.Doing, r.forCurrentStep(result))
+}
+
+func (r *run) forCurrentStep(result task.StepResult) task.StepResult {
+	result.Target, result.Key, result.Knows = r.target, r.now.Step.Key, r.now.Fingerprint.Step
+	return result
+}
+
+// finish adds the incident to what the run returns.
+func (r *run) finish(ctx workflow.Context, outcome contract.Outcome) (contract.Outcome, error) {
+	outcome.Incident = r.incident
+	return outcome, r.index(ctx)
+}
+
+// listen returns on a message, or when done is true. It needs no timer: the watcher signals when until has passed.
+func (r *run) listen(ctx workflow.Context, until time.Time, done func() bool) error {
+	if r.legacy {
+		return r.sleep(ctx, until, done)
+	}
+	if err := r.index(ctx); err != nil {
 		return err
 	}
-	r.now, r.inbox.seen = now, &now.Seen
-	r.describe(ctx)
-	return r.index(ctx)
-}
-
-func (r *run) assess(ctx workflow.Context) error { return r.call(ctx, task.Assess, "", r.target) }
-
-// commit applies the present step to the record, with whatever the host has answered.
-func (r *run) commit(ctx workflow.Context, in task.StepResult) error {
-	return r.call(ctx, task.Commit, r.now.Step.Doing, r.keyed(in))
-}
-
-// keyed ties a turn to the present step.
-func (r *run) keyed(in task.StepResult) task.StepResult {
-	in.Target, in.Key = r.target, r.now.Step.Key
-	return in
+	return workflow.Await(ctx, func() bool { return !r.inbox.empty() || done() })
 }
 
 // sleep returns on a message, when done is true, or at until.
@@ -103,9 +134,15 @@ func (r *run) sleep(ctx workflow.Context, until time.Time, done func() bool) err
 	if wake() {
 		return nil
 	}
+	if err := r.index(ctx); err != nil {
+		return err
+	}
 	wait := maxWait
+	if r.legacy {
+		wait = legacyMaxWait
+	}
 	if !until.IsZero() {
-		wait = min(max(until.Sub(workflow.Now(ctx)), minWait), maxWait)
+		wait = min(max(until.Sub(workflow.Now(ctx)), minWait), wait)
 	}
 	timing, cancel := workflow.WithCancel(ctx)
 	defer cancel()
@@ -130,8 +167,8 @@ func (r *run) answer(ctx workflow.Context, m *message, answer contract.Answer) {
 	r.describe(ctx)
 }
 
-// turnAway empties the inbox of a run that takes no commands.
-func (r *run) turnAway(ctx workflow.Context) {
+// rejectCommands empties the inbox of a run that takes no commands.
+func (r *run) rejectCommands(ctx workflow.Context) {
 	for !r.inbox.empty() {
 		if m := r.inbox.take(); m.name != contract.Recheck {
 			r.answer(ctx, m, contract.Answer{Message: "this run takes no commands; send them to " + contract.NodeWorkflowID(r.target.Node)})

@@ -26,7 +26,7 @@ func TestARunWhoseCallKeepsFailingGoesOnUntilItsHistoryIsLong(t *testing.T) {
 	Register(env)
 	env.RegisterActivityWithOptions(func(context.Context, task.Target) (task.Assessment, error) {
 		return task.Assessment{}, errors.New("cannot store the record")
-	}, activity.RegisterOptions{Name: task.Assess})
+	}, activity.RegisterOptions{Name: string(task.Assess)})
 	began := env.Now()
 	env.RegisterDelayedCallback(func() { env.SetContinueAsNewSuggested(true) }, 5*time.Hour)
 

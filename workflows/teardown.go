@@ -48,11 +48,12 @@ func (t *teardown) finish(ctx workflow.Context, step task.TeardownStep) error {
 	})
 	for pause := minWait; ; pause = min(pause*3/2, 30*time.Second) {
 		var now task.TeardownResult
-		err := workflow.ExecuteLocalActivity(acting, task.TearDown, task.Teardown{Pool: t.pool, UID: t.last.UID, Step: step}).Get(ctx, &now)
+		err := workflow.ExecuteLocalActivity(acting, string(task.TearDown), task.Teardown{Pool: t.pool, UID: t.last.UID, Step: step}).Get(ctx, &now)
 		if now.Waiting != t.last.Waiting {
 			pause = minWait
 		}
-		if t.last = now; err != nil || now.Waiting == "" {
+		t.last = now
+		if err != nil || now.Waiting == "" {
 			return err
 		}
 		workflow.SetCurrentDetails(ctx, string(step)+": "+text.Code(now.Waiting))

@@ -10,6 +10,7 @@ import (
 	"github.com/gpuward/gpuward/internal/certification"
 	"github.com/gpuward/gpuward/internal/certification/index"
 	"github.com/gpuward/gpuward/internal/certification/nvcre"
+	"github.com/gpuward/gpuward/internal/kube/edit"
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/text"
@@ -20,8 +21,8 @@ import (
 const maxBisected = 512
 
 // advice is a Certification that bisects the group with which the node failed a multi-node variant.
-func (c *Cluster) advice(e edited) string {
-	if e.Pool == nil || !e.step.Final {
+func (c *Cluster) advice(e edit.Result) string {
+	if e.Pool == nil || !e.Step.Final {
 		return ""
 	}
 	for _, h := range e.Record.HoldsOf(record.Certification) {

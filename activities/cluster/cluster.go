@@ -3,15 +3,17 @@
 package cluster
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 
-	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/worker"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/internal/certification/index"
+	"github.com/gpuward/gpuward/internal/kube/edit"
 	"github.com/gpuward/gpuward/internal/kube/events"
+	"github.com/gpuward/gpuward/internal/kube/reconcile"
 	"github.com/gpuward/gpuward/internal/ops/metrics"
 	"github.com/gpuward/gpuward/internal/ops/settings"
 	"github.com/gpuward/gpuward/internal/temporal/task"
@@ -28,22 +30,47 @@ type Cluster struct {
 	Events         *events.Recorder
 	Metrics        *metrics.Metrics
 	Settings       settings.Store
-	// Searchable says whether Temporal has the search attributes.
-	Searchable atomic.Bool
+	// Searchable says whether Temporal has the search attributes for node, pool and phase, and SearchableByIncident
+	// whether it has the others too.
+	Searchable, SearchableByIncident atomic.Bool
 
-	policies policyCache
-	// counting lines up this process's writes to a breaker, which would otherwise only conflict.
-	counting sync.Mutex
+	once       sync.Once
+	reconciler *reconcile.Reconciler
 }
+
+// Reconciler has the work outside workflows. Set the Cluster's fields before the first call.
+func (c *Cluster) Reconciler() *reconcile.Reconciler {
+	c.once.Do(func() {
+		c.reconciler = &reconcile.Reconciler{RegistryStock: c.registryStock, Editor: &edit.Editor{
+			Live: c.Live, Cache: c.Cache, Namespace: c.Namespace, Certifications: c.Certifications,
+			Events: c.Events, Metrics: c.Metrics, Settings: &c.Settings,
+		}}
+	})
+	return c.reconciler
+}
+
+func (c *Cluster) editor() *edit.Editor { return c.Reconciler().Editor }
 
 // Register adds the activities to a worker.
 func (c *Cluster) Register(w worker.ActivityRegistry) {
-	for name, fn := range map[string]any{
-		task.Assess: c.assess, task.Commit: c.commit, task.Obey: c.obey, task.File: c.file,
-		task.AlertPods: c.alertPods, task.AwaitPods: c.awaitPods, task.DrainNode: c.drainNode,
-		task.RunInCluster: c.runInCluster, task.ManageTrial: c.manageTest, task.MintToken: c.mintToken, task.TearDown: c.tearDown,
-		task.CountRepair: c.recall, task.SaveEvidence: c.saveEvidence,
-	} {
-		w.RegisterActivityWithOptions(fn, activity.RegisterOptions{Name: name})
+	task.Assess.Register(w, c.assess)
+	task.SubmitRequest.Register(w, c.submitRequest)
+	task.ApplyCommand.Register(w, c.applyCommand)
+	task.LegacyApplyCommand.Register(w, c.applyCommand)
+	task.MintToken.Register(w, c.mintToken)
+	task.TearDown.Register(w, c.tearDown)
+
+	// Names share a function where the record tells which of them is due.
+	register := func(fn func(context.Context, task.StepResult) (task.Assessment, error), names ...task.StepActivity) {
+		for _, name := range names {
+			name.Register(w, fn)
+		}
 	}
+	register(c.applyStep, task.Transitions()...)
+	register(c.applyStep, task.LegacyCommit)
+	register(c.consultHistories, task.CheckRepeatLimit, task.StartAttempt, task.LegacyCountRepair)
+	register(c.actOnPods, task.AlertPods, task.AwaitPods, task.DrainNode)
+	register(c.manageTest, task.CreateTest, task.ConcludeTest, task.LegacyManageTest)
+	register(c.saveEvidence, task.SaveEvidence)
+	register(c.runInCluster, task.RunInCluster)
 }

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuward/gpuward/internal/kube/edit"
 	"github.com/gpuward/gpuward/internal/kube/objects"
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/temporal/task"
@@ -28,7 +29,7 @@ var hookClient = &http.Client{
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 }
 
-func (c *Cluster) runHook(ctx context.Context, in task.StepResult, e edited) (*task.RunResult, error) {
+func (c *Cluster) runHook(ctx context.Context, in task.StepResult, e edit.Result) (*task.RunResult, error) {
 	ladder, a := e.Pool.Spec.Repair.Ladder, e.Record.Incident.Attempt
 	i := slices.IndexFunc(ladder, func(r v1alpha1.Rung) bool { return r.Hook != nil })
 	call := contract.HookCall{
@@ -41,10 +42,10 @@ func (c *Cluster) runHook(ctx context.Context, in task.StepResult, e edited) (*t
 	case a.Subject != "":
 		// A second power cycle is worse than a missed one, so a call that may have been made is not made again.
 		return ended(task.Finished, "")
-	case i < 0 || e.step.Attempt.AttachOnly:
+	case i < 0 || e.Step.Attempt.AttachOnly:
 		return lapsed()
 	}
-	s, err := c.settings(ctx, false)
+	s, err := c.editor().ReadSettings(ctx, false)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +76,7 @@ func post(ctx context.Context, address, token string, call contract.HookCall) (*
 	return ended(task.Finished, "")
 }
 
-func (c *Cluster) runHookJob(ctx context.Context, in task.StepResult, e edited, hook *v1alpha1.Hook, call contract.HookCall) (*task.RunResult, error) {
+func (c *Cluster) runHookJob(ctx context.Context, in task.StepResult, e edit.Result, hook *v1alpha1.Hook, call contract.HookCall) (*task.RunResult, error) {
 	a, job := e.Record.Incident.Attempt, &batchv1.Job{}
 	key := client.ObjectKey{Namespace: c.Namespace, Name: "gpuward-hook-" + a.ID}
 	switch err := c.Live.Get(ctx, key, job); {
@@ -84,7 +85,7 @@ func (c *Cluster) runHookJob(ctx context.Context, in task.StepResult, e edited, 
 		return nil, err
 	case a.Subject != "":
 		return ended(task.Failed, "Job %s was deleted", key)
-	case e.step.Attempt.AttachOnly:
+	case e.Step.Attempt.AttachOnly:
 		return lapsed()
 	default:
 		if job, err = objects.HookJob(hook.Job, call); err != nil {

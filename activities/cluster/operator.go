@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuward/gpuward/internal/kube/edit"
 	"github.com/gpuward/gpuward/internal/kube/objects"
 	"github.com/gpuward/gpuward/internal/node/drain"
 	"github.com/gpuward/gpuward/internal/node/ladder"
@@ -24,7 +25,7 @@ import (
 )
 
 // replacePod has the GPU Operator replace one of its pods, and ends when the new one is Ready.
-func (c *Cluster) replacePod(ctx context.Context, in task.StepResult, e edited) (*task.RunResult, error) {
+func (c *Cluster) replacePod(ctx context.Context, in task.StepResult, e edit.Result) (*task.RunResult, error) {
 	a := e.Record.Incident.Attempt
 	pods, err := c.podsOn(ctx, in.Node)
 	if err != nil {
@@ -50,9 +51,9 @@ func (c *Cluster) replacePod(ctx context.Context, in task.StepResult, e edited) 
 }
 
 // choosePod makes sure that the pod will come back before anything is deleted.
-func (c *Cluster) choosePod(ctx context.Context, in task.StepResult, e edited, pods []corev1.Pod, what stack.Role) (*task.RunResult, error) {
+func (c *Cluster) choosePod(ctx context.Context, in task.StepResult, e edit.Result, pods []corev1.Pod, what stack.Role) (*task.RunResult, error) {
 	switch {
-	case e.step.Attempt.AttachOnly:
+	case e.Step.Attempt.AttachOnly:
 		return lapsed()
 	case len(pods) == 0:
 		return ended(task.Unavailable, "the node has no %s pod that gpuward knows", what)
@@ -76,8 +77,8 @@ func (c *Cluster) choosePod(ctx context.Context, in task.StepResult, e edited, p
 }
 
 // nextPod returns how the replacement will be scheduled, or nil if there will be none.
-func (c *Cluster) nextPod(ctx context.Context, e edited, pod *corev1.Pod) (*placement, error) {
-	if e.step.Attempt.Action == v1alpha1.ActionRollback {
+func (c *Cluster) nextPod(ctx context.Context, e edit.Result, pod *corev1.Pod) (*placement, error) {
+	if e.Step.Attempt.Action == v1alpha1.ActionRollback {
 		return c.lastGoodDriver(ctx, e)
 	}
 	var set appsv1.DaemonSet
@@ -95,7 +96,7 @@ type placement struct {
 }
 
 // lastGoodDriver finds the NVIDIADriver with the wanted version that would select the node once the pool's driver label is changed.
-func (c *Cluster) lastGoodDriver(ctx context.Context, e edited) (*placement, error) {
+func (c *Cluster) lastGoodDriver(ctx context.Context, e edit.Result) (*placement, error) {
 	var drivers unstructured.UnstructuredList
 	drivers.SetGroupVersionKind(schema.GroupVersionKind{Group: "nvidia.com", Version: "v1alpha1", Kind: "NVIDIADriverList"})
 	if err := c.Live.List(ctx, &drivers); meta.IsNoMatchError(err) {
@@ -113,27 +114,27 @@ func (c *Cluster) lastGoodDriver(ctx context.Context, e edited) (*placement, err
 		}
 		value, selects := driver.Spec.NodeSelector[key]
 		moved := labels.Merge(e.Node.Labels, labels.Set{key: value})
-		if selects && driver.Spec.Version == e.step.Attempt.Version && labels.SelectorFromSet(driver.Spec.NodeSelector).Matches(moved) {
+		if selects && driver.Spec.Version == e.Step.Attempt.Version && labels.SelectorFromSet(driver.Spec.NodeSelector).Matches(moved) {
 			return &driver.Spec, nil
 		}
 	}
 	return nil, nil
 }
 
-func (c *Cluster) moveDriver(ctx context.Context, e edited) (*task.RunResult, error) {
+func (c *Cluster) moveDriver(ctx context.Context, e edit.Result) (*task.RunResult, error) {
 	driver, err := c.lastGoodDriver(ctx, e)
 	if err != nil {
 		return nil, err
 	}
 	if driver == nil {
-		return ended(task.Failed, "no NVIDIADriver offers version %s any more", e.step.Attempt.Version)
+		return ended(task.Failed, "no NVIDIADriver offers version %s any more", e.Step.Attempt.Version)
 	}
 	key := e.Pool.Spec.Repair.DriverLabel
 	if e.Node.Labels[key] == driver.NodeSelector[key] {
 		return nil, nil
 	}
 	patch := map[string]metav1.ObjectMeta{"metadata": {UID: e.Node.UID, Labels: map[string]string{key: driver.NodeSelector[key]}}}
-	return nil, c.mergePatch(ctx, e.Node.DeepCopy(), patch)
+	return nil, c.editor().MergePatch(ctx, e.Node.DeepCopy(), patch)
 }
 
 func replacementReady(pod corev1.Pod) bool {

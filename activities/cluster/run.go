@@ -4,20 +4,26 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/gpuward/gpuward/internal/kube/edit"
+	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/temporal/task"
-	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
+
+// executor does one round of an attempt. It returns a result once the attempt has ended.
+type executor func(c *Cluster, ctx context.Context, in task.StepResult, e edit.Result) (*task.RunResult, error)
+
+var executors = map[ladder.Executor]executor{
+	ladder.PodReplacer: (*Cluster).replacePod,
+	ladder.HookCaller:  (*Cluster).runHook,
+}
 
 // runInCluster carries out an attempt that is not the agent's. Each round finds out from the record
 // and the cluster how far the attempt has come, so a retry goes on and does nothing twice.
 func (c *Cluster) runInCluster(ctx context.Context, in task.StepResult) (task.Assessment, error) {
-	return c.pollStep(ctx, in, func(ctx context.Context, e edited) (func(*plan.NodeState), error) {
-		run := c.replacePod
-		if e.step.Attempt.Action == v1alpha1.ActionHook {
-			run = c.runHook
-		}
-		ran, err := run(ctx, in, e)
+	return c.pollStep(ctx, in, func(ctx context.Context, e edit.Result) (plan.Transition, error) {
+		execute := executors[ladder.TraitsOf(e.Step.Attempt.Action).ClusterExecutor()]
+		ran, err := execute(c, ctx, in, e)
 		if err != nil || ran == nil {
 			return nil, err
 		}
@@ -35,7 +41,7 @@ func lapsed() (*task.RunResult, error) {
 
 // claimSubject stores what the attempt is about to act on. Only one caller ever gets true.
 func (c *Cluster) claimSubject(ctx context.Context, in task.StepResult, subject string) (claimed bool, err error) {
-	_, err = c.updateNode(ctx, in.Target, readNodeLive, func(s *plan.NodeState) error {
+	_, err = c.updateNode(ctx, in.Target, edit.ReadNodeLive, func(s *plan.NodeState) error {
 		step := s.Next()
 		claimed = step.Key == in.Key && s.Record.Incident.Attempt.Subject == ""
 		if claimed {

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/internal/certification/nvcre"
-	"github.com/gpuward/gpuward/internal/kube/events"
+	"github.com/gpuward/gpuward/internal/kube/edit"
 	"github.com/gpuward/gpuward/internal/kube/objects"
 	"github.com/gpuward/gpuward/internal/ops/sleep"
 	"github.com/gpuward/gpuward/internal/pool/dra"
@@ -134,17 +134,13 @@ func (c *Cluster) tearDown(ctx context.Context, in task.Teardown) (task.Teardown
 
 func (c *Cluster) showWaiting(ctx context.Context, pool *v1alpha1.GPUPool, step task.TeardownStep, waiting string) {
 	if time.Since(pool.DeletionTimestamp.Time) > pool.Spec.Verification.Deadline.Value() {
-		c.Events.RecordOnce(poolEvent(pool, "TeardownOverdue", fmt.Sprintf("the teardown is stuck at %s: %s", step, waiting), true))
+		c.Events.RecordOnce(edit.PoolEvent(pool, "TeardownOverdue", fmt.Sprintf("the teardown is stuck at %s: %s", step, waiting), true))
 	}
 	if meta.SetStatusCondition(&pool.Status.Conditions, metav1.Condition{
 		Type: v1alpha1.ConditionTerminating, Status: metav1.ConditionTrue, Reason: string(step), Message: waiting, ObservedGeneration: pool.Generation,
 	}) {
 		_ = c.Live.Status().Update(ctx, pool) // the next pass writes it again
 	}
-}
-
-func poolEvent(pool *v1alpha1.GPUPool, reason, message string, warning bool) events.Event {
-	return events.Event{Object: events.About(v1alpha1.GroupVersion.String(), "GPUPool", pool), Reason: reason, Message: message, Warning: warning}
 }
 
 // take makes one pass at a step, and returns what it still waits for.
@@ -187,5 +183,5 @@ func (t *teardown) dropFinalizer(ctx context.Context) (string, error) {
 	if i < 0 {
 		return "", nil
 	}
-	return "", client.IgnoreNotFound(t.setFinalizers(ctx, t.pool, slices.Delete(slices.Clone(t.pool.Finalizers), i, i+1)))
+	return "", client.IgnoreNotFound(t.Reconciler().SetFinalizers(ctx, t.pool, slices.Delete(slices.Clone(t.pool.Finalizers), i, i+1)))
 }

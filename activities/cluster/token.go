@@ -9,8 +9,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuward/gpuward/activities/registry"
+	"github.com/gpuward/gpuward/internal/kube/edit"
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/ops/settings"
+	"github.com/gpuward/gpuward/internal/pool/capacity"
 	"github.com/gpuward/gpuward/internal/temporal/seal"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -19,12 +21,12 @@ import (
 // mintToken returns a token only sealed, and only once its id is in the record. So every token that
 // a host can have redeemed is known, and can be revoked before the next.
 func (c *Cluster) mintToken(ctx context.Context, in task.MintTokenInput) (task.MintTokenResult, error) {
-	defer heartbeat(ctx)()
-	e, err := c.updateNode(ctx, in.Target, readNodeLive, nil)
+	defer heartbeat(ctx, func() any { return "calling the registry" })()
+	e, err := c.updateNode(ctx, in.Target, edit.ReadNodeLive, nil)
 	if err != nil {
 		return task.MintTokenResult{}, err
 	}
-	if e.step.Key != in.Key || e.Record.Token != in.Unused {
+	if e.Step.Key != in.Key || e.Record.Token != in.Unused {
 		return task.MintTokenResult{Problem: "the node has changed meanwhile"}, nil
 	}
 	if problem := e.RegistryProblem(in.Reading); problem != "" {
@@ -42,7 +44,7 @@ func (c *Cluster) mintToken(ctx context.Context, in task.MintTokenInput) (task.M
 	return task.MintTokenResult{Enrollment: enrollment}, nil
 }
 
-func (c *Cluster) replaceToken(ctx context.Context, in task.MintTokenInput, e edited) (*task.HostEnrollment, error) {
+func (c *Cluster) replaceToken(ctx context.Context, in task.MintTokenInput, e edit.Result) (*task.HostEnrollment, error) {
 	api, err := c.registry(ctx, e.Pool)
 	if err != nil {
 		return nil, err
@@ -67,7 +69,7 @@ func (c *Cluster) replaceToken(ctx context.Context, in task.MintTokenInput, e ed
 	if err != nil {
 		return nil, err
 	}
-	_, err = c.updateNode(ctx, in.Target, readNodeLive, func(s *plan.NodeState) error {
+	_, err = c.updateNode(ctx, in.Target, edit.ReadNodeLive, func(s *plan.NodeState) error {
 		if s.Record.Token != in.Unused {
 			return errors.New("another token has been handed out meanwhile") // ours was never seen, and expires
 		}
@@ -78,7 +80,7 @@ func (c *Cluster) replaceToken(ctx context.Context, in task.MintTokenInput, e ed
 }
 
 func (c *Cluster) registry(ctx context.Context, pool *v1alpha1.GPUPool) (*registry.Client, error) {
-	s, err := c.settings(ctx, false)
+	s, err := c.editor().ReadSettings(ctx, false)
 	if err != nil {
 		return nil, err
 	}
@@ -88,4 +90,12 @@ func (c *Cluster) registry(ctx context.Context, pool *v1alpha1.GPUPool) (*regist
 	// A pool can count the registry's capacity without enrolling its hosts there.
 	timeout := cmp.Or(pool.Spec.Registry, &v1alpha1.Registry{}).Timeout
 	return registry.NewClient(s.RegistryURL, s.RegistryToken, timeout.Value())
+}
+
+func (c *Cluster) registryStock(ctx context.Context, pool *v1alpha1.GPUPool) (capacity.Stock, error) {
+	api, err := c.registry(ctx, pool)
+	if err != nil {
+		return capacity.Stock{}, err
+	}
+	return api.Stock(ctx, pool.Spec.Capacity.Zones)
 }

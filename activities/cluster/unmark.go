@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpuward/gpuward/internal/kube/edit"
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/pool/ownership"
@@ -35,19 +36,19 @@ func (t *teardown) members(ctx context.Context) ([]*plan.NodeState, error) {
 	}
 	var members []*plan.NodeState
 	for _, item := range list.Items {
-		if s := t.facts(&corev1.Node{ObjectMeta: item.ObjectMeta}); s != nil {
+		if s := t.stateOf(&corev1.Node{ObjectMeta: item.ObjectMeta}); s != nil {
 			members = append(members, s)
 		}
 	}
 	return members, nil
 }
 
-func (t *teardown) facts(node *corev1.Node) *plan.NodeState {
+func (t *teardown) stateOf(node *corev1.Node) *plan.NodeState {
 	r, _ := record.Of(node)
 	if r == nil || r.Pool != t.pool.Name {
 		return nil
 	}
-	return &plan.NodeState{Now: time.Now().UTC().Truncate(time.Millisecond), Node: node, Record: r, Pool: t.pool, Pause: plan.PauseOf(node.Annotations)}
+	return plan.New(plan.Inputs{Now: time.Now().UTC().Truncate(time.Millisecond), Node: node, Pool: t.pool}, r)
 }
 
 func (t *teardown) releases(s *plan.NodeState) bool {
@@ -132,13 +133,13 @@ func (t *teardown) unmark(ctx context.Context, name string) (kept string, err er
 	if err := t.Live.Get(ctx, client.ObjectKey{Name: name}, node); err != nil {
 		return "", client.IgnoreNotFound(err)
 	}
-	if t.facts(node) == nil {
+	if t.stateOf(node) == nil {
 		return "", nil
 	}
-	if err := t.putCondition(ctx, node, conditionChange(node, nil)); err != nil {
+	if err := t.Reconciler().RemoveCondition(ctx, node); err != nil {
 		return "", err
 	}
-	s := t.facts(node) // the patch has brought the node up to date
+	s := t.stateOf(node) // the patch has brought the node up to date
 	if s == nil {
 		return "", nil
 	}
@@ -154,10 +155,10 @@ func (t *teardown) unmark(ctx context.Context, name string) (kept string, err er
 		err = t.tell(ctx, node, "HoldKept", kept)
 	}
 	marks := s.Abandon(t.releases(s))
-	if err = errors.Join(err, putRecord(marks, s.Record)); err == nil {
-		err = t.patch(ctx, node, marks)
+	if err = errors.Join(err, marks.PutRecord(s.Record)); err == nil {
+		err = t.editor().Patch(ctx, node, marks)
 	}
-	if errors.Is(err, errGone) {
+	if errors.Is(err, edit.ErrGone) {
 		return "", nil
 	}
 	return kept, err
@@ -170,7 +171,7 @@ func (t *teardown) tell(ctx context.Context, node *corev1.Node, reason, message 
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: metav1.NamespaceDefault, Name: contract.Shorten(node.Name, 200) + "." + text.Digest(string(t.pool.UID), string(node.UID), reason),
 		},
-		InvolvedObject: nodeEvent(node, "", "", true).Object, Reason: reason, Message: text.Line(message, 1024), Type: corev1.EventTypeWarning,
+		InvolvedObject: edit.NodeEvent(node, "", "", true).Object, Reason: reason, Message: text.Line(message, 1024), Type: corev1.EventTypeWarning,
 		Source: corev1.EventSource{Component: "gpuward"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	})
 	if refusedForGood(err) {

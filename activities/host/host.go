@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/worker"
 	"go.uber.org/zap"
 	"golang.org/x/sync/semaphore"
@@ -108,12 +107,11 @@ func New(options Options, cluster Cluster, log *zap.Logger, registry prometheus.
 
 // Register adds the host's activities to a worker.
 func (h *Host) Register(registry worker.ActivityRegistry) {
-	for name, function := range map[string]any{
-		task.InspectHost: h.inspect, task.RunOnHost: h.run, task.CollectEvidence: h.collectEvidence,
-		task.PrepareEnrollment: h.prepareEnrollment, task.EnrollHost: h.enroll,
-	} {
-		registry.RegisterActivityWithOptions(function, activity.RegisterOptions{Name: name})
-	}
+	task.InspectHost.Register(registry, h.inspect)
+	task.RunOnHost.Register(registry, h.run)
+	task.CollectEvidence.Register(registry, h.collectEvidence)
+	task.PrepareEnrollment.Register(registry, h.prepareEnrollment)
+	task.EnrollHost.Register(registry, h.enroll)
 }
 
 // Report is what the NodeHealth should say. It is false until the host has had its first look.

@@ -32,7 +32,11 @@ func explainCommand() *cobra.Command {
 		}
 		e := s.Assess()[0].Explain()
 		e.WorkflowID = contract.NodeWorkflowID(e.Name)
-		e.URL = fmt.Sprintf("%s/namespaces/%s/workflows/%s", strings.TrimRight(*ui, "/"), url.PathEscape(conn.Namespace()), url.PathEscape(e.WorkflowID))
+		runs := fmt.Sprintf("%s/namespaces/%s/workflows/", strings.TrimRight(*ui, "/"), url.PathEscape(conn.Namespace()))
+		e.URL = runs + url.PathEscape(e.WorkflowID)
+		if summary := e.Record.Summary; summary != nil && summary.Run != "" {
+			e.RepairURL = runs + url.PathEscape(contract.WorkID(e.Name)) + "/" + url.PathEscape(summary.Run)
+		}
 		return o.output.print(cmd.OutOrStdout(), e, func(p *page) {
 			printStanding(p, e, s.Now)
 			printCauses(p, e, s.Now)
@@ -57,6 +61,7 @@ func printStanding(p *page, e status.Explanation, now time.Time) {
 	p.field("Waits for", string(e.WaitsFor))
 	p.field("To go on", e.Command)
 	p.field("Run", e.URL)
+	p.field("Repair", e.RepairURL)
 	if e.Pending {
 		p.field("Note", "the controller has yet to store these holds; if that lasts, run gpuward doctor")
 	}

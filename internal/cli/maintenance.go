@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpuward/gpuward/internal/cli/status"
-	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/ops/sleep"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -47,7 +47,7 @@ func (o *operator) beginMaintenance(ctx context.Context, names []string) error {
 			return "", errors.New("someone has ended the maintenance")
 		case hold != nil && hold.Evicted:
 			return "drained; gpuward leaves it alone until gpuward maintenance end " + n.Name, nil
-		case n.WaitsFor == plan.AwaitsPerson:
+		case n.WaitsFor == task.Person:
 			return "", fmt.Errorf("not drained yet: %s", n.Next)
 		}
 		return "", nil

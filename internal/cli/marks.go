@@ -17,6 +17,7 @@ import (
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/ops/settings"
 	"github.com/gpuward/gpuward/internal/pool/budget"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -141,7 +142,7 @@ func (o *operator) confirmReset(ctx context.Context, pool string) error {
 	if err != nil {
 		return err
 	}
-	nodes := slices.DeleteFunc(s.Assess(), func(n status.Node) bool { return n.Pool != pool || n.WaitsFor != plan.AwaitsBreakerReset })
+	nodes := slices.DeleteFunc(s.Assess(), func(n status.Node) bool { return n.Pool != pool || n.WaitsFor != task.BreakerReset })
 	if len(nodes) == 0 {
 		return nil
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/gpuward/gpuward/internal/cli/status"
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/starters/request"
 	"github.com/gpuward/gpuward/workflows/contract"
@@ -79,7 +80,7 @@ func clearCommand() *cobra.Command {
 }
 
 func approveCommand() *cobra.Command {
-	return new(orderOptions).order(contract.Approve, "Allow the one step that waits for approval", func(n status.Node) bool { return n.WaitsFor == plan.AwaitsApproval })
+	return new(orderOptions).order(contract.Approve, "Allow the one step that waits for approval", func(n status.Node) bool { return n.WaitsFor == task.Approval })
 }
 
 func repairCommand() *cobra.Command {

@@ -17,18 +17,16 @@ import (
 
 	"github.com/gpuward/gpuward/internal/ops/sleep"
 	"github.com/gpuward/gpuward/internal/temporal/conn"
-	"github.com/gpuward/gpuward/workflows/contract"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 )
-
-var attributes = []string{contract.AttributeNode, contract.AttributePool, contract.AttributePhase}
 
 // registerAttributes reports whether workflows may set the search attributes. It waits out an outage,
 // so that only the server's own refusal leaves them out.
-func registerAttributes(ctx context.Context, temporal client.Client, log *zap.Logger) bool {
+func registerAttributes(ctx context.Context, temporal client.Client, attributes []task.Attribute, log *zap.Logger) bool {
 	for try := 0; ; try++ {
-		err := addAttributes(ctx, temporal)
+		err := addAttributes(ctx, temporal, attributes)
 		if hasCode(err, codes.PermissionDenied, codes.Unimplemented) {
-			err = queryAttributes(ctx, temporal)
+			err = queryAttributes(ctx, temporal, attributes)
 		}
 		switch {
 		case err == nil:
@@ -38,8 +36,8 @@ func registerAttributes(ctx context.Context, temporal client.Client, log *zap.Lo
 				log.Warn("waiting for Temporal; nodes are still held, and none is released", zap.Error(err))
 			}
 		default:
-			log.Warn("runs cannot be filtered by node, pool and phase: register these search attributes as Keyword, and restart",
-				zap.Strings("attributes", attributes), zap.Error(err))
+			log.Warn("runs cannot be filtered by these search attributes: register them, and restart",
+				zap.Stringers("attributes", attributes), zap.Error(err))
 			return false
 		}
 		if !sleep.For(ctx, 500*time.Millisecond) {
@@ -52,7 +50,7 @@ func hasCode(err error, wanted ...codes.Code) bool {
 	return slices.Contains(wanted, serviceerror.ToStatus(err).Code())
 }
 
-func addAttributes(ctx context.Context, temporal client.Client) error {
+func addAttributes(ctx context.Context, temporal client.Client, attributes []task.Attribute) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	namespace := conn.Namespace()
@@ -61,11 +59,11 @@ func addAttributes(ctx context.Context, temporal client.Client) error {
 		return err
 	}
 	missing := map[string]enumspb.IndexedValueType{}
-	for _, name := range attributes {
-		if kind, ok := present.GetCustomAttributes()[name]; !ok {
-			missing[name] = enumspb.INDEXED_VALUE_TYPE_KEYWORD
-		} else if kind != enumspb.INDEXED_VALUE_TYPE_KEYWORD {
-			return fmt.Errorf("%s is registered as %s", name, kind)
+	for _, a := range attributes {
+		if kind, ok := present.GetCustomAttributes()[a.Name]; !ok {
+			missing[a.Name] = a.Type
+		} else if kind != a.Type {
+			return fmt.Errorf("%s is registered as %s", a.Name, kind)
 		}
 	}
 	if len(missing) > 0 {
@@ -75,10 +73,13 @@ func addAttributes(ctx context.Context, temporal client.Client) error {
 }
 
 // queryAttributes asks without the operator's rights, which Temporal Cloud grants to no worker: a query on an attribute that is not registered fails.
-func queryAttributes(ctx context.Context, temporal client.Client) error {
+func queryAttributes(ctx context.Context, temporal client.Client, attributes []task.Attribute) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	query := strings.Join(attributes, " = '-' AND ") + " = '-'"
-	_, err := temporal.CountWorkflow(ctx, &workflowservice.CountWorkflowExecutionsRequest{Query: query})
+	var terms []string
+	for _, a := range attributes {
+		terms = append(terms, a.Name+" = '-'")
+	}
+	_, err := temporal.CountWorkflow(ctx, &workflowservice.CountWorkflowExecutionsRequest{Query: strings.Join(terms, " AND ")})
 	return err
 }

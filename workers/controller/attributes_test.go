@@ -10,6 +10,8 @@ import (
 	"go.temporal.io/sdk/client"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
+
+	"github.com/gpuward/gpuward/internal/temporal/task"
 )
 
 // cloud gives its answers in order. Temporal Cloud lets no worker list the attributes.
@@ -45,7 +47,7 @@ func TestOnlyTheServersRefusalTurnsTheSearchAttributesOff(t *testing.T) {
 		"a query that fails":   {[]error{denied, serviceerror.NewUnavailable("down"), denied, nil}, true},
 		"an unknown attribute": {[]error{denied, serviceerror.NewInvalidArgument("no such attribute")}, false},
 	} {
-		if got := registerAttributes(t.Context(), &cloud{answers: c.answers}, zap.NewNop()); got != c.want {
+		if got := registerAttributes(t.Context(), &cloud{answers: c.answers}, task.ByNode, zap.NewNop()); got != c.want {
 			t.Errorf("after %s: got %t", name, got)
 		}
 	}

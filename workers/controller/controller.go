@@ -27,6 +27,7 @@ import (
 	"github.com/gpuward/gpuward/internal/pool/dra"
 	"github.com/gpuward/gpuward/internal/temporal/conn"
 	"github.com/gpuward/gpuward/internal/temporal/gateway"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/starters"
 	"github.com/gpuward/gpuward/workflows"
 	"github.com/gpuward/gpuward/workflows/contract"
@@ -146,7 +147,8 @@ func (c *controller) work(ctx context.Context) error {
 		}
 	})
 	group.Go(func() error {
-		c.cluster.Searchable.Store(registerAttributes(ctx, c.temporal, c.log))
+		c.cluster.Searchable.Store(registerAttributes(ctx, c.temporal, task.ByNode, c.log))
+		c.cluster.SearchableByIncident.Store(c.cluster.Searchable.Load() && registerAttributes(ctx, c.temporal, task.ByIncident, c.log))
 		conn.RunWorker(ctx, c.log, c.newWorker)
 		return nil
 	})

@@ -35,12 +35,18 @@ const (
 // QueryStatus returns a Status.
 const QueryStatus = "status"
 
-// Search attributes, all of type Keyword.
+// Search attributes, of type Keyword.
 const (
-	AttributeNode  = "GpuwardNode"
-	AttributePool  = "GpuwardPool"
-	AttributePhase = "GpuwardPhase"
+	AttributeNode     = "GpuwardNode"
+	AttributePool     = "GpuwardPool"
+	AttributePhase    = "GpuwardPhase"
+	AttributeIncident = "GpuwardIncident"
+	// AttributeWaitingFor is set while a run waits, as for approval or a budget-slot.
+	AttributeWaitingFor = "GpuwardWaitingFor"
 )
+
+// AttributeFault is a search attribute of type KeywordList. It has the codes of an incident's faults, such as xid-79.
+const AttributeFault = "GpuwardFault"
 
 // maxID is the longest workflow id or queue name that Temporal stores on PostgreSQL.
 const maxID = 255

@@ -42,7 +42,7 @@ const (
 	NeedsHuman Result = "NeedsHuman"
 	// CannotTell means that a requested check gave no answer. The node was left in service.
 	CannotTell Result = "CannotTell"
-	// Yielded ends a procedure whose node now needs another one, an approval or a resume.
+	// Yielded ends a procedure whose node now needs another one.
 	Yielded Result = "Yielded"
 	// Gone means that the Node was deleted, or that gpuward no longer looks after it.
 	Gone Result = "Gone"
@@ -57,6 +57,35 @@ type Outcome struct {
 	Message string `json:"message,omitempty"`
 	// Holds are the ids of the holds that remain.
 	Holds []string `json:"holds,omitempty"`
+	// Incident is set if the node had a fault or a failed certification during the run.
+	Incident *Incident `json:"incident,omitempty"`
+}
+
+// Incident tells of one stretch in which a fault or a failed certification kept a node out of service.
+type Incident struct {
+	ID    string    `json:"id"`
+	Began time.Time `json:"began"`
+	// Ended and OutOfService, a duration such as 4m12s, are set once the node has been released.
+	Ended        time.Time `json:"ended,omitzero"`
+	OutOfService string    `json:"outOfService,omitempty"`
+	// Faults are the ids of the first 16 holds that it has had.
+	Faults []string `json:"faults"`
+	// Attempts are the last 12 repairs, oldest first.
+	Attempts []Attempt `json:"attempts,omitempty"`
+	// Evicted names the first 20 pods that were evicted, as namespace/name. MoreEvicted is true if there were others.
+	Evicted     []string `json:"evicted,omitempty"`
+	MoreEvicted bool     `json:"moreEvicted,omitempty"`
+	// ClearedBy is the last person who has cleared one of its holds.
+	ClearedBy string `json:"clearedBy,omitempty"`
+}
+
+// Attempt is one use of a rung.
+type Attempt struct {
+	Rung       string `json:"rung"`
+	Version    string `json:"version,omitempty"`
+	ApprovedBy string `json:"approvedBy,omitempty"`
+	// Result is succeeded or failed. It is empty until the attempt has been judged.
+	Result string `json:"result,omitempty"`
 }
 
 // HoldUnverified is the Command.Hold with which clear lifts the gate.
@@ -87,6 +116,8 @@ type Status struct {
 	Procedure string `json:"procedure,omitempty"`
 	// Doing is the present step, or what the node waits for.
 	Doing string `json:"doing,omitempty"`
+	// WaitingFor says in one word what the node waits for, if anything, as the search attribute does.
+	WaitingFor string `json:"waitingFor,omitempty"`
 	// Until is when gpuward looks again if nothing happens.
 	Until    time.Time `json:"until,omitzero"`
 	Incident string    `json:"incident,omitempty"`

@@ -20,12 +20,12 @@ func TestEachFaultIsCuredByItsActionAndNotByARestart(t *testing.T) {
 		if reading := r.inspect(task.Inspection{}); len(reading.Findings) != 1 {
 			t.Fatalf("%s: the fault reads as %+v", cure, reading)
 		}
-		if result[task.RunResult](r, r.call(task.RunOnHost, r.attempt("before "+string(cure), v1alpha1.ActionRestart))); r.Healthy() {
+		if result[task.RunResult](r, call(r, task.RunOnHost, r.attempt("before "+string(cure), v1alpha1.ActionRestart))); r.Healthy() {
 			t.Fatalf("%s: a restart cured it", cure)
 		}
 		attempt := r.attempt(string(cure), cure)
 		attempt.Version = simhost.GoodVersion
-		r.expect(r.call(task.RunOnHost, attempt), task.Finished, "")
+		r.expect(call(r, task.RunOnHost, attempt), task.Finished, "")
 		if reading := r.inspect(task.Inspection{}); len(reading.Findings) > 0 || reading.Service.Version != r.Version() || !r.Healthy() {
 			t.Fatalf("%s: afterwards the host reads as %+v", cure, reading)
 		}
@@ -39,14 +39,14 @@ func TestAnAttemptSurvivesItsAgentAndARetryAttachesToIt(t *testing.T) {
 	r.do(r.Break(v1alpha1.ActionReinstall))
 	r.awaitState(v1alpha1.ServiceUnhealthy)
 	attempt := r.attempt("1", v1alpha1.ActionReinstall)
-	first := r.call(task.RunOnHost, attempt)
+	first := call(r, task.RunOnHost, attempt)
 	r.awaitOperations(v1alpha1.ActionReinstall)
 	r.KillAgent()
 	r.do(workflows.TerminateWorkflow(t.Context(), first.GetID(), "", "its retry would take a heartbeat's timeout"))
 	r.do(r.StartAgent())
 
-	retry, inspection := r.call(task.RunOnHost, attempt), r.call(task.InspectHost, task.Inspection{Settle: time.Minute})
-	if state := result[task.EnrollmentState](r, r.call(task.PrepareEnrollment, task.EnrollmentQuery{})); !state.Installing {
+	retry, inspection := call(r, task.RunOnHost, attempt), call(r, task.InspectHost, task.Inspection{Settle: time.Minute})
+	if state := result[task.EnrollmentState](r, call(r, task.PrepareEnrollment, task.EnrollmentQuery{})); !state.Installing {
 		t.Fatalf("the new agent does not see the attempt: %+v", state)
 	}
 	release()
@@ -55,7 +55,7 @@ func TestAnAttemptSurvivesItsAgentAndARetryAttachesToIt(t *testing.T) {
 		t.Fatalf("the inspection did not wait for the attempt: %+v", reading)
 	}
 	r.do(r.Reboot())
-	r.expect(r.call(task.RunOnHost, attempt), task.Finished, "")
+	r.expect(call(r, task.RunOnHost, attempt), task.Finished, "")
 	r.awaitOperations(v1alpha1.ActionReinstall)
 }
 
@@ -65,11 +65,11 @@ func TestARebootHappensOnceAndTheServiceIsStartedOncePerBoot(t *testing.T) {
 	r := newRig(t, simhost.Options{OnBoot: func(string) { boots.Add(1) }})
 	r.do(r.LoseGPU(0))
 	reboot := r.attempt("1", v1alpha1.ActionReboot)
-	r.expect(r.call(task.RunOnHost, reboot), task.Finished, "")
+	r.expect(call(r, task.RunOnHost, reboot), task.Finished, "")
 	eventually(t, "the next boot", func() bool { return boots.Load() == 2 })
-	r.expect(r.call(task.RunOnHost, reboot), task.Finished, "")
+	r.expect(call(r, task.RunOnHost, reboot), task.Finished, "")
 	reboot.Attempt, reboot.EvenIfHealthy = "2", true
-	r.expect(r.call(task.RunOnHost, reboot), task.NotStarted, "another boot")
+	r.expect(call(r, task.RunOnHost, reboot), task.NotStarted, "another boot")
 
 	if reading := r.inspect(task.Inspection{Start: true}); reading.Service.State != v1alpha1.ServiceHealthy || reading.BootID != r.BootID() {
 		t.Fatalf("got %+v", reading)
@@ -99,7 +99,7 @@ func TestAHostThatStaysDownComesBackOnlyWhenAllowed(t *testing.T) {
 func TestNothingStartsWhenAPreconditionFails(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, simhost.Options{})
-	r.expect(r.call(task.RunOnHost, r.attempt("1", v1alpha1.ActionRestart)), task.NotStarted, "no open finding")
+	r.expect(call(r, task.RunOnHost, r.attempt("1", v1alpha1.ActionRestart)), task.NotStarted, "no open finding")
 	r.do(r.Break(simhost.Nothing))
 	r.awaitState(v1alpha1.ServiceUnhealthy)
 	for _, c := range []struct {
@@ -116,20 +116,20 @@ func TestNothingStartsWhenAPreconditionFails(t *testing.T) {
 	} {
 		in := r.attempt("1", v1alpha1.ActionRollback)
 		c.change(&in)
-		r.expect(r.call(task.RunOnHost, in), c.state, c.detail)
+		r.expect(call(r, task.RunOnHost, in), c.state, c.detail)
 	}
 	reset := r.attempt("1", v1alpha1.ActionRestart)
 	reset.Run = "an earlier run"
-	if err := r.call(task.RunOnHost, reset).Get(t.Context(), nil); err == nil || !strings.Contains(err.Error(), "was reset") {
+	if err := call(r, task.RunOnHost, reset).Get(t.Context(), nil); err == nil || !strings.Contains(err.Error(), "was reset") {
 		t.Fatalf("a reset run got %v", err)
 	}
 	r.mark("labels", v1alpha1.LabelPhase, "null")
-	r.expect(r.call(task.RunOnHost, r.attempt("1", v1alpha1.ActionRestart)), task.NotStarted, "no enforcing pool")
+	r.expect(call(r, task.RunOnHost, r.attempt("1", v1alpha1.ActionRestart)), task.NotStarted, "no enforcing pool")
 	r.inspect(task.Inspection{Start: true})
 	r.awaitOperations()
 
 	r.mark("labels", v1alpha1.LabelPhase, `"Repairing"`)
-	r.expect(r.call(task.RunOnHost, r.attempt("1", v1alpha1.ActionRestart)), task.Failed, "does not start")
+	r.expect(call(r, task.RunOnHost, r.attempt("1", v1alpha1.ActionRestart)), task.Failed, "does not start")
 }
 
 func TestAnInspectionThatCannotSettleIsUnknownAndKeepsTheFinding(t *testing.T) {

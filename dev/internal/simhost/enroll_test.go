@@ -30,7 +30,7 @@ func newEnrolling(t *testing.T) enrolling {
 
 func (e enrolling) prepare(outstanding string, want task.TokenState) task.EnrollmentState {
 	e.t.Helper()
-	state := result[task.EnrollmentState](e.rig, e.call(task.PrepareEnrollment, task.EnrollmentQuery{Outstanding: outstanding}))
+	state := result[task.EnrollmentState](e.rig, call(e.rig, task.PrepareEnrollment, task.EnrollmentQuery{Outstanding: outstanding}))
 	if state.Token != want || !state.Offered || state.BootID != e.BootID() {
 		e.t.Fatalf("got %+v, want the token %s", state, want)
 	}
@@ -74,7 +74,7 @@ func TestAHostEnrollsOnceEvenIfItsAgentDiesMeanwhile(t *testing.T) {
 	}
 	key := e.prepare("", task.TokenAbsent).PublicKey
 	enrollment, release := e.mint(key), must(e.Block(simhost.SaveToken))
-	first := e.call(task.EnrollHost, enrollment)
+	first := call(e.rig, task.EnrollHost, enrollment)
 	eventually(t, "the token to be redeemed", func() bool { return len(e.registry.Hosts()) == 1 })
 	e.KillAgent()
 	e.do(workflows.TerminateWorkflow(t.Context(), first.GetID(), "", "its retry would take a heartbeat's timeout"))
@@ -85,11 +85,11 @@ func TestAHostEnrollsOnceEvenIfItsAgentDiesMeanwhile(t *testing.T) {
 	e.assertHidden()
 
 	release()
-	e.expect(e.call(task.EnrollHost, enrollment), task.Finished, "")
+	e.expect(call(e.rig, task.EnrollHost, enrollment), task.Finished, "")
 	e.prepare(enrollment.TokenID, task.TokenPresent)
 	e.awaitState(v1alpha1.ServiceHealthy)
 	e.do(e.Break(simhost.Nothing))
-	e.expect(e.call(task.EnrollHost, e.mint(key)), task.NotStarted, "never enrolled again")
+	e.expect(call(e.rig, task.EnrollHost, e.mint(key)), task.NotStarted, "never enrolled again")
 	e.awaitOperations(simhost.Enroll)
 	e.assertHidden()
 }
@@ -102,14 +102,14 @@ func TestATokenThatMayHaveBeenRevokedNeverStarts(t *testing.T) {
 	if again := e.prepare(late.TokenID, task.TokenAbsent).PublicKey; !bytes.Equal(key, again) {
 		t.Fatal("a retry changed the key")
 	}
-	e.expect(e.call(task.EnrollHost, late), task.NotStarted, "withdrawn")
+	e.expect(call(e.rig, task.EnrollHost, late), task.NotStarted, "withdrawn")
 	e.do(os.RemoveAll(filepath.Join(e.StateDir(), "attempts")))
-	e.expect(e.call(task.EnrollHost, late), task.NotStarted, "not sealed to")
+	e.expect(call(e.rig, task.EnrollHost, late), task.NotStarted, "not sealed to")
 	e.awaitOperations()
 
 	expired := e.mint(key)
 	e.registry.Expire()
-	if ran := result[task.RunResult](e.rig, e.call(task.EnrollHost, expired)); ran != (task.RunResult{State: task.Failed, Detail: "sim exited with status 1"}) {
+	if ran := result[task.RunResult](e.rig, call(e.rig, task.EnrollHost, expired)); ran != (task.RunResult{State: task.Failed, Detail: "sim exited with status 1"}) {
 		t.Fatalf("an installer that prints its token gave %+v", ran)
 	}
 	e.assertHidden()
@@ -121,6 +121,6 @@ func TestNothingIsEnrolledWhileTheTokensFileCannotBeRead(t *testing.T) {
 	enrollment := e.mint(e.prepare("", task.TokenAbsent).PublicKey)
 	e.do(os.WriteFile(filepath.Join(e.Root(), simhost.EnvironmentFile), []byte("AUTH_TOKEN='cut off"), 0o600))
 	e.prepare(enrollment.TokenID, task.TokenUnknown)
-	e.expect(e.call(task.EnrollHost, enrollment), task.NotStarted, "cannot tell")
+	e.expect(call(e.rig, task.EnrollHost, enrollment), task.NotStarted, "cannot tell")
 	e.awaitOperations()
 }

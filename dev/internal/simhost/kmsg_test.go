@@ -29,7 +29,7 @@ func (r rig) resetGPUs(id string) {
 	r.t.Helper()
 	run := r.attempt(id, v1alpha1.ActionResetGPU)
 	run.EvenIfHealthy = true
-	r.expect(r.call(task.RunOnHost, run), task.Finished, "")
+	r.expect(call(r, task.RunOnHost, run), task.Finished, "")
 }
 
 func TestALoggedFaultKeepsItsSinceUntilItRecurs(t *testing.T) {
@@ -52,7 +52,7 @@ func TestALoggedFaultKeepsItsSinceUntilItRecurs(t *testing.T) {
 	r.do(r.Xid(1, 119))
 	r.do(r.Xid(1, 45))
 	expect("more lines", false)
-	r.expect(r.call(task.RunOnHost, r.attempt("1", v1alpha1.ActionResetGPU)), task.NotStarted, "no open finding")
+	r.expect(call(r, task.RunOnHost, r.attempt("1", v1alpha1.ActionResetGPU)), task.NotStarted, "no open finding")
 	r.resetGPUs("2")
 	r.KillAgent()
 	r.do(r.StartAgent())
@@ -92,7 +92,7 @@ func TestAStormCostsFewWritesAndHidesNoFault(t *testing.T) {
 	if findings := r.inspect(task.Inspection{}).Findings; len(findings) != 64 || findings[0].Code != "xid-79" || metric("reports_total") > 5 {
 		t.Fatalf("%d findings in %d writes, led by %+v", len(findings), metric("reports_total"), findings[0])
 	}
-	evidence := result[task.Evidence](r, r.call(task.CollectEvidence, task.Target{}))
+	evidence := result[task.Evidence](r, call(r, task.CollectEvidence, task.Target{}))
 	if size := len(must(json.Marshal(evidence))); size > task.MaxEvidence || len(evidence.Gaps) != 1 || evidence.Findings[0].Code != "xid-79" {
 		t.Fatalf("the evidence has %d bytes, and the gaps %q", size, evidence.Gaps)
 	}
@@ -129,12 +129,12 @@ func TestAnInspectionWaitsForAProblemToLastAndEachCureWorks(t *testing.T) {
 		}
 	}
 	r.do(r.BreakGPU(0, finding.MIGPending, v1alpha1.ActionResetGPU))
-	r.expect(r.call(task.RunOnHost, r.attempt("1", v1alpha1.ActionResetGPU)), task.NotStarted, "no open finding")
+	r.expect(call(r, task.RunOnHost, r.attempt("1", v1alpha1.ActionResetGPU)), task.NotStarted, "no open finding")
 	r.do(r.BreakGPU(0, finding.PageRetirementPending, v1alpha1.ActionResetGPU))
 	r.do(r.BreakGPU(0, finding.PCIeNarrow, v1alpha1.ActionReboot))
 	r.do(r.BreakGPU(1, finding.NVLinkDown, simhost.Nothing))
 	expect(finding.PCIeNarrow, finding.NVLinkDown, finding.PageRetirementPending, finding.MIGPending)
-	r.expect(r.call(task.RunOnHost, r.attempt("2", v1alpha1.ActionResetGPU)), task.Finished, "")
+	r.expect(call(r, task.RunOnHost, r.attempt("2", v1alpha1.ActionResetGPU)), task.Finished, "")
 	expect(finding.PCIeNarrow, finding.NVLinkDown)
 	r.do(r.Reboot())
 	expect(finding.NVLinkDown)
@@ -153,7 +153,7 @@ func TestEvidenceHasALostGPUsLastReadingsWhileNVMLHangs(t *testing.T) {
 	r.do(r.LoseGPU(1))
 	r.do(r.HangNVML())
 	r.do(r.Xid(1, 79))
-	e := result[task.Evidence](r, r.call(task.CollectEvidence, task.Target{}))
+	e := result[task.Evidence](r, call(r, task.CollectEvidence, task.Target{}))
 	lost := fakenvml.GPUs(r.Name(), 2)[1]
 	if len(e.KernelLines) != 1 || !strings.Contains(string(e.Readings), lost.Serial) || !strings.Contains(string(e.Readings), "vbios") ||
 		!slices.Contains(e.GPUs, lost) || e.DriverVersion == "" || e.Kernel == "" || !strings.Contains(fmt.Sprint(e.Gaps), "timed out") {

@@ -228,7 +228,7 @@ func (r rig) awaitOperations(want ...v1alpha1.Action) {
 	eventually(r.t, fmt.Sprint("the operations ", want), func() bool { return slices.Equal(r.Operations(), want) })
 }
 
-func (r rig) call(name string, input any) client.WorkflowRun {
+func call[In, Out any](r rig, name task.Activity[In, Out], input In) client.WorkflowRun {
 	r.t.Helper()
 	run, err := workflows.ExecuteWorkflow(r.t.Context(), client.StartWorkflowOptions{TaskQueue: testQueue}, "callHost", r.Name(), name, input)
 	r.do(err)
@@ -244,7 +244,7 @@ func result[T any](r rig, run client.WorkflowRun) (value T) {
 func (r rig) inspect(in task.Inspection) task.Reading {
 	r.t.Helper()
 	in.Settle = cmp.Or(in.Settle, 30*time.Second)
-	return result[task.Reading](r, r.call(task.InspectHost, in))
+	return result[task.Reading](r, call(r, task.InspectHost, in))
 }
 
 func (r rig) attempt(id string, action v1alpha1.Action) task.HostRun {

@@ -67,7 +67,7 @@ func TestAFaultIsWrittenOnceAndOutlivesRestartsAndBrokenChecks(t *testing.T) {
 	if findings := r.awaitState(v1alpha1.ServiceUnknown).Status.Findings; !slices.Equal(findings, faulty.Status.Findings) {
 		t.Fatalf("a broken check changed the findings to %+v", findings)
 	}
-	r.expect(r.call(task.RunOnHost, r.attempt("1", v1alpha1.ActionReboot)), task.NotStarted, "cannot tell")
+	r.expect(call(r, task.RunOnHost, r.attempt("1", v1alpha1.ActionReboot)), task.NotStarted, "cannot tell")
 	r.do(r.Heal())
 	if findings := r.awaitState(v1alpha1.ServiceHealthy).Status.Findings; len(findings) > 0 {
 		t.Fatalf("a healed host has the findings %+v", findings)
@@ -107,7 +107,7 @@ func TestTheAgentPollsOnlyWhileItIsWanted(t *testing.T) {
 	for range 2 {
 		r.mark("annotations", v1alpha1.AnnotationAgentWanted, "null")
 		eventually(t, "polling to stop", func() bool { return metric("polling") == 0 })
-		began, run := time.Now(), r.call(task.InspectHost, task.Inspection{})
+		began, run := time.Now(), call(r, task.InspectHost, task.Inspection{})
 		r.mark("annotations", v1alpha1.AnnotationAgentWanted, `"true"`)
 		if result[task.Reading](r, run); time.Since(began) >= task.HostHeartbeat {
 			t.Fatalf("the task was lost to a dead poll: it took %v", time.Since(began))
@@ -130,7 +130,7 @@ func TestAnAgentStartedDuringAnOutageWorksOnceItEnds(t *testing.T) {
 		t.Fatalf("got %+v", f)
 	}
 	r.do(servers.StartTemporal(t.Context()))
-	r.expect(r.call(task.RunOnHost, r.attempt("1", v1alpha1.ActionReinstall)), task.Finished, "")
+	r.expect(call(r, task.RunOnHost, r.attempt("1", v1alpha1.ActionReinstall)), task.Finished, "")
 }
 
 const parentCommand = "simulate"
@@ -159,7 +159,7 @@ func TestNothingOutlivesAKilledSimulator(t *testing.T) {
 	}))
 	defer parent.Kill()
 	bootID := r.awaitReport("a report", func(v1alpha1.NodeHealthStatus) bool { return true }).Status.BootID
-	r.call(task.RunOnHost, task.HostRun{Attempt: "1", Action: v1alpha1.ActionRestart, BootID: bootID, EvenIfHealthy: true})
+	call(r, task.RunOnHost, task.HostRun{Attempt: "1", Action: v1alpha1.ActionRestart, BootID: bootID, EvenIfHealthy: true})
 	r.awaitOperations(v1alpha1.ActionRestart)
 	if running := r.Processes(); len(running) < 4 {
 		t.Fatalf("only %v run", running)

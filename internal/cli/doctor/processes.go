@@ -19,6 +19,7 @@ import (
 
 	"github.com/gpuward/gpuward/internal/cli/status"
 	"github.com/gpuward/gpuward/internal/kube/objects"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -87,11 +88,12 @@ func (d *Doctor) controllerPods(ctx context.Context) (problems []string, err err
 
 // searchAttributes asks with a query, since Temporal Cloud lets few callers list the attributes.
 func (d *Doctor) searchAttributes(ctx context.Context) (problems []string, err error) {
-	for _, name := range []string{contract.AttributeNode, contract.AttributePool, contract.AttributePhase} {
-		_, err := d.Temporal.CountWorkflow(ctx, &workflowservice.CountWorkflowExecutionsRequest{Query: name + " = '-'"})
+	for _, a := range slices.Concat(task.ByNode, task.ByIncident) {
+		_, err := d.Temporal.CountWorkflow(ctx, &workflowservice.CountWorkflowExecutionsRequest{Query: a.Name + " = '-'"})
 		if _, unknown := errors.AsType[*serviceerror.InvalidArgument](err); unknown {
 			problems = append(problems, fmt.Sprintf(
-				"runs cannot be filtered by %[1]s; run temporal operator search-attribute create --type Keyword --name %[1]s, and restart the controller", name))
+				"runs cannot be filtered by %[1]s; run temporal operator search-attribute create --type %[2]s --name %[1]s, and restart the controller",
+				a.Name, a.Type))
 		} else if err != nil {
 			return nil, err
 		}

@@ -13,14 +13,15 @@ import (
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/pool/ownership"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
 // What a node can wait for that the planner never sees.
 const (
-	AwaitsRecordReset plan.Awaited = "record-reset"
-	AwaitsPool        plan.Awaited = "pool"
+	AwaitsRecordReset task.Awaited = "record-reset"
+	AwaitsPool        task.Awaited = "pool"
 )
 
 // Node is where one node stands.
@@ -42,7 +43,7 @@ type Node struct {
 	Next  string    `json:"next,omitempty"`
 	Until time.Time `json:"until,omitzero"`
 	// WaitsFor is what a person must do, and Command does it if one command can.
-	WaitsFor plan.Awaited `json:"waitsFor,omitempty"`
+	WaitsFor task.Awaited `json:"waitsFor,omitempty"`
 	Command  string       `json:"command,omitempty"`
 	// Pending is true if the controller has yet to store these holds.
 	Pending bool `json:"pending,omitempty"`
@@ -94,10 +95,10 @@ func (s *Snapshot) assess(object *corev1.Node) Node {
 
 func (s *Snapshot) facts(n *Node, pool *v1alpha1.GPUPool) *plan.NodeState {
 	changing, _ := record.Of(n.Object) // a copy for the planner
-	return &plan.NodeState{
-		Now: s.Now, Node: n.Object, Pool: pool, Record: changing, Health: s.Reports[n.Name], Pause: n.Paused, FleetPause: s.Paused,
+	return plan.New(plan.Inputs{
+		Now: s.Now, Node: n.Object, Pool: pool, Health: s.Reports[n.Name], FleetPause: s.Paused,
 		CertificationsKnown: true, Runs: remembered(n.Record), Rules: s.rules[pool.Name],
-	}
+	}, changing)
 }
 
 func (s *Snapshot) plan(n *Node, pool *v1alpha1.GPUPool) {
@@ -108,7 +109,7 @@ func (s *Snapshot) plan(n *Node, pool *v1alpha1.GPUPool) {
 	n.setHolds(state.Record.Holds)
 	n.Pending = !slices.Equal(state.Record.HoldIDs(), n.Record.HoldIDs())
 	if braked := state.SuppressedFindings(); len(braked) > 0 {
-		n.WaitsFor, n.Next = plan.AwaitsBreakerReset, "a reset of the breaker quarantines the node for "+strings.Join(braked, ", ")
+		n.WaitsFor, n.Next = task.BreakerReset, "a reset of the breaker quarantines the node for "+strings.Join(braked, ", ")
 	}
 }
 
@@ -148,17 +149,17 @@ func (n *Node) setHolds(held []record.Hold) {
 
 func (n *Node) command() string {
 	switch n.WaitsFor {
-	case plan.AwaitsApproval:
+	case task.Approval:
 		return "gpuward approve " + n.Name
-	case plan.AwaitsNodeResume:
+	case task.NodeResume:
 		return "gpuward resume " + n.Name
-	case plan.AwaitsPoolResume:
+	case task.PoolResume:
 		return "gpuward resume --pool " + n.Pool
-	case plan.AwaitsFleetResume:
+	case task.FleetResume:
 		return "gpuward resume --all"
-	case plan.AwaitsBreakerReset:
+	case task.BreakerReset:
 		return "gpuward breaker reset " + n.Pool
-	case plan.AwaitsMaintenanceEnd:
+	case task.MaintenanceEnd:
 		return "gpuward maintenance end " + n.Name
 	case AwaitsRecordReset:
 		return "gpuward record reset " + n.Name

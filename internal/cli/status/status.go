@@ -82,6 +82,8 @@ type Explanation struct {
 	// WorkflowID and URL lead to the node's latest run in Temporal.
 	WorkflowID string `json:"workflowID"`
 	URL        string `json:"url"`
+	// RepairURL leads to the Repair run of the node's latest incident.
+	RepairURL string `json:"repairURL,omitempty"`
 }
 
 // Finding is one thing that is wrong. Repair is the gentlest that can help, and is empty if none is called for.

@@ -25,7 +25,7 @@ func TestADeletedPoolGivesBackWhatItBorrowedEvenFromANodeThatStaysHeld(t *testin
 			Incident: &record.Incident{Attempt: &record.Attempt{Action: v1alpha1.ActionResetGPU, State: record.Intended, Approved: true, Evicted: true}},
 			TestRun:  &record.TestRun{State: record.Started},
 		}
-		marks := (&plan.NodeState{Node: node, Record: r}).Abandon(release)
+		marks := (plan.New(plan.Inputs{Node: node}, r)).Abandon(release)
 		got := fmt.Sprint(marks.Labels, marks.Annotations, len(marks.Taints), marks.Forget)
 		if want := fmt.Sprint(map[string]string{holder: "true"}, map[string]string{}, wantTaints, release); got != want {
 			t.Errorf("release %t: got %s, want %s", release, got, want)

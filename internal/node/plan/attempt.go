@@ -37,6 +37,7 @@ func (s *NodeState) StartAttempt() {
 			h.Attempt = a.ID
 		}
 	}
+	s.summarizeStart(a)
 	s.note(record.ReasonAttemptStarted, "%s (attempt %s)", strings.TrimSpace(string(a.Action)+" "+a.Version), a.ID)
 }
 
@@ -59,15 +60,15 @@ func (s *NodeState) attemptStep(a *record.Attempt) task.Step {
 	switch {
 	case s.lost(a):
 		return task.Step{
-			Procedure: contract.WorkflowRepair, Do: task.Judge, Key: "lost/" + a.ID, Phase: v1alpha1.PhaseRepairing,
+			Procedure: contract.WorkflowRepair, Do: task.DoJudge, Purpose: task.ToJudgeAttempt, Key: "lost/" + a.ID, Phase: v1alpha1.PhaseRepairing,
 			Doing: fmt.Sprintf("giving up on the %s", a.Action),
 		}
 	case !a.CommandEnded:
 		step = s.runStep(a)
 	case !s.ready() || (traitsOf(a).EndsBoot && a.Boot == s.boot()):
-		step = waiting(contract.WorkflowRepair, "waiting for the node to come back from the %s", a.Action)
+		step = waiting(contract.WorkflowRepair, task.NodeReady, "waiting for the node to come back from the %s", a.Action)
 	default:
-		step = s.inspectStep(contract.WorkflowRepair, fmt.Sprintf("checking whether the %s helped%s", a.Action, s.unclearBecause()))
+		step = s.inspectStep(contract.WorkflowRepair, task.ToJudgeAttempt, fmt.Sprintf("checking whether the %s helped%s", a.Action, s.unclearBecause()))
 	}
 	step.Phase, step.Agent = v1alpha1.PhaseRepairing, true
 	if s.Now.Before(a.Deadline) {
@@ -93,14 +94,14 @@ func (s *NodeState) lost(a *record.Attempt) bool {
 func (s *NodeState) runStep(a *record.Attempt) task.Step {
 	open, _ := ladder.WindowOpen(s.Pool.Spec.Repair.Windows, s.Now)
 	unwanted := len(s.Record.HoldsOf(record.Fault)) == 0 && !s.recoveryWantsRepair()
-	lapsed := unwanted || s.brake(a.Disruptive) != "" || (a.Disruptive && (!open || !s.hasSlot(a)))
+	lapsed := unwanted || s.brake(a.Disruptive).on() || (a.Disruptive && (!open || !s.hasSlot(a)))
 	run := &task.HostRun{
 		Attempt: a.ID, Action: a.Action, BootID: a.Boot, Version: a.Version, Timeout: a.Timeout, Devices: s.devicesToReset(a),
 		AttachOnly:    lapsed || (a.InCluster && (len(s.needs()) == 0 || a.Boot != s.boot())),
 		EvenIfHealthy: len(s.needs()) > 0 && !s.agentSeesFault(),
 	}
 	return task.Step{
-		Procedure: contract.WorkflowRepair, Do: task.Run, Key: fmt.Sprint("run/", a.ID, "/", lapsed),
+		Procedure: contract.WorkflowRepair, Do: task.DoRunRung, Key: fmt.Sprint("run/", a.ID, "/", lapsed),
 		Attempt: run, InCluster: a.InCluster, Doing: fmt.Sprintf("running the %s (attempt %s)", a.Action, a.ID),
 	}
 }
@@ -159,6 +160,7 @@ func (s *NodeState) refund(a *record.Attempt) {
 		delete(spent, a.Action)
 	}
 	s.Record.Drop(string(record.RepairRunning))
+	s.summarizeRefund()
 }
 
 // exhaust ends an attempt and its rung.
@@ -207,6 +209,7 @@ func (s *NodeState) tooEarly(a *record.Attempt, result state) bool {
 func (s *NodeState) judged(a *record.Attempt, result state) {
 	incident := s.Record.Incident
 	a.State, incident.Progress, incident.Repaired = record.Judged, s.Now, true
+	s.summarizeResult(result == cured)
 	if changesDriver(a) {
 		s.Record.DriverChanged = s.Now
 	}
@@ -221,7 +224,7 @@ func (s *NodeState) judged(a *record.Attempt, result state) {
 	}
 	incident.Update, incident.Spent, incident.Exhausted = a.Version, nil, nil
 	if result != cured {
-		bad := append(slices.Clone(s.Record.BadVersions), a.Version) // learn takes it back if the new round ends well
+		bad := append(slices.Clone(s.Record.BadVersions), a.Version) // learnBaseline takes it back if the new round ends well
 		s.Record.BadVersions = bad[max(0, len(bad)-maxBadVersions):]
 	}
 }

@@ -1,55 +1,20 @@
 package plan
 
 import (
-	"strings"
-
 	"github.com/gpuward/gpuward/internal/node/record"
-	"github.com/gpuward/gpuward/internal/pool/budget"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// Awaited is what a person must do before a node can go on. The commands print these values, so they are fixed.
-type Awaited string
-
-// What a node can wait for.
-const (
-	AwaitsApproval       Awaited = "approval"
-	AwaitsNodeResume     Awaited = "node-resume"
-	AwaitsPoolResume     Awaited = "pool-resume"
-	AwaitsFleetResume    Awaited = "fleet-resume"
-	AwaitsBreakerReset   Awaited = "breaker-reset"
-	AwaitsMaintenanceEnd Awaited = "maintenance-end"
-	// AwaitsPerson is for trouble that no one command ends.
-	AwaitsPerson Awaited = "person"
-)
-
 // Awaits says what the step needs from a person, or "".
-func (s *NodeState) Awaits(step task.Step) Awaited {
-	intended := s.Record.AttemptIn(record.Intended)
-	switch halted := s.poolPause(); {
+func (s *NodeState) Awaits(step task.Step) task.Awaited {
+	switch {
 	case step.Phase == v1alpha1.PhaseNeedsHuman && step.Final:
-		return AwaitsPerson
-	case step.Procedure != "" && BlockedDrain(s.Record) != nil:
-		return AwaitsPerson
-	case step.Do != task.Wait || step.Procedure != "":
-		return ""
-	case s.Pause != "":
-		return AwaitsNodeResume
-	case halted != "" && strings.HasSuffix(step.Doing, halted) && PauseOf(s.Pool.Annotations) != "":
-		return AwaitsPoolResume
-	case halted != "" && strings.HasSuffix(step.Doing, halted):
-		return AwaitsFleetResume
-	case s.inMaintenance() && step.Final:
-		return AwaitsMaintenanceEnd
-	case s.inMaintenance() || s.upgrading():
-		return ""
-	case intended != nil && !intended.Approved && s.Choice().Approval:
-		return AwaitsApproval
-	case intended != nil && budget.BreakerOpen(s.Pool):
-		return AwaitsBreakerReset
-	case step.Final:
-		return AwaitsPerson
+		return task.Person
+	case step.WaitingFor.NeedsPerson():
+		return step.WaitingFor
+	case BlockedDrain(s.Record) != nil, step.Do == task.Wait && step.Final:
+		return task.Person
 	}
 	return ""
 }
@@ -64,7 +29,7 @@ func BlockedDrain(r *record.Record) *record.Attempt {
 
 // AwaitsPass returns a certification hold that gpuward does not rerun, or nil.
 func AwaitsPass(r *record.Record, pool *v1alpha1.GPUPool) *record.Hold {
-	s := &NodeState{Record: r, Pool: pool}
+	s := &NodeState{Inputs: Inputs{Pool: pool}, Record: r}
 	for _, h := range r.HoldsOf(record.Certification) {
 		if !s.reruns() || !s.SingleNode(h) {
 			return &h

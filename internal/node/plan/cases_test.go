@@ -24,7 +24,7 @@ func (m *model) settle() {
 	for m.edit(nil); m.step.Do != task.Wait && m.step.Do != task.Done; m.edit(nil) {
 		step := m.step
 		m.edit(func(s *NodeState) {
-			if step.Do == task.Run {
+			if step.Do == task.DoRunRung {
 				s.RecordResult(task.RunResult{State: task.Finished})
 			} else {
 				m.take(s, step)
@@ -67,7 +67,7 @@ func TestSequencesThatOnceWentWrong(t *testing.T) {
 			m.edit(nil)
 			m.findings = nil
 			m.edit(nil)
-			return m.step.Do == task.Inspect
+			return m.step.Do == task.DoInspect
 		},
 		"a long wait for approval does not make the next look overdue": func(m *model) bool {
 			m.settle()

@@ -131,11 +131,11 @@ func (s *NodeState) recoveryStep(due []record.Hold) task.Step {
 	case s.Record.Incident.Repeated != "" && !s.Record.Incident.RerunAsked:
 		return s.beyondRepair(s.Choice())
 	case slices.ContainsFunc(due, stillRunning):
-		return s.dueBy(waiting(contract.WorkflowCertification, "waiting for the failed Certification to end"), deadline)
+		return s.dueBy(waiting(contract.WorkflowCertification, task.Certification, "waiting for the failed Certification to end"), deadline)
 	case s.recoveryWantsRepair() && (s.Choice().Action != "" || (s.hasAgent() && s.report() == nil)):
 		return s.repairStep()
 	case s.Now.Before(notBefore):
-		step := waiting(contract.WorkflowCertification, "waiting until a rerun can be dated after the failure")
+		step := waiting(contract.WorkflowCertification, task.Backoff, "waiting until a rerun can be dated after the failure")
 		step.Until = notBefore
 		return step
 	}
@@ -150,13 +150,13 @@ func (s *NodeState) lastTestResult() string {
 }
 
 func (s *NodeState) planTestStep(what string, since time.Time) task.Step {
-	if halted := s.poolPause(); halted != "" {
-		return waiting("", "%s waits: %s", what, halted)
+	if pause := s.poolPause(); pause.on() {
+		return waiting("", pause.awaited, "%s waits: %s", what, pause.why)
 	}
 	if !s.ready() {
-		return s.overdue(waiting(contract.WorkflowCertification, "%s waits for the node to be Ready", what), since)
+		return s.overdue(waiting(contract.WorkflowCertification, task.NodeReady, "%s waits for the node to be Ready", what), since)
 	}
-	return task.Step{Procedure: contract.WorkflowCertification, Do: task.PlanTrial, Key: "plan/" + what, Phase: v1alpha1.PhaseCertifying, Doing: "preparing " + what}
+	return task.Step{Procedure: contract.WorkflowCertification, Do: task.DoPlanTest, Key: "plan/" + what, Phase: v1alpha1.PhaseCertifying, Doing: "preparing " + what}
 }
 
 // PlanTest names the next test. The name is stored first, so a retry cannot make a second one.

@@ -58,7 +58,7 @@ func (s *NodeState) applyCommand(order task.OperatorCommand) contract.Answer {
 		done, err = s.clear(command.Hold, order.Seen)
 	case order.Name == contract.Approve:
 		audit = record.ReasonApproved
-		done, err = s.approve(order.Seen)
+		done, err = s.approve(order.Seen, cmp.Or(by, "someone"))
 	case order.Name == contract.Pause:
 		s.Pause = cmp.Or(by, "someone") + ": " + cmp.Or(reason, "no reason given")
 		audit, done = record.ReasonPaused, "paused"
@@ -70,11 +70,14 @@ func (s *NodeState) applyCommand(order task.OperatorCommand) contract.Answer {
 	if err != nil {
 		return contract.Answer{Message: err.Error()}
 	}
+	if summary := s.Record.OpenSummary(); summary != nil && order.Name == contract.Clear {
+		summary.ClearedBy = cmp.Or(by, "someone")
+	}
 	s.add(record.Entry{Reason: audit, By: by, Message: fmt.Sprintf("%s: %s", cmp.Or(reason, "no reason given"), done)})
 	return contract.Answer{Applied: true, Message: done}
 }
 
-func (s *NodeState) approve(seen task.Seen) (string, error) {
+func (s *NodeState) approve(seen task.Seen, by string) (string, error) {
 	a := s.Record.AttemptIn(record.Intended)
 	switch {
 	case a == nil || a.Approved || !s.Choice().Approval:
@@ -82,7 +85,8 @@ func (s *NodeState) approve(seen task.Seen) (string, error) {
 	case a.ID != seen.Attempt:
 		return "", fmt.Errorf("the step that waits has just changed, and is now the %s; send approve again if you mean that", a.Action)
 	}
-	a.Approved, s.Record.Incident.Progress = true, s.Now
+	a.Approved, a.ApprovedBy = true, by
+	s.Record.Incident.Progress = s.Now
 	return fmt.Sprintf("approved the %s (attempt %s)", a.Action, a.ID), nil
 }
 

@@ -94,12 +94,12 @@ func (h *host) pass(span time.Duration) {
 }
 
 func (h *host) takeStep(step task.Step) {
-	if step.Do == task.Inspect {
+	if step.Do == task.DoInspect {
 		for h.probe(); h.agent.GPUs.Suspects(); {
 			h.probe()
 		}
 	}
-	if step.Do != task.Run {
+	if step.Do != task.DoRunRung {
 		h.edit(func(s *NodeState) { h.take(s, step) })
 		return
 	}

@@ -15,10 +15,10 @@ import (
 const settle = 6 * time.Minute
 
 // inspectStep returns an inspection, or the wait before the next if the last one settled nothing.
-func (s *NodeState) inspectStep(procedure, doing string) task.Step {
-	step := task.Step{Procedure: procedure, Do: task.Judge, Key: s.inspectionKey(), Doing: doing, Agent: true}
+func (s *NodeState) inspectStep(procedure string, purpose task.Purpose, doing string) task.Step {
+	step := task.Step{Procedure: procedure, Do: task.DoJudge, Purpose: purpose, Key: s.inspectionKey(), Doing: doing, Agent: true}
 	if s.hasAgent() && s.ready() {
-		step.Do, step.Inspection = task.Inspect, &task.Inspection{Start: s.gate() != nil && s.Pause == "", Settle: settle}
+		step.Do, step.Inspection = task.DoInspect, &task.Inspection{Start: s.gate() != nil && s.Pause == "", Settle: settle}
 	}
 	return s.withBackoff(step)
 }
@@ -43,7 +43,8 @@ func (s *NodeState) withBackoff(step task.Step) task.Step {
 	look := s.Record.LastInspection
 	again := look.At.Add(ladder.Backoff(s.Pool.Spec.Repair, look.Tries))
 	if look.Inputs == s.inputsDigest(step.Key) && s.Now.Before(again) {
-		step.Do, step.Inspection, step.Until = task.Wait, nil, again
+		step.Do, step.WaitingFor = task.Wait, task.NextCheck
+		step.Inspection, step.Until = nil, again
 	}
 	return step
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// busy reports whether something runs on the node that must end before its taints may go.
-func (s *NodeState) busy() bool {
+// Busy reports whether something runs on the node that must end before its taints may go.
+func (s *NodeState) Busy() bool {
 	if s.Pool == nil {
 		return false
 	}
@@ -17,15 +17,12 @@ func (s *NodeState) busy() bool {
 	return (a != nil && s.Now.Before(s.attemptDue(a))) || s.Record.OpenTest() != nil
 }
 
-// Busy is busy for a caller that decides whether to look after the node at all.
-func (s *NodeState) Busy() bool { return s.busy() }
-
 // unmanageStep is the step of a node that no pool looks after.
 func (s *NodeState) unmanageStep() task.Step {
 	if s.unmanaged {
 		return task.Step{Do: task.Done, Final: true}
 	}
-	return task.Step{Do: task.LetGo, Key: "let-go", Final: true, Doing: "removing gpuward's marks"}
+	return task.Step{Do: task.DoUnmanage, Key: "let-go", Final: true, Doing: "removing gpuward's marks"}
 }
 
 // Unmanage gives the node up. Marks then removes all that gpuward put there.
@@ -38,14 +35,16 @@ func (s *NodeState) Unmanage() {
 	} else {
 		s.note(record.ReasonLetGo, "gpuward no longer looks after the node")
 	}
-	s.Record.Holds, s.Record.Incident, s.unmanaged = nil, nil, true
+	s.Record.Holds, s.Record.Incident = nil, nil
+	s.unmanaged = true
 }
 
 // Abandon returns the marks that a deleted pool leaves behind: none, or for a node that stays held, its
 // taints and its record, from which a later pool goes on.
 func (s *NodeState) Abandon(release bool) DesiredMetadata {
 	r := s.Record
-	if s.Pool = nil; release || len(r.Holds) == 0 {
+	s.Pool = nil
+	if release || len(r.Holds) == 0 {
 		s.Unmanage()
 		return s.DesiredMetadata(s.unmanageStep())
 	}

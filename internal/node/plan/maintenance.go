@@ -12,8 +12,8 @@ import (
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
-// KeyMaintenanceDrain is the key of the drain that belongs to no attempt.
-const KeyMaintenanceDrain = "maintenance-drain"
+// keyMaintenanceDrain is the key of the drain that belongs to no attempt.
+const keyMaintenanceDrain = "maintenance-drain"
 
 // maintenanceAsked returns who wants the node for maintenance and why, or "".
 func (s *NodeState) maintenanceAsked() string {
@@ -52,14 +52,14 @@ func (s *NodeState) maintenanceStep(h *record.Hold) task.Step {
 	var step task.Step
 	switch {
 	case s.maintenanceAsked() == "":
-		step = task.Step{Procedure: contract.WorkflowEnrollment, Do: task.EndMaintenance, Key: "end-maintenance", Doing: "ending the maintenance"}
+		step = task.Step{Procedure: contract.WorkflowEnrollment, Do: task.DoEndMaintenance, Key: "end-maintenance", Doing: "ending the maintenance"}
 	case h.Evicted:
-		step = waiting("", "drained for maintenance; gpuward leaves the node alone until that ends")
+		step = waiting("", task.MaintenanceEnd, "drained for maintenance; gpuward leaves the node alone until that ends")
 		step.Final = true
-	case s.poolPause() != "":
-		step = waiting("", "the drain for maintenance waits: %s", s.poolPause())
+	case s.poolPause().on():
+		step = waiting("", s.poolPause().awaited, "the drain for maintenance waits: %s", s.poolPause().why)
 	case s.Now.Before(h.NotBefore):
-		step = waiting("", "letting the scheduler see the taint before the drain for maintenance")
+		step = waiting("", task.Backoff, "letting the scheduler see the taint before the drain for maintenance")
 		step.Until, step.Phase = h.NotBefore, v1alpha1.PhaseDraining
 	default:
 		step = s.maintenanceDrainStep(h)
@@ -69,7 +69,7 @@ func (s *NodeState) maintenanceStep(h *record.Hold) task.Step {
 
 func (s *NodeState) maintenanceDrainStep(h *record.Hold) task.Step {
 	step := task.Step{
-		Procedure: contract.WorkflowRepair, Do: task.Drain, Key: KeyMaintenanceDrain, Phase: v1alpha1.PhaseDraining,
+		Procedure: contract.WorkflowRepair, Do: task.DoDrain, Key: keyMaintenanceDrain, Phase: v1alpha1.PhaseDraining,
 		Doing: "draining the node for maintenance",
 	}
 	deadline := h.NotBefore.Add(s.Pool.Spec.Repair.Drain.Timeout.Value())
@@ -83,19 +83,26 @@ func (s *NodeState) maintenanceDrainStep(h *record.Hold) task.Step {
 	return s.dueBy(step, deadline)
 }
 
-// EvictsForMaintenance reports whether the drain for maintenance has to remove the pod.
-func (s *NodeState) EvictsForMaintenance(pod *corev1.Pod) bool {
-	return s.evicts(pod, s.hold(record.Maintenance).NotBefore)
+// drainForMaintenance is one round of evictions. It never forces: someone is at hand who can decide that.
+func (s *NodeState) drainForMaintenance(pods []corev1.Pod, act PodActions) Transition {
+	round := drainRound{job: s.runningJob(pods)}
+	for i := range pods {
+		if pod := &pods[i]; round.job == "" && s.evicts(pod, s.hold(record.Maintenance).NotBefore) {
+			round.evict(pod, act, false)
+		}
+	}
+	return func(s *NodeState) { s.recordMaintenanceDrain(round) }
 }
 
-// MaintenanceDrainSeen applies a round of evictions.
-func (s *NodeState) MaintenanceDrainSeen(pods Pods) {
+func (s *NodeState) recordMaintenanceDrain(round drainRound) {
 	h := s.hold(record.Maintenance)
-	if pods.Job == "" && (h.WaitForJobs || h.Problem == "") {
+	if round.job == "" && (h.WaitForJobs || h.Problem == "") {
 		h.NotBefore = s.Now // the drain's timeout counts from the first evictions
 	}
-	h.WaitForJobs, h.Problem = pods.Job != "", text.Line(cmp.Or(pods.Job, pods.Blocker), record.MaxMessage)
-	if h.Evicted = h.Problem == ""; h.Evicted {
+	h.WaitForJobs = round.job != ""
+	h.Problem = text.Line(cmp.Or(round.job, round.blocker), record.MaxMessage)
+	h.Evicted = h.Problem == ""
+	if h.Evicted {
 		s.note(record.ReasonDrained, "the node is drained for maintenance")
 	}
 }

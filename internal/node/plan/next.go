@@ -13,12 +13,15 @@ import (
 // KeyRelease is the key of the step that drops certification holds. It should be taken on the freshest facts.
 const KeyRelease = "release"
 
-// Next returns what the node needs now. Call Hold first.
+// Next returns what the node needs now. Call Reconcile first.
 func (s *NodeState) Next() task.Step {
 	if s.Pool == nil {
 		return s.unmanageStep()
 	}
 	step := s.next()
+	if s.belongsToRepair(step) {
+		step.Procedure = contract.WorkflowRepair
+	}
 	switch {
 	case len(s.Record.Holds) == 0:
 		step.Phase = v1alpha1.PhaseReady
@@ -40,25 +43,31 @@ func (s *NodeState) Next() task.Step {
 	return step
 }
 
+// belongsToRepair keeps an incident in one Repair run, through its waits for people, its reboots and its tests.
+func (s *NodeState) belongsToRepair(step task.Step) bool {
+	summary := s.Record.OpenSummary()
+	return summary != nil && summary.Repair && step.Do != task.Done && step.Procedure != contract.WorkflowEnrollment
+}
+
 // next is the order of precedence. Work that only waits gives way to whatever stands above it.
 func (s *NodeState) next() task.Step {
 	gate, started, trial := s.gate(), s.Record.AttemptIn(record.Started), s.Record.OpenTest()
-	mark, evict := s.WarningDue()
+	mark, evict := s.warningDue()
 	switch {
 	case mark || evict:
-		return task.Step{Procedure: contract.WorkflowRepair, Do: task.Alert, Key: fmt.Sprint("alert/", evict), Doing: "alerting the pods that use the GPUs"}
+		return task.Step{Procedure: contract.WorkflowRepair, Do: task.DoWarnPods, Key: fmt.Sprint("alert/", evict), Doing: "alerting the pods that use the GPUs"}
 	case started != nil && !s.givesWayToMaintenance(started):
 		return s.attemptStep(started)
 	case s.Pause != "" && !s.Leaving:
-		return waiting("", "paused (%s); send resume to go on", s.Pause)
+		return waiting("", task.NodeResume, "paused (%s); send resume to go on", s.Pause)
 	case trial != nil:
 		return s.testStep(trial)
 	case s.hold(record.Maintenance) != nil:
 		return s.maintenanceStep(s.hold(record.Maintenance))
 	case len(s.releasable()) > 0:
-		return task.Step{Procedure: contract.WorkflowCertification, Do: task.Release, Key: KeyRelease, Doing: "dropping the holds that no result supports any more"}
+		return task.Step{Procedure: contract.WorkflowCertification, Do: task.DoReleaseHolds, Key: KeyRelease, Doing: "dropping the holds that no result supports any more"}
 	case s.upgrading() && len(s.Record.Holds) > 0:
-		return waiting("", "waiting for the GPU Operator to finish upgrading the driver")
+		return waiting("", task.DriverUpgrade, "waiting for the GPU Operator to finish upgrading the driver")
 	case gate != nil && !gate.Inspected && s.ready():
 		return s.verifyStep(gate)
 	case s.unchecked() != nil && s.ready():
@@ -78,7 +87,7 @@ func (s *NodeState) idleStep() task.Step {
 	case s.hold(record.UnexplainedTaint) != nil:
 		return needsHuman("%s; send clear to release the node", s.hold(record.UnexplainedTaint).Message)
 	case s.Record.Quarantined():
-		step := waiting("", "waiting for a Certification that lists the node as passed, or for clear")
+		step := waiting("", task.Certification, "waiting for a Certification that lists the node as passed, or for clear")
 		step.Final = true
 		return step
 	case lost == nil && s.unchecked() == nil:
@@ -86,19 +95,19 @@ func (s *NodeState) idleStep() task.Step {
 	case lost == nil:
 		return s.requestedCheckStep(s.unchecked())
 	}
-	step := s.overdue(waiting("", "waiting for the node to be Ready"), lost.Since)
+	step := s.overdue(waiting("", task.NodeReady, "waiting for the node to be Ready"), lost.Since)
 	if !step.Final && !s.requested("") {
 		step.Do = task.Done // the starter lifts this gate, and comes back at the deadline
 	}
 	return step
 }
 
-func waiting(procedure, format string, args ...any) task.Step {
-	return task.Step{Procedure: procedure, Do: task.Wait, Doing: fmt.Sprintf(format, args...)}
+func waiting(procedure string, awaited task.Awaited, format string, args ...any) task.Step {
+	return task.Step{Procedure: procedure, Do: task.Wait, WaitingFor: awaited, Doing: fmt.Sprintf(format, args...)}
 }
 
 func needsHuman(format string, args ...any) task.Step {
-	step := waiting("", format, args...)
+	step := waiting("", task.Person, format, args...)
 	step.Phase, step.Final = v1alpha1.PhaseNeedsHuman, true
 	return step
 }
@@ -118,13 +127,21 @@ func (s *NodeState) dueBy(step task.Step, deadline time.Time) task.Step {
 	return step
 }
 
-// poolPause says who has paused the pool or everything. That stops repairs and tests, but no release.
-func (s *NodeState) poolPause() string {
+// brake is something that forbids a step. The zero value forbids nothing.
+type brake struct {
+	awaited task.Awaited
+	why     string
+}
+
+func (b brake) on() bool { return b.why != "" }
+
+// poolPause is on if someone has paused the pool or everything. That stops repairs and tests, but no release.
+func (s *NodeState) poolPause() brake {
 	if pause := PauseOf(s.Pool.Annotations); pause != "" {
-		return fmt.Sprintf("pool %s is paused (%s)", s.Pool.Name, pause)
+		return brake{task.PoolResume, fmt.Sprintf("pool %s is paused (%s)", s.Pool.Name, pause)}
 	}
 	if s.FleetPause != "" {
-		return fmt.Sprintf("all pools are paused (%s)", s.FleetPause)
+		return brake{task.FleetResume, fmt.Sprintf("all pools are paused (%s)", s.FleetPause)}
 	}
-	return ""
+	return brake{}
 }

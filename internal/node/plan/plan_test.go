@@ -104,11 +104,12 @@ func (m *model) report() *v1alpha1.NodeHealthStatus {
 // edit is what the controller does with a change, and returns whether it wrote.
 func (m *model) edit(change func(*NodeState)) bool {
 	m.now = m.now.Add(time.Millisecond)
-	s := &NodeState{
-		Now: m.now, Node: m.node, Pool: m.pool, Leaving: m.leaving, Health: m.report(), Pause: PauseOf(m.node.Annotations),
+	r, _ := record.Decode(m.stored)
+	s := New(Inputs{
+		Now: m.now, Node: m.node, Pool: m.pool, Leaving: m.leaving, Health: m.report(),
 		CertificationsKnown: true, Runs: m.runs, Policies: defaultPolicies, Rules: cmp.Or(m.rules, noRules),
-	}
-	if s.Record, _ = record.Decode(m.stored); s.Record == nil && m.leaving {
+	}, r)
+	if r == nil && m.leaving {
 		return false
 	}
 	if s.Reconcile(); change != nil {
@@ -151,46 +152,34 @@ func (m *model) take(s *NodeState, step task.Step) {
 		s.note("Overtaken", "")
 		return
 	}
+	result := task.StepResult{Key: step.Key}
 	switch step.Do {
-	case task.Inspect:
-		s.ApplyInspection(m.report())
-	case task.Judge:
-		s.ApplyInspection(nil)
-	case task.Alert:
-		s.PodsWarned(false, "")
-	case task.Recall:
-		s.CheckRepeatLimit(0)
-	case task.AwaitJobs:
-		s.JobsSeen(Pods{})
-	case task.Drain:
-		if step.Key == KeyMaintenanceDrain {
-			s.MaintenanceDrainSeen(Pods{})
-		} else {
-			s.DrainSeen(Pods{})
+	case task.DoWarnPods, task.DoAwaitJobs, task.DoDrain:
+		if transition := s.PodRound(step, nil, nil); transition != nil {
+			transition(s)
 		}
-	case task.EndMaintenance:
-		s.EndMaintenance()
-	case task.Preserve:
+	case task.DoCheckRepeatLimit:
+		s.CheckRepeatLimit(0)
+	case task.DoSaveEvidence:
 		s.EvidenceSaved("", nil)
-	case task.Start:
+	case task.DoStartAttempt:
 		if m.agent == nil && len(m.findings)+len(m.runs) == 0 && s.ready() && !slices.ContainsFunc(s.Record.Holds, func(h record.Hold) bool { return h.Logged }) {
 			m.t.Fatalf("an attempt starts on a healthy node: %+v", step)
 		}
 		s.StartAttempt()
-	case task.Run:
+	case task.DoRunRung:
 		s.RecordResult(m.run(*step.Attempt))
-	case task.Release:
-		s.ReleaseHolds()
-	case task.PlanTrial:
-		s.PlanTest("ns")
-	case task.CreateTrial:
+	case task.DoCreateTest:
 		s.TestCreated()
-	case task.ConcludeTrial:
-		s.ConcludeTest()
-	case task.LetGo:
-		s.Unmanage()
+	case task.DoConcludeTest:
+		s.ConcludeTest(s.TestVerdict, "")
+	case task.DoInspect:
+		result.Reading = m.report()
+		fallthrough
 	default:
-		m.t.Fatalf("no step is %s", step.Do)
+		if err := s.Apply(result, "ns"); err != nil {
+			m.t.Fatal(err)
+		}
 	}
 }
 
@@ -215,7 +204,7 @@ func (m *model) check(t *rapid.T) {
 	if m.leaving || err != nil {
 		return
 	}
-	s := NodeState{Node: m.node}
+	s := New(Inputs{Node: m.node}, r)
 	switch free := len(m.node.Spec.Taints) == 0; {
 	case free != (len(r.Holds) == 0):
 		t.Fatalf("taints %v, holds %v", m.node.Spec.Taints, r.HoldIDs())
@@ -257,8 +246,8 @@ func TestNoSequenceOfEventsReleasesABrokenNodeRepairsAHealthyOneOrSpins(t *testi
 				m.edit(func(s *NodeState) {
 					if s.Pool != nil && s.Record.OpenTest() != nil && s.Record.TestRun.State == record.Started {
 						s.TestVerdict = rapid.SampledFrom([]record.TestVerdict{record.Passed, record.Failed, record.NoVerdict}).Draw(t, "verdict")
-						if s.Next().Do == task.ConcludeTrial {
-							s.ConcludeTest()
+						if s.Next().Do == task.DoConcludeTest {
+							s.ConcludeTest(s.TestVerdict, "")
 						}
 					}
 				})

@@ -13,7 +13,7 @@ import (
 // Reconcile brings the record up to the facts. It is idempotent, adds every hold that the evidence calls
 // for, and removes only the one for lost readiness. So it is safe to run outside a workflow.
 func (s *NodeState) Reconcile() {
-	if s.Leaving && !s.busy() {
+	if s.Leaving && !s.Busy() {
 		s.Pool = nil
 	}
 	if s.Pool == nil {
@@ -33,6 +33,7 @@ func (s *NodeState) Reconcile() {
 	s.holdMaintenance()
 	s.learnBaseline()
 	s.reconcileIncident()
+	s.reconcileSummary()
 }
 
 func (s *NodeState) claim() {

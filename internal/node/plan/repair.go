@@ -16,9 +16,6 @@ import (
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
-// schedulerMargin is the time that the scheduler gets to see a taint before pods are evicted.
-const schedulerMargin = 3 * time.Second
-
 // reconcileIncident opens and closes the incident with the quarantine, and keeps its attempt in step with the facts.
 func (s *NodeState) reconcileIncident() {
 	r := s.Record
@@ -29,7 +26,7 @@ func (s *NodeState) reconcileIncident() {
 	case !active && open != nil && len(open.Spent)+len(open.Reruns) == 0 && open.Update == "":
 		r.Incident = nil
 	case !active && open != nil:
-		open.Closed, open.Attempt, open.Repaired, open.RerunAsked, open.Repeated = s.Now, nil, false, false, ""
+		open.Close(s.Now)
 	}
 	if open := r.OpenIncident(); open != nil {
 		devices, symptoms := s.trouble()
@@ -46,7 +43,8 @@ func (s *NodeState) reconcileIncident() {
 }
 
 // reconcileDeadline starts the deadline over when the evidence changes, so that a long wait for an
-// approval or a window does not make the next look overdue. More doubt does not call a person off.
+// approval or a window does not make the next look overdue. A node in NeedsHuman stays there unless a fault is cured:
+// someone has already been paged.
 func (s *NodeState) reconcileDeadline(incident *record.Incident) {
 	cures := len(s.faultsIn(cured))
 	evidence := fmt.Sprint(len(s.faultsIn(faulty)), len(s.faultsIn(unknown)), cures, len(s.recoverable()))
@@ -126,17 +124,17 @@ func (s *NodeState) repairStep() task.Step {
 	var step task.Step
 	switch {
 	case s.ready() && len(s.faultsIn(cured)) > 0:
-		step = s.inspectStep(contract.WorkflowRepair, "confirming that the node has recovered")
+		step = s.inspectStep(contract.WorkflowRepair, task.ToDiagnose, "confirming that the node has recovered")
 	case s.ready() && (len(s.needs()) == 0 || (s.hasAgent() && s.report() == nil)):
-		step = s.inspectStep(contract.WorkflowRepair, "waiting for a clear answer from the agent"+s.unclearBecause())
+		step = s.inspectStep(contract.WorkflowRepair, task.ToDiagnose, "waiting for a clear answer from the agent"+s.unclearBecause())
 	case len(s.needs()) > 0 && choice.Action == "":
 		return s.beyondRepair(choice)
 	case !s.ready() && !ladder.TraitsOf(choice.Action).WorksWhileDown:
-		step = waiting(contract.WorkflowRepair, "waiting for the node to be Ready")
+		step = waiting(contract.WorkflowRepair, task.NodeReady, "waiting for the node to be Ready")
 	case intended != nil:
 		return s.preflightStep(intended, choice)
 	default:
-		step = s.inspectStep(contract.WorkflowRepair, fmt.Sprintf("looking again before the %s", choice.Action))
+		step = s.inspectStep(contract.WorkflowRepair, task.ToDiagnose, fmt.Sprintf("looking again before the %s", choice.Action))
 	}
 	step.Phase = v1alpha1.PhaseRepairing
 	since := s.Record.Incident.Progress
@@ -189,7 +187,7 @@ func (s *NodeState) intend() {
 		a.NotBefore = s.Now.Add(ladder.Backoff(s.Pool.Spec.Repair, incident.Serial))
 	}
 	if choice.Drain {
-		a.NotBefore = latest(a.NotBefore, s.EvictAfter())
+		a.NotBefore = latest(a.NotBefore, s.evictAfter())
 	}
 	incident.Serial++
 	a.ID = fmt.Sprintf("%s-%d", incident.ID, incident.Serial)
@@ -208,44 +206,4 @@ func (s *NodeState) QuarantinedSince() time.Time {
 		}
 	}
 	return since
-}
-
-// WarningDue says whether the pods that use the GPUs are still to be marked, or to be evicted, for an urgent fault.
-func (s *NodeState) WarningDue() (mark, evict bool) {
-	if s.Pause != "" || s.Leaving {
-		return false, false
-	}
-	for _, h := range s.faultsIn(faulty) {
-		if h.Urgent {
-			mark = mark || !h.Marked
-			evict = evict || (!h.Evicted && s.Pool.Spec.Repair.Drain.EvictOnUrgentFault && s.brake(true) == "")
-		}
-	}
-	return mark, evict
-}
-
-// UrgentFaults lists the ids of those faults.
-func (s *NodeState) UrgentFaults() []string {
-	var ids []string
-	for _, h := range s.Record.HoldsOf(record.Fault) {
-		if h.Urgent {
-			ids = append(ids, h.ID)
-		}
-	}
-	return ids
-}
-
-// EvictAfter is when the scheduler has had time to see the quarantine.
-func (s *NodeState) EvictAfter() time.Time { return s.QuarantinedSince().Add(schedulerMargin) }
-
-// PodsWarned notes what was done to those pods.
-func (s *NodeState) PodsWarned(evicted bool, summary string) {
-	for i := range s.Record.Holds {
-		if h := &s.Record.Holds[i]; h.Urgent && h.MinAction != "" {
-			h.Marked, h.Evicted = true, h.Evicted || evicted
-		}
-	}
-	if summary != "" {
-		s.warn(record.ReasonPodsAlerted, "%s", summary)
-	}
 }

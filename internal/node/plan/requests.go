@@ -104,9 +104,9 @@ func (s *NodeState) findRequest(match func(record.Request) bool) *record.Request
 
 // requestedCheckStep looks at a node for which a person asked a repair. Only a fault found takes it out of service.
 func (s *NodeState) requestedCheckStep(request *record.Request) task.Step {
-	step := waiting(contract.WorkflowRepair, "waiting for the node to be Ready")
+	step := waiting(contract.WorkflowRepair, task.NodeReady, "waiting for the node to be Ready")
 	if s.ready() {
-		step = s.inspectStep(contract.WorkflowRepair, "checking the node, as was asked")
+		step = s.inspectStep(contract.WorkflowRepair, task.ToDiagnose, "checking the node, as was asked")
 	}
 	if due := s.requestDue(request); due.After(s.Now) {
 		step.Until = earliest(step.Until, due)

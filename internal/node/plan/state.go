@@ -1,5 +1,5 @@
-// Package plan makes every decision about one node. It does no I/O: the caller loads the Facts,
-// calls Hold and perhaps one transition, and writes the Marks back in one patch.
+// Package plan makes every decision about one node. It does no I/O: the caller loads the Inputs and the record,
+// calls Reconcile and perhaps one transition, and writes the record and the DesiredMetadata back in one patch.
 package plan
 
 import (
@@ -8,55 +8,69 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/gpuward/gpuward/internal/certification"
 	"github.com/gpuward/gpuward/internal/node/policy"
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/node/stack"
-	"github.com/gpuward/gpuward/internal/pool/capacity"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// NodeState is all that is known of a node at one moment. Only Record and Pause are changed.
-type NodeState struct {
+// Inputs are what has been read of a node at one moment. The planner changes nothing that they point to.
+type Inputs struct {
 	Now  time.Time
 	Node *corev1.Node
 	// Pool is nil if no pool looks after the node any more.
 	Pool *v1alpha1.GPUPool
-	// Leaving is true if Pool is about to let the node go. It stays set until what is running has ended.
+	// Leaving is true if Pool is about to give the node up. It does so once what is running has ended.
 	Leaving bool
-	// Record is nil if the Node has none. Hold then makes one.
-	Record *record.Record
 	// Health is the agent's report, of whichever boot, or nil.
 	Health *v1alpha1.NodeHealthStatus
-	// Pause and FleetPause say who paused this node or everything, and why. Empty means not paused.
-	Pause, FleetPause string
-
-	// queued is true while a verification waits for its turn. Its agent need not poll yet.
-	queued bool
+	// FleetPause says who paused every pool, and why. Empty means not paused.
+	FleetPause string
 
 	// CertificationsKnown is false until Runs is complete. Nothing is released before then.
 	CertificationsKnown bool
 	Runs                []certification.Run
 	Policies            *policy.Set
 	Rules               *policy.Rules
-	// TestVerdict is empty while the open trial runs.
+	// TestVerdict is empty while the open test runs.
 	TestVerdict record.TestVerdict
 	TestMessage string
+}
 
-	// Notes are the history entries that this edit has added.
+// Effects are what the planner wants done beside storing the record.
+type Effects struct {
+	// Notes are the history entries that this edit has added. Each becomes an Event.
 	Notes []record.Entry
 	// NeedsBreakerCount is true if a new fault must be put to the pool's breaker.
 	NeedsBreakerCount bool
-	// PolicyError is set if a certification policy failed on this node.
-	PolicyError error
-	// RuleError is set if a fault rule did.
-	RuleError error
+	// PolicyError is set if a certification policy failed on this node, and RuleError if a fault rule did.
+	PolicyError, RuleError error
+	// Pause is what the Node's pause annotation should say. It begins as what that does say.
+	Pause string
 
-	certified    certification.Decision
-	removeReport bool
-	unmanaged    bool
+	// queued is true while a verification waits for its turn. Its agent need not poll yet.
+	queued bool
+	// removeReport removes a person's report from the Node, and unmanaged all that gpuward has put there.
+	removeReport, unmanaged bool
+}
+
+// NodeState is one edit of a node.
+type NodeState struct {
+	Inputs
+	// Record is nil if the Node has none. Reconcile then makes one.
+	Record *record.Record
+	Effects
+
+	certified certification.Decision
+}
+
+// New begins an edit.
+func New(inputs Inputs, r *record.Record) *NodeState {
+	return &NodeState{Inputs: inputs, Record: r, Effects: Effects{Pause: PauseOf(inputs.Node.Annotations)}}
 }
 
 // report returns the agent's report if it is of this boot, and the pool uses the agent.
@@ -81,7 +95,7 @@ func Ready(node *corev1.Node) bool {
 }
 
 // Resource is the name under which the node's GPUs are allocatable, or "".
-func (s *NodeState) Resource() string { return string(capacity.Resource(s.Pool)) }
+func (s *NodeState) Resource() string { return ptr.Deref(s.Pool.Spec.ResourceName, "") }
 
 // Stack describes the software of the pool's GPU vendor.
 func (s *NodeState) Stack() *stack.Stack { return stack.For(s.Resource()) }

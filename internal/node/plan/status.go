@@ -1,14 +1,14 @@
 package plan
 
 import (
-	"encoding/json"
+	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/text"
-	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -21,6 +21,11 @@ func (s *NodeState) Assessment(step task.Step) task.Assessment {
 	a.Status = contract.Status{
 		Node: s.Node.Name, Pool: s.Record.Pool, Phase: string(step.Phase),
 		Procedure: step.Procedure, Doing: step.Doing, Until: step.Until,
+		WaitingFor: string(cmp.Or(s.Awaits(step), step.WaitingFor)),
+	}
+	a.Protocol, a.Fingerprint = task.Protocol, s.Fingerprint(step)
+	if summary := s.Record.Summary; summary != nil {
+		a.Incident, a.FaultCodes = &summary.Incident, summary.Codes
 	}
 	if incident := s.Record.OpenIncident(); incident != nil {
 		a.Status.Incident = incident.ID
@@ -38,26 +43,32 @@ func (s *NodeState) Assessment(step task.Step) task.Assessment {
 	return a
 }
 
-// Fingerprint changes when the node's workflow should look again. For verifications, which come by
-// the thousand, it leaves out what the workflow itself has just written.
-func (s *NodeState) Fingerprint(step task.Step) string {
-	if s.Pool == nil {
-		return string(step.Do)
+// Fingerprint tells which of the node's runs a change concerns.
+func (s *NodeState) Fingerprint(step task.Step) task.Fingerprint {
+	awaited := string(s.Awaits(step))
+	work := []string{string(s.Node.UID), step.Procedure, string(step.Do), step.Key, string(step.Phase), awaited}
+	// Only a workflow answers a request, and none has a timer while its activity waits for the agent.
+	request := s.unchecked()
+	work = append(work, fmt.Sprint(step.Final, request != nil && s.Pool != nil && !s.Now.Before(s.requestDue(request)), step.StartsService()))
+	if step.Do == task.Wait {
+		work = append(work, step.Doing, step.Until.UTC().String())
 	}
-	report, _ := json.Marshal(s.report()) // plain data
-	parts := s.Seen().Holds
-	parts = append(parts, string(report), string(step.Phase), step.Procedure, s.brake(true), fmt.Sprint(
-		s.Node.UID, s.ready(), s.allocatable(), s.Pool.Generation, s.CertificationsKnown, s.TestVerdict, len(s.releasable())))
-	for _, h := range s.Record.Holds {
-		parts = append(parts, h.Message)
+	seen := s.Seen()
+	urgent := append(seen.Holds, string(s.Node.UID), step.Procedure, awaited)
+	if awaited != "" {
+		urgent = append(urgent, seen.Attempt)
+	}
+	if step.Procedure == "" {
+		urgent = append(urgent, work...)
 	}
 	for _, request := range s.Record.Requests {
-		parts = append(parts, fmt.Sprint(request.Run, request.Outcome == nil))
+		urgent = append(urgent, fmt.Sprint(request.Run, request.Outcome == nil))
 	}
-	if step.Phase != v1alpha1.PhaseVerifying {
-		parts = append(parts, step.Doing, step.Key)
+	status := slices.Concat(urgent, work, []string{s.Record.Pool, step.Doing, seen.Attempt})
+	for _, h := range s.Record.Holds {
+		status = append(status, h.Message)
 	}
-	return text.Digest(parts...)
+	return task.Fingerprint{Step: text.Digest(work...), Status: text.Digest(status...), Urgent: text.Digest(urgent...)}
 }
 
 // Ticket returns the node's ticket for the budget, if it wants a slot or has one, and when it took it.

@@ -15,12 +15,13 @@ import (
 func (s *NodeState) testStep(t *record.TestRun) task.Step {
 	step := task.Step{Procedure: contract.WorkflowCertification, Key: "trial/" + t.Name, Phase: v1alpha1.PhaseCertifying}
 	switch {
-	case s.TestVerdict != "" || s.interrupted(t) != "" || !s.Now.Before(t.Deadline):
-		step.Do, step.Doing = task.ConcludeTrial, "taking the verdict of "+testName(t)
+	case s.TestVerdict != "" || s.interrupted(t, s.TestVerdict) != "" || !s.Now.Before(t.Deadline):
+		step.Do, step.Doing = task.DoConcludeTest, "taking the verdict of "+testName(t)
 	case t.State == record.Intended:
-		step.Do, step.Doing = task.CreateTrial, "creating "+testName(t)
+		step.Do, step.Doing = task.DoCreateTest, "creating "+testName(t)
 	default:
 		step.Do, step.Doing = task.Wait, "waiting for "+testName(t)
+		step.WaitingFor = task.TestVerdict
 	}
 	step.Key += "/" + string(step.Do)
 	if s.Now.Before(t.Deadline) {
@@ -37,8 +38,8 @@ func testName(t *record.TestRun) string {
 	return fmt.Sprintf("%s %s/%s", kind, t.Namespace, t.Name)
 }
 
-// interrupted says why the trial can no longer prove anything, or is no longer wanted.
-func (s *NodeState) interrupted(t *record.TestRun) string {
+// interrupted says why the test can no longer prove anything, or is no longer wanted.
+func (s *NodeState) interrupted(t *record.TestRun, verdict record.TestVerdict) string {
 	switch {
 	case s.Leaving:
 		return "the node is leaving its pool"
@@ -50,7 +51,7 @@ func (s *NodeState) interrupted(t *record.TestRun) string {
 		return "the node has a fault"
 	case t.Variant == "" && (s.hold(record.AwaitingTest) == nil || s.Pool.Spec.Proof == nil):
 		return "no proof is needed any more"
-	case t.Variant != "" && s.TestVerdict == "" && s.CertificationsKnown &&
+	case t.Variant != "" && verdict == "" && s.CertificationsKnown &&
 		!slices.ContainsFunc(s.recoverable(), func(h record.Hold) bool { return h.Variant == t.Variant }):
 		return "no rerun is needed any more"
 	}
@@ -64,16 +65,16 @@ func (s *NodeState) TestCreated() {
 }
 
 // ConcludeTest copies the verdict into the record, where deleting the test cannot change it.
-func (s *NodeState) ConcludeTest() {
+func (s *NodeState) ConcludeTest(verdict record.TestVerdict, message string) {
 	t := s.Record.TestRun
-	interrupted := s.interrupted(t)
+	interrupted := s.interrupted(t, verdict)
 	t.State = record.Judged
 	if interrupted != "" {
 		t.Verdict, t.Message = record.NoVerdict, interrupted
 		s.note(record.ReasonTrialAbandoned, "%s does not count: %s", testName(t), interrupted)
 		return
 	}
-	t.Verdict, t.Message = s.TestVerdict, s.TestMessage
+	t.Verdict, t.Message = verdict, message
 	if t.Verdict == "" {
 		t.Verdict, t.Message = record.NoVerdict, "it passed its deadline"
 	}

@@ -18,23 +18,24 @@ func (s *NodeState) verifyStep(gate *record.Hold) task.Step {
 	var step task.Step
 	switch {
 	case !s.ready() || s.boot() == "":
-		step = waiting(gate.Procedure, "waiting for the node to be Ready and to report its boot ID")
+		step = waiting(gate.Procedure, task.NodeReady, "waiting for the node to be Ready and to report its boot ID")
 	case s.Now.Before(gate.NotBefore):
-		step = waiting(gate.Procedure, "waiting for the node to stay Ready")
+		step = waiting(gate.Procedure, task.NodeReady, "waiting for the node to stay Ready")
 		step.Until = gate.NotBefore
 	case gate.Procedure == contract.WorkflowEnrollment && s.Pool.Spec.Registry != nil && !gate.Registered:
 		step = s.withBackoff(task.Step{
-			Procedure: gate.Procedure, Do: task.Register, Key: "register/" + gate.Stamp(), Token: s.Record.Token,
+			Procedure: gate.Procedure, Do: task.DoRegister, Key: "register/" + gate.Stamp(), Token: s.Record.Token,
 			Doing: strings.TrimSuffix("enrolling the host with the registry: "+gate.Problem, ": "),
 		})
 	case gate.Inspected:
-		step = s.inspectStep(gate.Procedure, "verifying: "+cmp.Or(s.unfit(s.report()), "all looks well"))
+		step = s.inspectStep(gate.Procedure, task.ToVerifyBoot, "verifying: "+cmp.Or(s.unfit(s.report()), "all looks well"))
 	case s.hasAgent():
-		step = s.inspectStep(gate.Procedure, "verifying: waiting for the agent to read the GPUs and check the service")
+		step = s.inspectStep(gate.Procedure, task.ToVerifyBoot, "verifying: waiting for the agent to read the GPUs and check the service")
 	default:
-		step = s.inspectStep(gate.Procedure, "verifying")
+		step = s.inspectStep(gate.Procedure, task.ToVerifyBoot, "verifying")
 	}
-	if step.Agent = s.ready(); s.queued {
+	step.Agent = s.ready()
+	if s.queued {
 		return step
 	}
 	return s.overdue(step, latest(gate.Since, gate.AdmittedAt))
@@ -46,7 +47,8 @@ func (s *NodeState) Queue(takeTurn func() bool) {
 		return
 	}
 	gate := s.gate()
-	if s.queued = !takeTurn(); !s.queued && gate.AdmittedAt.IsZero() && s.Now.After(gate.Since) {
+	s.queued = !takeTurn()
+	if !s.queued && gate.AdmittedAt.IsZero() && s.Now.After(gate.Since) {
 		gate.AdmittedAt = s.Now
 	}
 }

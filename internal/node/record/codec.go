@@ -62,8 +62,8 @@ func malformed(h Hold) bool {
 	return h.ID == "" || h.Kind == "" || misnamed || (h.Gate && (h.Kind == Fault || h.Kind == Certification))
 }
 
-// Encode writes a record within MaxSize. To fit, it gives up the oldest history first, then detail,
-// but never a hold. It does not change r.
+// Encode writes a record within MaxSize. To fit, it gives up the oldest history first, then the summary,
+// then detail, but never a hold. It does not change r.
 func Encode(r *Record) (string, error) {
 	fitted := *r
 	fitted.History = r.History[max(0, len(r.History)-maxHistory):]
@@ -76,6 +76,8 @@ func Encode(r *Record) (string, error) {
 			return string(data), nil
 		case len(fitted.History) > 0:
 			fitted.History = fitted.History[1:]
+		case fitted.Summary != nil:
+			fitted.Summary = nil
 		case !shortened:
 			fitted.Holds, shortened = withoutDetail(r.Holds), true
 		default:

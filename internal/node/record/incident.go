@@ -60,8 +60,9 @@ type Attempt struct {
 	Boot    string          `json:"boot"`
 	Version string          `json:"version,omitempty"`
 
-	NotBefore time.Time `json:"notBefore,omitzero"`
-	Approved  bool      `json:"approved,omitempty"`
+	NotBefore  time.Time `json:"notBefore,omitzero"`
+	Approved   bool      `json:"approved,omitempty"`
+	ApprovedBy string    `json:"approvedBy,omitempty"`
 	// RepeatsChecked is true once the GPUs' histories have been read, and Preserved once the evidence is saved.
 	RepeatsChecked bool `json:"recalled,omitempty"`
 	EvidenceSaved  bool `json:"preserved,omitempty"`
@@ -140,4 +141,12 @@ func (r *Record) OpenTest() *TestRun {
 		return nil
 	}
 	return r.TestRun
+}
+
+// Close ends the incident, and keeps what a relapse goes on from.
+func (i *Incident) Close(now time.Time) {
+	i.Closed = now
+	i.Attempt = nil
+	i.Repeated = ""
+	i.Repaired, i.RerunAsked = false, false
 }

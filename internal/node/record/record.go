@@ -62,12 +62,23 @@ type Record struct {
 
 	LastInspection Inspection `json:"look,omitzero"`
 	Incident       *Incident  `json:"incident,omitempty"`
+	Summary        *Summary   `json:"summary,omitempty"`
+	LastWrite      Write      `json:"lastWrite,omitzero"`
 	// TestRun is the test that gpuward is running on the node, or the last one with its verdict.
 	TestRun  *TestRun  `json:"trial,omitempty"`
 	Requests []Request `json:"requests,omitempty"`
 	// AppliedCommands are the latest commands that were applied.
 	AppliedCommands []AppliedCommand `json:"obeyed,omitempty"`
 	History         []Entry          `json:"history,omitempty"`
+}
+
+// Write is an edit by one of the node's workflows. It tells the watcher that this run need not be woken for it.
+type Write struct {
+	At time.Time `json:"at"`
+	// Workflow is the run's type.
+	Workflow string `json:"workflow"`
+	// Knows is the part of the resulting fingerprint that concerns the run.
+	Knows string `json:"knows"`
 }
 
 // Taint is the taint that stands for a group of holds.

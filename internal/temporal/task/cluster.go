@@ -7,41 +7,19 @@ import (
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
-// Local activities. Each holds the node first, changes it in one patch, and returns an Assessment.
-const (
-	// Assess takes a Target.
-	Assess = "Assess"
-	// Commit takes a Turn, and applies its step to the record.
-	Commit = "Commit"
-	// CountRepair takes a Turn.
-	CountRepair = "CountRepair"
-	// Obey takes an Order.
-	Obey = "Obey"
-	// File takes a Filing, and adds it to the record unless it is there.
-	File = "File"
-)
+// ClusterHeartbeat is the heartbeat timeout of the activities on the workflows' own queue.
+const ClusterHeartbeat = 10 * time.Second
 
-// Activities on the workflows' own queue that may take long. Each takes a Turn, heartbeats, and returns an Assessment.
-const (
-	AlertPods    = "AlertPods"
-	AwaitPods    = "AwaitPods"
-	DrainNode    = "DrainNode"
-	RunInCluster = "RunInCluster"
-	SaveEvidence = "SaveEvidence"
-	ManageTrial  = "ManageTrial"
-)
-
-const (
-	// ClusterHeartbeat is the heartbeat timeout of those activities.
-	ClusterHeartbeat = 10 * time.Second
-	// MaxPollDuration is how long one of them waits before it returns with nothing new.
-	MaxPollDuration = 30 * time.Minute
-)
+// Protocol numbers the sequence of commands that the workflows issue. An assessment carries it into the history, and
+// so tells a replay which sequence the release that wrote the history has used.
+const Protocol = 1
 
 // StepResult names the step that a workflow has taken, with the host's answer if there was one.
 type StepResult struct {
 	Target
-	Key       string     `json:"key"`
+	Key string `json:"key"`
+	// Knows is the fingerprint of the step as the workflow has it. A long activity returns once that is out of date.
+	Knows     string     `json:"knows,omitempty"`
 	Reading   *Reading   `json:"reading,omitempty"`
 	RunResult *RunResult `json:"ran,omitempty"`
 	Evidence  *Evidence  `json:"evidence,omitempty"`
@@ -54,9 +32,6 @@ type Registration struct {
 	Done    bool   `json:"done,omitempty"`
 	Problem string `json:"problem,omitempty"`
 }
-
-// MintToken is an activity on the workflows' own queue. It takes a Minting and returns a Minted.
-const MintToken = "MintToken"
 
 // MintTokenInput asks for an enrollment token, for a host whose agent has confirmed that it has none.
 type MintTokenInput struct {
@@ -94,12 +69,18 @@ type Seen struct {
 // ManualRequest is the request of a workflow that was started by hand.
 type ManualRequest struct {
 	Target
-	Procedure string        `json:"procedure"`
-	Caller    record.Caller `json:"caller"`
+	Procedure string `json:"procedure"`
+	Caller    Caller `json:"caller"`
 }
+
+// Caller identifies the run of a workflow that was started by hand.
+type Caller = record.Caller
 
 // ErrorRefused is the type of the error for a request that cannot be served.
 const ErrorRefused = "Refused"
+
+// ErrorUnknownStep is the type of the error with which a workflow refuses a step that it has no stage for.
+const ErrorUnknownStep = "UnknownStep"
 
 // Assessment is where a node stands after an activity.
 type Assessment struct {
@@ -110,15 +91,38 @@ type Assessment struct {
 	Outcome contract.Outcome `json:"outcome"`
 	Seen    Seen             `json:"seen,omitzero"`
 	// Pending are the callers that wait for an outcome, and Answered those that have just got one.
-	Pending  []record.Caller `json:"pending,omitempty"`
-	Answered []record.Caller `json:"answered,omitempty"`
+	Pending  []Caller `json:"pending,omitempty"`
+	Answered []Caller `json:"answered,omitempty"`
 	// Advice is a manifest that a person can apply.
 	Advice string `json:"advice,omitempty"`
-	// Searchable is true if the search attributes are registered. Setting one that is not would block the run.
-	Searchable bool `json:"searchable,omitempty"`
+	// Incident is the node's latest, which may have ended long ago. FaultCodes are the codes of its faults.
+	Incident   *contract.Incident `json:"incident,omitempty"`
+	FaultCodes []string           `json:"faultCodes,omitempty"`
+	// Searchable is true if the search attributes for node, pool and phase are registered, and SearchableByIncident if
+	// the others are too. Setting one that is not would block the run.
+	Searchable           bool        `json:"searchable,omitempty"`
+	SearchableByIncident bool        `json:"searchableByIncident,omitempty"`
+	Fingerprint          Fingerprint `json:"fingerprint,omitzero"`
+	Protocol             int         `json:"protocol,omitempty"`
 
-	// Answer is set by Obey.
+	// Answer is set by ApplyCommand.
 	Answer *contract.Answer `json:"answer,omitempty"`
-	// Requested is set by File once the request has its outcome.
+	// Requested is set by SubmitRequest once the request has its outcome.
 	Requested *contract.Outcome `json:"requested,omitempty"`
 }
+
+// Fingerprint has digests of an assessment. A run is woken only when one that concerns it changes.
+type Fingerprint struct {
+	// Step concerns the procedure that takes the step.
+	Step string `json:"step"`
+	// Status covers all that the Node workflow shows.
+	Status string `json:"status"`
+	// Urgent is the part of that by which it answers commands and requests, and starts procedures.
+	Urgent string `json:"urgent"`
+}
+
+// QueryFingerprint returns the Fingerprint of a run's latest assessment.
+const QueryFingerprint = "fingerprint"
+
+// Refresh is the input of a recheck that is for the Node workflow alone. One without it is passed on to the procedure.
+const Refresh = "refresh"

@@ -7,10 +7,6 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// CollectEvidence is a host activity that takes a Target and returns Evidence. It changes nothing
-// on the host, and answers even if a GPU is lost or NVML hangs.
-const CollectEvidence = "CollectEvidence"
-
 // MaxEvidence is the most bytes that Evidence has as JSON.
 const MaxEvidence = 64 << 10
 

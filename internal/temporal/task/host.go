@@ -6,15 +6,6 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// Activities on a host queue. Each heartbeats at least every HostHeartbeat/3, and publishes the
-// NodeHealth before it returns a Reading, so that the NodeHealth is never older than the result.
-const (
-	// InspectHost takes an Inspection and returns a Reading.
-	InspectHost = "InspectHost"
-	// RunOnHost takes a HostRun and returns a Ran.
-	RunOnHost = "RunOnHost"
-)
-
 // HostHeartbeat is the heartbeat timeout of host activities.
 const HostHeartbeat = 10 * time.Second
 
@@ -74,15 +65,6 @@ type RunResult struct {
 	// Detail is at most 512 bytes, and free of secrets.
 	Detail string `json:"detail,omitempty"`
 }
-
-// Activities on a host queue that enroll the host with a registry.
-const (
-	// PrepareEnrollment takes an EnrollmentQuery and returns an EnrollmentState.
-	PrepareEnrollment = "PrepareEnrollment"
-	// EnrollHost takes a HostEnrollment and returns a Ran. Whatever that says, only
-	// PrepareEnrollment tells whether the host is enrolled.
-	EnrollHost = "EnrollHost"
-)
 
 // EnrollmentQuery asks where a host's enrollment stands.
 type EnrollmentQuery struct {

@@ -5,6 +5,7 @@ package task
 import (
 	"context"
 
+	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/activity"
 	"go.temporal.io/sdk/temporal"
 
@@ -20,8 +21,30 @@ type Target struct {
 	Run string `json:"run"`
 }
 
-// Attributes are the search attributes of a node's run.
-func Attributes(node, pool, phase string) []temporal.SearchAttributeUpdate {
+// Attribute is a search attribute, with the type under which it is registered.
+type Attribute struct {
+	Name string
+	Type enumspb.IndexedValueType
+}
+
+// The search attributes, in the two groups that are used or left out together.
+var (
+	ByNode = []Attribute{
+		{contract.AttributeNode, enumspb.INDEXED_VALUE_TYPE_KEYWORD},
+		{contract.AttributePool, enumspb.INDEXED_VALUE_TYPE_KEYWORD},
+		{contract.AttributePhase, enumspb.INDEXED_VALUE_TYPE_KEYWORD},
+	}
+	ByIncident = []Attribute{
+		{contract.AttributeIncident, enumspb.INDEXED_VALUE_TYPE_KEYWORD},
+		{contract.AttributeWaitingFor, enumspb.INDEXED_VALUE_TYPE_KEYWORD},
+		{contract.AttributeFault, enumspb.INDEXED_VALUE_TYPE_KEYWORD_LIST},
+	}
+)
+
+func (a Attribute) String() string { return a.Name + "=" + a.Type.String() }
+
+// NodeAttributes are the search attributes that every run of a node has.
+func NodeAttributes(node, pool, phase string) []temporal.SearchAttributeUpdate {
 	return []temporal.SearchAttributeUpdate{
 		temporal.NewSearchAttributeKeyKeyword(contract.AttributeNode).ValueSet(node),
 		temporal.NewSearchAttributeKeyKeyword(contract.AttributePool).ValueSet(pool),

@@ -1,8 +1,5 @@
 package task
 
-// TearDown is a local activity. It takes a Teardown, makes one pass at its step, and returns a TornDown.
-const TearDown = "TearDown"
-
 // TeardownStep is one step of a pool's teardown. Each can be repeated.
 type TeardownStep string
 

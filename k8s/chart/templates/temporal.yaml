@@ -39,6 +39,9 @@ spec:
             - --search-attribute=GpuwardNode=Keyword
             - --search-attribute=GpuwardPool=Keyword
             - --search-attribute=GpuwardPhase=Keyword
+            - --search-attribute=GpuwardIncident=Keyword
+            - --search-attribute=GpuwardWaitingFor=Keyword
+            - --search-attribute=GpuwardFault=KeywordList
             - --dynamic-config-value=frontend.enableServerVersionCheck=false
           env:
             - {name: HOME, value: /data}

@@ -1,4 +1,0 @@
-package task
-
-// EndMaintenance exchanges the maintenance hold for an enrollment.
-const EndMaintenance Verb = "end-maintenance"
