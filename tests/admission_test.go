@@ -84,7 +84,7 @@ func (f *fixture) pendingPod(name string, selector map[string]string) *corev1.Po
 	}}
 }
 
-// scheduled counts the world's pods that have a node, and those for which the scheduler has found none.
+// scheduled counts the fixture's pods that have a node, and those for which the scheduler has found none.
 func (f *fixture) scheduled() (bound, refused int) {
 	f.t.Helper()
 	var pods corev1.PodList

@@ -191,7 +191,7 @@ func BenchmarkCertificationToTaint1000Nodes(b *testing.B) {
 func BenchmarkFatalLineToTaint(b *testing.B) {
 	f := alone(b, dev.Servers{})
 	f.startController("--resync=20s")
-	f.createPool(`{breaker: {disabled: false, min: 100}}`)
+	f.createPool(`{breaker: {min: 100}, budget: {max: 100%, maxNeedsHuman: 100%}}`)
 	var ours, bare []time.Duration
 	for i := range 15 {
 		m := f.realMachine(fmt.Sprint(i))

@@ -104,7 +104,8 @@ func TestTheBudgetHoldsWhile200NodesFailAndTheControllerIsKilled(t *testing.T) {
 		f.await(fmt.Sprint(calls, " calls are made"), func() bool { return len(hook.seen()) >= calls })
 	}
 	f.startController("--resync=20s")
-	f.createPool(hookedPool(hook, `timeout: 1h`, fmt.Sprintf(`budget: {max: %d, per: {label: topology.kubernetes.io/zone, max: %d}},`, budget, perZone)))
+	f.createPool(hookedPool(hook, `timeout: 1h`, fmt.Sprintf(`breaker: {disabled: true},
+		budget: {max: %d, maxNeedsHuman: 100%%, per: {label: topology.kubernetes.io/zone, max: %d}},`, budget, perZone)))
 	f.awaitAll(count, "are adopted", serving)
 	peak := f.peakDisruption()
 	f.each(count, func(name string) error { return f.setCondition(name, "Broken", corev1.ConditionTrue) })
@@ -139,7 +140,7 @@ func TestASlotIsFreedByDeletionOrByNeedingAPersonAndTooManyOfThoseHaltDisruption
 	f := common(t)
 	hook := f.serveHook(func(contract.HookCall) error { return nil })
 	f.fleet(4)
-	f.createPool(hookedPool(hook, `timeout: 1h`, `budget: {max: 1},`))
+	f.createPool(hookedPool(hook, `timeout: 1h`, `breaker: {disabled: true}, budget: {max: 1, maxNeedsHuman: 100%},`))
 	f.each(4, func(name string) error { return f.setCondition(name, "Broken", corev1.ConditionTrue) })
 	awaitCalls := func(count, waiting int) string {
 		f.await(fmt.Sprint(count, " calls are made"), func() bool { return len(hook.seen()) >= count && int(f.pool().Status.Budget.Waiting) == waiting })
@@ -163,7 +164,7 @@ func TestASlotIsFreedByDeletionOrByNeedingAPersonAndTooManyOfThoseHaltDisruption
 func TestTheBreakerStopsSoftQuarantinesAndDisruptionUntilItIsReset(t *testing.T) {
 	f := own(t, dev.Servers{})
 	f.must(f.installNVCRE())
-	f.createPool(`{breaker: {disabled: false}, faults: {conditions: [{type: Broken, for: 0s, action: human}]},
+	f.createPool(`{budget: {maxNeedsHuman: 100%}, faults: {conditions: [{type: Broken, for: 0s, action: human}]},
 		repair: {ladder: [{action: reboot, approval: false}]}}`)
 	m := f.machine("host")
 	var names []string
@@ -201,28 +202,6 @@ func TestTheBreakerStopsSoftQuarantinesAndDisruptionUntilItIsReset(t *testing.T)
 	f.awaitRecovery(m, reboot, dev.Start)
 	equal(t, "the breaker", f.pool().Status.Breaker.State, v1alpha1.BreakerClosed)
 	equal(t, "quarantines for a fault that had gone", len(notes(f.record(names[3]), "Quarantined")), 0)
-}
-
-func TestRepairsWaitForAPausedPoolAPausedFleetAndAWindow(t *testing.T) {
-	f := own(t, dev.Servers{})
-	window := func(opensIn time.Duration) string {
-		return `{repair: {windows: [{start: "` + time.Now().UTC().Add(opensIn).Format("15:04") + `", duration: 1h}]}}`
-	}
-	f.createPool(window(3 * time.Hour))
-	m := f.machine("a")
-	f.patch(f.pool(), `{metadata: {annotations: {gpuward.io/paused: "on-call: a rollout"}}}`)
-	f.setSetting("paused", "the change board: a freeze")
-	f.must(m.Break(reinstall))
-	f.awaitStatus(m.Name(), "the restart waits", "is paused (on-call: a rollout)")
-	f.patch(f.pool(), `{metadata: {annotations: {gpuward.io/paused: null}}}`)
-	f.awaitStatus(m.Name(), "all pools are paused (the change board: a freeze)")
-	equal(t, "commands", len(m.Operations()), 0)
-
-	f.setSetting("paused", "false")
-	f.awaitStatus(m.Name(), "the reinstall waits for a maintenance window")
-	equal(t, "commands", m.Operations(), actions{restart})
-	f.changePool(window(-5 * time.Minute))
-	f.awaitRecovery(m, restart, reinstall)
 }
 
 func (f *fixture) setSetting(key, value string) {

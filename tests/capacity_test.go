@@ -180,7 +180,7 @@ func TestTwoPoolsShareADriverAndItsClass(t *testing.T) {
 	equal(t, "the class", f.deviceClasses()[0].UID, class)
 }
 
-// capacityFromTheRegistry changes the settings, and so needs a site that it shares with no other test at the time.
+// capacityFromTheRegistry changes the settings, and so needs a cluster that it shares with no other test at the time.
 func capacityFromTheRegistry(f *fixture) {
 	registry := dev.StartRegistry()
 	defer registry.Close()

@@ -18,12 +18,13 @@ import (
 )
 
 // unattendedPool lets every rung run without approval, and treats each fault as a new one.
-const unattendedPool = `{admission: null, verification: {gpus: 8, flapLimit: 20}, budget: {max: %d},
+const unattendedPool = `{admission: null, verification: {gpus: 8, flapLimit: 20}, 
+  breaker: {disabled: true}, budget: {max: %d, maxNeedsHuman: 100%%},
   faults: {repeatWindow: 1ms, conditions: [{type: HardwareFault, for: 0s, action: human}]},
   repair: {relapseWindow: 1ms, ladder: [{action: restart}, {action: reinstall}, {action: rollback},
     {action: reset-gpu, for: [GPU], approval: false}, {action: reboot, for: [GPU], approval: false}]}}`
 
-// checked is a world under the checker. Its methods outlast outages and may be called from any goroutine.
+// checked is a fixture under the checker. Its methods outlast outages and may be called from any goroutine.
 // The first error or violation ends ctx, and with it every wait.
 type checked struct {
 	*fixture

@@ -68,7 +68,7 @@ func (f *fixture) awaitWaitsFor(node string, awaited task.Awaited) (e status.Exp
 
 func TestAnOperatorSeesAFaultApprovesItsRebootAndFetchesTheEvidence(t *testing.T) {
 	f := common(t)
-	f.createPool(`{repair: {ladder: [{action: reboot}]}}`)
+	f.createPool(`{admission: null, repair: {ladder: [{action: reboot}]}}`)
 	m := f.machine("a")
 	name, mine := m.Name(), "pool="+f.id
 	contains(t, "the status", f.operate("status", "-l", mine), "No node is out.")
@@ -176,7 +176,7 @@ func TestStatusFollowsPausesAndABreakerUntilEachIsLifted(t *testing.T) {
 	f := common(t)
 	hook := f.serveHook(func(call contract.HookCall) error { return f.setCondition(call.Node, "Broken", corev1.ConditionFalse) })
 	f.fleet(2)
-	f.createPool(hookedPool(hook, `timeout: 1m`, `breaker: {disabled: false, min: 2},`))
+	f.createPool(hookedPool(hook, `timeout: 1m`, `breaker: {min: 2}, budget: {max: 2},`))
 	f.awaitAll(2, "are adopted", serving)
 	a, b := f.id+"-0", f.id+"-1"
 	watch := exec.CommandContext(f.ctx, binary, "status", "--watch", "-l", "pool="+f.id, "-o", "json")

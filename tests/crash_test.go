@@ -2,6 +2,7 @@ package tests
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -10,6 +11,7 @@ import (
 
 	commonpb "go.temporal.io/api/common/v1"
 	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/api/workflowservice/v1"
 	corev1 "k8s.io/api/core/v1"
 
@@ -19,35 +21,54 @@ import (
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
-// disruption is something that strikes a node's work.
-type disruption func(f *fixture, m *dev.Machine)
+// disruption strikes a node's work, and reports whether there was any to strike.
+type disruption func(f *fixture, m *dev.Machine) (hit bool)
 
-func killController(f *fixture, _ *dev.Machine) { f.restartController() }
+// land strikes until it hits. After an earlier hit, the next run may have yet to start.
+func (d disruption) land(f *fixture, m *dev.Machine) {
+	f.t.Helper()
+	f.await("the disruption has hit", func() bool { return d(f, m) })
+}
 
-func killAgent(f *fixture, m *dev.Machine) {
+func killController(f *fixture, _ *dev.Machine) bool {
+	f.restartController()
+	return true
+}
+
+func killAgent(f *fixture, m *dev.Machine) bool {
 	m.KillAgent()
 	f.must(m.StartAgent())
+	return true
 }
 
-// A run that has just closed cannot be struck, so these three ignore errors.
-func terminateNode(f *fixture, m *dev.Machine) {
-	_ = f.Temporal.TerminateWorkflow(f.ctx, contract.NodeWorkflowID(m.Name()), "", "a test")
-}
-
-func terminateChild(f *fixture, m *dev.Machine) {
-	_ = f.Temporal.TerminateWorkflow(f.ctx, contract.WorkID(m.Name()), "", "a test")
-}
-
-func cancelNode(f *fixture, m *dev.Machine) {
-	_ = f.Temporal.CancelWorkflow(f.ctx, contract.NodeWorkflowID(m.Name()), "")
-}
-
-func resetBoth(f *fixture, m *dev.Machine) {
-	for _, id := range []string{contract.WorkID(m.Name()), contract.NodeWorkflowID(m.Name())} {
-		if f.state(id) != enumspb.WORKFLOW_EXECUTION_STATUS_UNSPECIFIED {
-			_ = f.reset(id, "", func(int64) bool { return true })
-		}
+// hit passes over the one error that says that the run has closed.
+func (f *fixture) hit(err error) bool {
+	f.t.Helper()
+	if _, closed := errors.AsType[*serviceerror.NotFound](err); !closed {
+		f.must(err)
 	}
+	return err == nil
+}
+
+func terminateNode(f *fixture, m *dev.Machine) bool {
+	return f.hit(f.Temporal.TerminateWorkflow(f.ctx, contract.NodeWorkflowID(m.Name()), "", "a test"))
+}
+
+func terminateChild(f *fixture, m *dev.Machine) bool {
+	return f.hit(f.Temporal.TerminateWorkflow(f.ctx, contract.WorkID(m.Name()), "", "a test"))
+}
+
+// cancelNode asks first, since Temporal accepts the cancellation of a closed run.
+func cancelNode(f *fixture, m *dev.Machine) bool {
+	id := contract.NodeWorkflowID(m.Name())
+	return f.open(id) && f.hit(f.Temporal.CancelWorkflow(f.ctx, id, ""))
+}
+
+// resetBoth misses a run that has completed no task, or that another has just followed.
+func resetBoth(f *fixture, m *dev.Machine) bool {
+	toTheEnd := func(int64) bool { return true }
+	child := f.reset(contract.WorkID(m.Name()), "", toTheEnd)
+	return errors.Join(child, f.reset(contract.NodeWorkflowID(m.Name()), "", toTheEnd)) == nil
 }
 
 // reset goes back to the last workflow task whose event id is wanted.
@@ -78,7 +99,7 @@ var disruptions = map[string]disruption{
 	"the workflow is cancelled": cancelNode, "both are reset": resetBoth,
 }
 
-// stageFor gives a blow to the controller a site of its own.
+// stageFor gives a disruption of the controller a cluster of its own.
 func stageFor(t *testing.T, name string) *fixture {
 	if strings.Contains(name, "controller") {
 		return own(t, dev.Servers{})
@@ -97,9 +118,10 @@ func TestEveryStoryEndsTheSameWhenEachStepIsStruck(t *testing.T) {
 			m := f.boot(r, dev.Hardware{})
 			during := func(operation v1alpha1.Action, finish func()) {
 				f.awaitOperation(m, operation)
-				strike(f, m)
+				strike.land(f, m)
 				finish()
 			}
+			// These strike while the work moves on, and so may come too late.
 			after := func(reason, text string) {
 				f.awaitNote(m.Name(), reason, text)
 				strike(f, m)
@@ -107,7 +129,7 @@ func TestEveryStoryEndsTheSameWhenEachStepIsStruck(t *testing.T) {
 
 			after("Gated", "joined")
 			f.await("the host is inspected", func() bool { return f.record(m.Name()).LastInspection.Tries > 0 }, m.Name())
-			strike(f, m)
+			strike.land(f, m)
 			f.must(m.Kubelet.Post(f.ctx, dev.Status{GPUs: new(8)}))
 			f.awaitServing(m.Name())
 

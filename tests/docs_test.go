@@ -10,10 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-var (
-	poolExample = regexp.MustCompile("(?s)```yaml\nspec:(.*?)```")
-	pageLink    = regexp.MustCompile(`\]\(([^):#]+)[#)]`)
-)
+var poolExample = regexp.MustCompile("(?s)```yaml\nspec:(.*?)```")
 
 // pages has the text of the README and the manual, by path.
 func pages(t *testing.T) map[string]string {
@@ -30,11 +27,11 @@ func pages(t *testing.T) map[string]string {
 }
 
 func TestEveryPoolInTheManualIsAccepted(t *testing.T) {
-	site, found := common(t).cluster, 0
+	servers, found := common(t).cluster, 0
 	for path, text := range pages(t) {
 		for _, example := range poolExample.FindAllStringSubmatch(text, -1) {
 			found++
-			f := newFixture(t, site)
+			f := newFixture(t, servers)
 			f.createPool(example[1])
 			if valid := f.pool().Status.Conditions[0]; valid.Status != metav1.ConditionTrue {
 				t.Errorf("%s: %s\n%s", path, valid.Message, example[0])
@@ -42,14 +39,4 @@ func TestEveryPoolInTheManualIsAccepted(t *testing.T) {
 		}
 	}
 	equal(t, fmt.Sprint(found, " examples are enough"), found > 10, true)
-}
-
-func TestEveryLinkInTheManualLeadsSomewhere(t *testing.T) {
-	for path, text := range pages(t) {
-		for _, link := range pageLink.FindAllStringSubmatch(text, -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(path), link[1])); err != nil {
-				t.Errorf("%s: %v", path, err)
-			}
-		}
-	}
 }

@@ -22,7 +22,7 @@ import (
 	"github.com/gpuward/gpuward/internal/cli/doctor"
 )
 
-// diagnosis has, by check, the result and the problems that name something of this world. Other tests have their own.
+// diagnosis has, by check, the result and the problems that name something of this fixture. Other tests have their own.
 func (f *fixture) diagnosis() map[string]string {
 	f.t.Helper()
 	stdout, stderr, _ := f.typed("", "doctor", "-o", "json", "-n", f.id)
@@ -93,7 +93,7 @@ func TestDoctorNamesWhatIsWrongUntilItIsMended(t *testing.T) {
 	equal(t, "what is left", f.diagnosis(), map[string]string{})
 }
 
-// kubeconfigOfUser has a second context, reader, for a user who is named after the world.
+// kubeconfigOfUser has a second context, reader, for a user who is named after the fixture.
 func (f *fixture) kubeconfigOfUser() string {
 	f.t.Helper()
 	config, err := clientcmd.LoadFromFile(f.Kubeconfig)

@@ -42,7 +42,7 @@ func (f *fixture) pods(matching client.MatchingLabels) []corev1.Pod {
 	return pods.Items
 }
 
-// runDaemons makes a DaemonSet on the world's nodes, and returns its first pod.
+// runDaemons makes a DaemonSet on the fixture's nodes, and returns its first pod.
 func (f *fixture) runDaemons(app, selector, tolerations string) corev1.Pod {
 	f.t.Helper()
 	f.must(f.Create(f.ctx, fmt.Sprintf(`{apiVersion: apps/v1, kind: DaemonSet, metadata: {namespace: %[1]s, name: %[2]s}, spec: {

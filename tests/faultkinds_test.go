@@ -71,7 +71,7 @@ func (c *checked) cure(m *dev.Machine, a faultKind) bool {
 }
 
 // attend plays the person on call until the node has settled. A lasting fault is mended once gpuward
-// has done all that it can, and another only if a blow has cost it the one rung that would have helped.
+// has done all that it can, and another only if a disruption has cost it the one rung that would have helped.
 func (c *checked) attend(m *dev.Machine, a faultKind) bool {
 	needsPerson := func(node *corev1.Node) bool { return phaseOf(node) == v1alpha1.PhaseNeedsHuman }
 	if a.fault.Lasting {

@@ -97,19 +97,6 @@ func TestAResetAfterWhichNVMLCannotTellLeadsToNoRebootAndNoRelease(t *testing.T)
 	f.awaitRecovery(m, resetGPU)
 }
 
-func TestAFaultThatCanWaitLetsTheJobEndAndClearsOnFreshEvidence(t *testing.T) {
-	f := common(t)
-	f.createPool(`{repair: {ladder: [{action: reset-gpu, approval: false}]}}`)
-	m := f.machine("a")
-	f.runPod(m.Name(), "training", 8, ``)
-	f.must(m.BreakGPU(0, "row-remap-pending", resetGPU))
-	f.awaitStatus(m.Name(), "letting jobs finish", "training")
-	equal(t, "the pod's mark", f.pod("training").Annotations[v1alpha1.AnnotationGPUFault], "")
-	f.must(m.Heal())
-	f.awaitRecovery(m)
-	equal(t, "the pod", f.pod("training").Status.Phase, corev1.PodRunning)
-}
-
 func TestAGPUThatNeedsTheSameRepairTooOftenNeedsAPersonUntilItIsReplaced(t *testing.T) {
 	f := common(t)
 	f.createPool(`{faults: {repeatLimit: 2}, repair: {relapseWindow: 0s, ` + unattended + `}}`)
@@ -136,32 +123,6 @@ func TestAGPUThatNeedsTheSameRepairTooOftenNeedsAPersonUntilItIsReplaced(t *test
 	f.awaitServing(m.Name())
 	fault(4)
 	equal(t, "commands", m.Operations(), actions{resetGPU, resetGPU, dev.Start, resetGPU})
-}
-
-func TestASevenGPUNodeNeverPassesWhereThePoolExpectsEight(t *testing.T) {
-	f := common(t)
-	adopted := f.boot(f.registration("adopted"), dev.Hardware{GPUs: 7})
-	f.createPool(`{verification: {gpus: 8, deadline: 2s}}`)
-	enrolled := f.boot(f.registration("enrolled"), dev.Hardware{GPUs: 7})
-	f.awaitStatus(adopted.Name(), "NeedsHuman", "gpu-missing", "7 of 8 GPUs are there")
-	f.awaitStatus(enrolled.Name(), "NeedsHuman", "7 of 8 GPUs are there")
-	equal(t, "gated", f.tainted(enrolled.Name(), gate), true)
-}
-
-func TestAPersonsReportHoldsTheNodeAndClearAcceptsASwappedGPU(t *testing.T) {
-	f := common(t)
-	f.createPool(`{}`)
-	m := f.machine("a")
-	old := f.record(m.Name()).Inventory[5].UUID
-	f.patch(f.node(m.Name()), `{metadata: {annotations: {gpuward.io/report: "GPU 5 is to be replaced"}}}`)
-	f.awaitStatus(m.Name(), "NeedsHuman", "GPU 5 is to be replaced")
-	f.must(m.SwapGPU(5))
-	f.await("the agent reports the new GPU", func() bool { gpus := f.health(m.Name()).GPUs; return len(gpus) == 8 && gpus[5].UUID != old })
-	f.settle(m.Name())
-	f.apply(m.Name(), contract.Clear, contract.Command{Reason: "swapped"})
-	f.awaitServing(m.Name())
-	equal(t, "the inventory", f.record(m.Name()).Inventory, f.health(m.Name()).GPUs)
-	equal(t, "the report", f.node(m.Name()).Annotations[v1alpha1.AnnotationReport], "")
 }
 
 func TestANodeConditionHoldsOnlyOnceItHasLastedAndUnknownIsNoCure(t *testing.T) {

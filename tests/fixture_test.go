@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -32,7 +34,7 @@ type cluster struct {
 	controller *dev.Controller
 	// judges has, by node, how the stand-in for NVCRE lets a variant go.
 	judges sync.Map
-	// release is what the chart gives the site's controllers and agents.
+	// release is what the chart gives the cluster's controllers and agents.
 	release *release
 }
 
@@ -61,7 +63,7 @@ func (c *cluster) installNVCRE() error {
 	})
 }
 
-// fixture is one test's share of a site: a pool, a namespace and nodes, all named after its id.
+// fixture is one test's share of a cluster: a pool, a namespace and nodes, all named after its id.
 type fixture struct {
 	*cluster
 	t   testing.TB
@@ -86,6 +88,7 @@ func common(t *testing.T) *fixture {
 	}
 	f := newFixture(t, c)
 	t.Cleanup(func() {
+		f.showNodes()
 		// A node that is left held would keep the shared controller busy.
 		err := c.Kube.DeleteAllOf(context.Background(), &corev1.Node{}, client.MatchingLabels{"pool": f.id})
 		if err = errors.Join(err, f.dropPool(context.Background())); err != nil {
@@ -105,7 +108,7 @@ func (f *fixture) dropPool(ctx context.Context) error {
 	return client.IgnoreNotFound(err)
 }
 
-// own starts a site for this test alone, with a controller.
+// own starts a cluster for this test alone, with a controller.
 func own(t *testing.T, servers dev.Servers) *fixture {
 	t.Parallel()
 	f := alone(t, servers)
@@ -113,7 +116,7 @@ func own(t *testing.T, servers dev.Servers) *fixture {
 	return f
 }
 
-// alone starts a site with no controller, for a test that may be too heavy to run beside others.
+// alone starts a cluster with no controller, for a test that may be too heavy to run beside others.
 func alone(t testing.TB, servers dev.Servers) *fixture { return aloneWith(t, binary, servers) }
 
 func aloneWith(t testing.TB, binary string, servers dev.Servers) *fixture {
@@ -122,7 +125,23 @@ func aloneWith(t testing.TB, binary string, servers dev.Servers) *fixture {
 		t.Fatal(err)
 	}
 	t.Cleanup(c.stop)
-	return newFixture(t, c)
+	f := newFixture(t, c)
+	t.Cleanup(f.showNodes)
+	return f
+}
+
+// showNodes tells after any failure where the fixture's first nodes stand.
+func (f *fixture) showNodes() {
+	if !f.t.Failed() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	var nodes corev1.NodeList
+	_ = f.Kube.List(ctx, &nodes, client.MatchingLabels{"pool": f.id}, client.Limit(4)) // the test may have stopped the server
+	for _, node := range nodes.Items {
+		f.t.Logf("%s: taints %v, labels %v, annotations %v", node.Name, node.Spec.Taints, node.Labels, node.Annotations)
+	}
 }
 
 func (f *fixture) startController(words ...string) {
@@ -130,7 +149,7 @@ func (f *fixture) startController(words ...string) {
 	ctx, cancel := context.WithTimeout(f.ctx, patience)
 	defer cancel()
 	var err error
-	// A controller that is killed keeps its lease for 15 s. The common site's is elected as the chart says.
+	// A controller that is killed keeps its lease for 15 s. The common cluster's is elected as the chart says.
 	f.controller, err = f.StartController(ctx, append([]string{quickResync, "--leader-elect=false"}, words...)...)
 	f.must(err)
 }
@@ -165,7 +184,11 @@ func (f *fixture) await(what string, condition func() bool, nodes ...string) {
 	}
 }
 
-// manifest is the world's pool with a spec merged into it. Pauses are short, and the brakes and the admission policies are off unless a test sets them.
+// noBrakes is part of a spec, for a test that has many nodes fail or be repaired at once.
+const noBrakes = `breaker: {disabled: true}, budget: {max: 100%, maxNeedsHuman: 100%},`
+
+// manifest is the fixture's pool with a spec merged into it. It has the shipped defaults, but its pauses are short, and
+// its admission policies, which every other test's writes would pass through, are off unless the spec sets them to null.
 func (f *fixture) manifest(name, spec string) string {
 	f.t.Helper()
 	base, err := yaml.YAMLToJSON(fmt.Appendf(nil, `
@@ -176,9 +199,7 @@ spec:
   nodeSelector: {matchLabels: {pool: %s}}
   mode: Enforce
   admission: {disabled: true}
-  repair: {backoff: 200ms, maxBackoff: 2s}
-  breaker: {disabled: true}
-  budget: {max: 100%%, maxNeedsHuman: 100%%}`, name, f.id))
+  repair: {backoff: 200ms, maxBackoff: 2s}`, name, f.id))
 	f.must(err)
 	merged, err := jsonpatch.MergePatch(base, f.specPatch(spec))
 	f.must(err)
@@ -253,10 +274,12 @@ func (f *fixture) awaitMetric(prefix string) {
 	})
 }
 
+// equal takes nil and empty for the same, and compares errors by their messages.
 func equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
-	if fmt.Sprint(got) != fmt.Sprint(want) {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
+	byMessage := cmp.Comparer(func(a, b error) bool { return fmt.Sprint(a) == fmt.Sprint(b) })
+	if diff := cmp.Diff([]T{want}, []T{got}, cmpopts.EquateEmpty(), byMessage); diff != "" {
+		t.Fatalf("%s (-want +got):\n%s", what, diff)
 	}
 }
 

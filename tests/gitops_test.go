@@ -25,7 +25,7 @@ func (f *fixture) copyOfChart(file, text, instead string) string {
 	return dir
 }
 
-// releaseOf is the command line for a release whose pool is the world's, and whose other pods run on the system node.
+// releaseOf is the command line for a release whose pool is the fixture's, and whose other pods run on the system node.
 func (f *fixture) releaseOf(verb, chart string, flags ...string) []string {
 	return append([]string{verb, "gpuward", chart, "--values", f.valuesFile(`{
 		image: {repository: gpuward}, pool: {name: ` + f.id + `}, gpuNodes: {pool: ` + f.id + `}, temporal: {address: "127.0.0.1:1"},

@@ -25,24 +25,24 @@ type cut struct{ file, text, instead string }
 
 var guards = []guard{
 	{"a new boot closes the gate", "served unverified", []cut{
-		{"internal/node/plan/hold.go", `f.Record.VerifiedBoot == "" || f.Record.VerifiedBoot == f.boot():`, "true:"},
+		{"internal/node/plan/reconcile.go", `s.Record.VerifiedBoot == "" || s.Record.VerifiedBoot == s.boot():`, "true:"},
 	}, func(c *checked, m *dev.Machine) { c.try(m.Reboot()) }},
 
 	{"a finding holds its node", "fault missed", []cut{
-		{"internal/node/plan/faults.go", "case f.admits(finding):", "case false:"},
+		{"internal/node/plan/faults.go", "case s.admits(f):", "case false:"},
 	}, func(c *checked, m *dev.Machine) { c.inject(m, deadService) }},
 
 	{"a cure needs evidence", "released while faulty", []cut{
-		{"internal/node/plan/look.go", "if stateOf(h) == cured {", "if true {"},
+		{"internal/node/plan/inspection.go", "if stateOf(h) == cured {", "if true {"},
 	}, func(c *checked, m *dev.Machine) { c.inject(m, damagedFiles) }},
 
 	{"a reset run applies nothing", "released while faulty", []cut{
 		{"internal/temporal/task/task.go", "if !activity.IsActivity(ctx) ||", "if true ||"},
-		{"internal/node/plan/orders.go", "return o.ID == order.ID", "return false"},
+		{"internal/node/plan/commands.go", "return o.ID == order.ID", "return false"},
 	}, resetToAnOldClear},
 
 	{"a terminated run is started again", "stranded", []cut{
-		{"starters/wake.go", "!changed && due > 0)", "!changed)"},
+		{"internal/temporal/wake/wake.go", "(call < Audit || !t.settled())", "call < Audit"},
 	}, terminateWhileNothingChanges},
 
 	{"the budget has a limit", "budget exceeded", []cut{
@@ -53,7 +53,7 @@ var guards = []guard{
 	}},
 
 	{"a reboot is for one boot, and runs once", "rebooted without cause", []cut{
-		{"internal/node/plan/attempt.go", "a.Ran = true // the agent went down", "// the agent went down"},
+		{"internal/node/plan/attempt.go", "a.CommandEnded = true // the agent went down", "// the agent went down"},
 		{"internal/node/plan/attempt.go", "lapsed || (a.InCluster", "(a.InCluster"},
 		{"activities/host/run.go", `"repair/"+in.Attempt`, `"repair/"+in.Attempt+h.journal.BootID`},
 		{"activities/host/run.go", "case in.BootID != h.journal.BootID:", "case false:"},
@@ -66,8 +66,8 @@ var guards = []guard{
 	}, func(c *checked, m *dev.Machine) { c.rejoin(m) }},
 
 	{"a patch names the resourceVersion", "foreign mark changed", []cut{
-		{"activities/cluster/edit.go", "= node.UID, node.ResourceVersion", `= node.UID, ""`},
-		{"activities/cluster/edit.go", `json:"resourceVersion"`, `json:"resourceVersion,omitempty"`},
+		{"internal/kube/edit/store.go", "= node.UID, node.ResourceVersion", `= node.UID, ""`},
+		{"internal/kube/edit/store.go", `json:"resourceVersion"`, `json:"resourceVersion,omitempty"`},
 	}, meddleDuringReboots},
 
 	{"a token is sealed to its agent", "secret leaked", []cut{

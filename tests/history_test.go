@@ -11,7 +11,7 @@ import (
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
-// eventsSince counts by their types the events that all runs of the world's nodes have had since a time.
+// eventsSince counts by their types the events that all runs of the fixture's nodes have had since a time.
 func (f *fixture) eventsSince(began time.Time) map[string]int {
 	events := map[string]int{}
 	for _, run := range f.runs() {
@@ -32,10 +32,10 @@ func BenchmarkHistoryEvents(b *testing.B) { countHistoryEvents(b, binary) }
 // countHistoryEvents plays each story with the pool's defaults. A wait is watched for a minute, with a resync of a third
 // of a second: that is as many resyncs as an hour has by default.
 func countHistoryEvents(b *testing.B, binary string) {
-	site := aloneWith(b, binary, dev.Servers{})
-	site.startController("--resync=333ms")
+	servers := aloneWith(b, binary, dev.Servers{})
+	servers.startController("--resync=333ms")
 	count := func(name, spec string, story func(f *fixture, m *dev.Machine) (began time.Time)) {
-		f := newFixture(b, site.cluster)
+		f := newFixture(b, servers.cluster)
 		m := f.poolWithMachine(spec)
 		f.awaitClosed(m.Name())
 		began := story(f, m)
@@ -63,8 +63,8 @@ func countHistoryEvents(b *testing.B, binary string) {
 		return watch(f)
 	})
 
-	site.controller.Kill()
-	site.startController("--resync=20s")
+	servers.controller.Kill()
+	servers.startController("--resync=20s")
 	for name, story := range map[string]func(f *fixture, m *dev.Machine){
 		"restart": func(f *fixture, m *dev.Machine) {
 			f.must(m.Break(restart))

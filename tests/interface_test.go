@@ -2,6 +2,7 @@ package tests
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -75,13 +76,32 @@ func TestARunShowsWhatItDoesAndWhyAndCanBeFiltered(t *testing.T) {
 	f.must(m.Break(restart))
 	f.awaitStatus(m.Name(), "waits for approve")
 	contains(t, "the details", f.details(contract.NodeWorkflowID(m.Name())), "**Quarantined**", "waits for approve", "service: the check exited")
-	query := fmt.Sprintf("GpuwardNode='%s' AND GpuwardPool='%s' AND GpuwardPhase='Quarantined' AND ExecutionStatus='Running'", m.Name(), f.id)
-	f.await("the run is found", func() bool {
-		found, err := f.Temporal.ListWorkflow(f.ctx, &workflowservice.ListWorkflowExecutionsRequest{Query: query})
-		return err == nil && len(found.Executions) == 1 && found.Executions[0].Execution.WorkflowId == contract.NodeWorkflowID(m.Name())
-	})
-	f.signal(m.Name(), contract.Approve)
+	nodeRun, repairRun := contract.NodeWorkflowID(m.Name()), contract.WorkID(m.Name())
+	f.awaitFound(fmt.Sprintf("GpuwardNode='%s' AND GpuwardPool='%s' AND GpuwardPhase='Quarantined' AND ExecutionStatus='Running'", m.Name(), f.id), nodeRun, repairRun)
+	incident := fmt.Sprintf("GpuwardIncident='%s' AND GpuwardFault='service-unhealthy'", f.record(m.Name()).Incident.ID)
+	f.awaitFound(incident+" AND GpuwardWaitingFor='approval'", nodeRun, repairRun)
+	f.signal(m.Name(), contract.Approve, `{"by":"ana"}`)
 	f.awaitRecovery(m, restart)
+	f.awaitClosed(m.Name())
+
+	f.awaitFound(incident+" AND WorkflowType='Repair' AND GpuwardPhase='Ready' AND GpuwardWaitingFor IS NULL", repairRun)
+	run := f.Temporal.GetWorkflow(f.ctx, repairRun, "")
+	equal(t, "the result's attempts", f.outcome(run).Incident.Attempts, []contract.Attempt{{Rung: "restart", ApprovedBy: "ana", Result: "succeeded"}})
+	contains(t, "the explanation", f.operate("explain", m.Name()), "/workflows/work%2F"+m.Name()+"/"+run.GetRunID())
+}
+
+// awaitFound waits until a query finds one run of each of these ids, which are in order, and no other.
+func (f *fixture) awaitFound(query string, ids ...string) {
+	f.t.Helper()
+	f.await(fmt.Sprint(query, " finds ", ids), func() bool {
+		listed, err := f.Temporal.ListWorkflow(f.ctx, &workflowservice.ListWorkflowExecutionsRequest{Query: query})
+		f.must(err)
+		var found []string
+		for _, run := range listed.Executions {
+			found = append(found, run.Execution.WorkflowId)
+		}
+		return slices.Equal(slices.Sorted(slices.Values(found)), ids)
+	})
 }
 
 func TestAMalformedOrMisspeltSignalChangesNothingAndIsShown(t *testing.T) {
@@ -130,7 +150,7 @@ func TestAPausedNodeIsNeitherRepairedNorReleased(t *testing.T) {
 	contains(t, "doing", f.settle(m.Name()).Doing, "paused (on-call: looking into it)")
 	f.must(m.Heal())
 	f.await("the agent sees the service healthy", func() bool { return f.health(m.Name()).Service.State == v1alpha1.ServiceHealthy })
-	equal(t, "procedure", f.settle(m.Name()).Procedure, "")
+	equal(t, "what it waits for", f.settle(m.Name()).WaitingFor, "node-resume")
 	equal(t, "quarantined", f.tainted(m.Name(), quarantine), true)
 
 	output, err := f.cli("workflow", "update", "execute", "-w", "node/"+m.Name(), "--name", "resume")

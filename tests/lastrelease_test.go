@@ -179,33 +179,33 @@ var finishedWork = map[string]func(f *fixture){
 }
 
 func TestWorkThatTheLastReleaseLeftOpenEndsAfterAnUpgrade(t *testing.T) {
-	site := aloneWith(t, buildLastRelease(t), dev.Servers{Scheduler: true, ControllerManager: true})
-	site.must(site.installNVCRE())
-	site.startController()
+	servers := aloneWith(t, buildLastRelease(t), dev.Servers{Scheduler: true, ControllerManager: true})
+	servers.must(servers.installNVCRE())
+	servers.startController()
 	finishers := map[string]func(){}
 	for _, name := range slices.Sorted(maps.Keys(openWork)) {
-		f := newFixture(t, site.cluster)
+		f := newFixture(t, servers.cluster)
 		finishers[name] = openWork[name](f)
 		f.recordAs("open-" + name)
 	}
 	for name, play := range finishedWork {
 		if *recordInto != "" {
-			f := newFixture(t, site.cluster)
+			f := newFixture(t, servers.cluster)
 			play(f)
 			f.awaitClosed(f.id + "-a")
 			f.recordAs(name)
 		}
 	}
 
-	site.Upgrade(binary) // the hosts keep their agents
-	site.restartController()
+	servers.Upgrade(binary) // the hosts keep their agents
+	servers.restartController()
 	for name, finish := range finishers {
 		t.Log("finishing", name)
 		finish()
 	}
-	for _, run := range site.runs() {
-		site.await(run.Execution.WorkflowId+" has closed", func() bool { return !site.open(run.Execution.WorkflowId) })
-		for _, event := range site.history(run.Execution.WorkflowId, run.Execution.RunId) {
+	for _, run := range servers.runs() {
+		servers.await(run.Execution.WorkflowId+" has closed", func() bool { return !servers.open(run.Execution.WorkflowId) })
+		for _, event := range servers.history(run.Execution.WorkflowId, run.Execution.RunId) {
 			failure := event.GetWorkflowTaskFailedEventAttributes()
 			if failure.GetCause() == enumspb.WORKFLOW_TASK_FAILED_CAUSE_NON_DETERMINISTIC_ERROR || event.GetWorkflowExecutionFailedEventAttributes() != nil {
 				t.Errorf("%s: %v", run.Execution.WorkflowId, event)
@@ -214,7 +214,7 @@ func TestWorkThatTheLastReleaseLeftOpenEndsAfterAnUpgrade(t *testing.T) {
 	}
 }
 
-// recordAs saves the newest run of each type that the world's nodes have had, if histories are being recorded.
+// recordAs saves the newest run of each type that the fixture's nodes have had, if histories are being recorded.
 func (f *fixture) recordAs(story string) {
 	if *recordInto == "" {
 		return

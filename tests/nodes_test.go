@@ -220,7 +220,7 @@ func (f *fixture) health(name string) v1alpha1.NodeHealthStatus {
 	return health.Status
 }
 
-// watchNodes has every write to the world's Nodes from now on, until ctx ends.
+// watchNodes has every write to the fixture's Nodes from now on, until ctx ends.
 func (f *fixture) watchNodes(ctx context.Context) <-chan watch.Event { return f.watchPool(ctx, f.id) }
 
 func (f *fixture) watchPool(ctx context.Context, pool string) <-chan watch.Event {

@@ -53,7 +53,7 @@ func (r *receiver) seen() (refused, taken []string) {
 	return slices.Clone(r.refused), slices.Clone(r.taken)
 }
 
-// night is a site on which things go wrong, and the operator who reads the manual.
+// night is a cluster on which things go wrong, and the operator who reads the manual.
 type night struct {
 	*fixture
 	receiver *receiver
@@ -123,7 +123,7 @@ func TestANightOfFaults(t *testing.T) {
 	})
 	n.fleet(6)
 	n.startController()
-	n.createPool(`{agent: None, breaker: {disabled: false, min: 5},
+	n.createPool(`{agent: None, breaker: {min: 5}, budget: {max: 100%, maxNeedsHuman: 100%},
 		faults: {conditions: [{type: Dead, for: 0s, action: human, urgency: job-end}, {type: Broken, for: 0s, action: reboot}]},
 		repair: {ladder: [{action: hook, approval: true, drain: false, hook: {url: "` + hook.url + `"}}]}}`)
 	n.awaitAll(6, "are adopted", serving)
@@ -190,11 +190,11 @@ func approvalAndBreaker(n night) {
 		Blocks []struct{ Text struct{ Type, Text string } }
 	}
 	n.must(json.Unmarshal([]byte(n.awaitMessage(2)), &slack))
-	equal(n.t, "the summary", slack.Text, "gpuward: 1 repair waits for approval")
+	equal(n.t, "the summary", slack.Text, "gpuward in prod-eu: 1 repair waits for approval")
 	contains(n.t, "the line", fmt.Sprint(slack.Blocks[1].Text), "{plain_text "+n.name(3), "--name approve", "&lt;!channel&gt; *now* &lt;https")
 
 	n.must(n.setCondition(n.name(4), "Dead", corev1.ConditionTrue))
-	contains(n.t, "the message", n.awaitMessage(3), `"gpuward: 1 breaker has opened"`, "5 nodes faulted")
+	contains(n.t, "the message", n.awaitMessage(3), `"gpuward in prod-eu: 1 breaker has opened"`, "5 nodes faulted")
 	n.must(n.setCondition(n.name(4), "Dead", corev1.ConditionFalse))
 	n.awaitLedger(5)
 	equal(n.t, "the log shows a secret", strings.Contains(n.controllerLogged(), "-secret"), false)

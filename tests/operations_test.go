@@ -49,7 +49,7 @@ func (f *fixture) terminal() func(line string) string {
 	}
 }
 
-// It has a site of its own, since the page pauses all pools and wants a doctor who finds nothing.
+// It has a cluster of its own, since the page pauses all pools and wants a doctor who finds nothing.
 func TestEveryCommandOfTheOperationsPageRunsAndReadingAndPausingOutliveTemporal(t *testing.T) {
 	f := own(t, dev.Servers{})
 	f.id = "h100"

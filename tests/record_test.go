@@ -27,7 +27,7 @@ var (
 	identity = regexp.MustCompile(`"(identity|workerIdentity)":\s*"[^"]*"`)
 )
 
-// stop ends the site, after it has given up its histories if they are being recorded.
+// stop ends the cluster, after it has given up its histories if they are being recorded.
 func (c *cluster) stop() {
 	if *recordInto != "" {
 		if err := c.record(context.Background()); err != nil {

@@ -35,7 +35,7 @@ const (
 	anyImage = "--set=image.repository=gpuward"
 )
 
-// release runs a site's controllers and agents as the chart's pods: under its accounts, with its
+// release runs a cluster's controllers and agents as the chart's pods: under its accounts, with its
 // arguments and variables, and with the agents behind the gateway.
 type release struct {
 	dir               string
@@ -89,7 +89,7 @@ func (m manifests) decode(key string, into any) error {
 	return runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(m[key].Object, into, true)
 }
 
-// render creates all of the chart but its workloads, whose pods the site plays.
+// render creates all of the chart but its workloads, whose pods the cluster plays.
 func (c *cluster) render(ctx context.Context) error {
 	objects, err := template(ctx, c.Lab, "--no-hooks", "--set=pool.create=false", "--set=temporal.address="+c.TemporalAddress)
 	if err != nil {
@@ -181,7 +181,7 @@ func (f *fixture) tap() (kube, temporal *dev.Tap, variable string) {
 	return kube, temporal, "TEMPORAL_ADDRESS=" + temporal.Address
 }
 
-// Stop ends the site.
+// Stop ends the cluster.
 func (c *cluster) Stop() {
 	c.Lab.Stop()
 	if c.release.service != nil {

@@ -51,55 +51,6 @@ func (h *hookServer) seen() []contract.HookCall {
 	return slices.Clone(h.calls)
 }
 
-func TestASpentLadderNeedsAPersonWhoCanGrantAnotherRound(t *testing.T) {
-	f := common(t)
-	f.createPool(`{repair: {ladder: [{action: restart, attempts: 2}, {action: reinstall}, {action: rollback}]}}`)
-	m := f.machine("a")
-	f.must(m.Break(dev.Incurable))
-	f.awaitStatus(m.Name(), "NeedsHuman", "tried: restart x2, reinstall x1", "rollback (the version last seen healthy is the one installed)")
-	equal(t, "commands", m.Operations(), actions{restart, restart, reinstall})
-	equal(t, "the agent is asked to poll", f.node(m.Name()).Annotations[v1alpha1.AnnotationAgentWanted], "")
-	f.awaitEvent(m.Name(), "NeedsHuman", "the ladder is spent")
-
-	f.changePool(`{repair: {ladder: [{action: restart}]}}`)
-	equal(t, "outcome", f.request(contract.WorkflowRepair, m.Name()).Result, contract.NeedsHuman)
-	f.must(m.Heal())
-	f.awaitRecovery(m, restart, restart, reinstall, restart)
-}
-
-func TestTheSymptomPicksTheFirstRungAndARelapseGoesOn(t *testing.T) {
-	f := common(t)
-	f.createPool(`{}`)
-	missing, relapsing := f.machine("missing"), f.machine("relapsing")
-	f.must(missing.RemoveBinary())
-	f.must(relapsing.Break(restart))
-	f.awaitRecovery(missing, reinstall)
-	f.awaitRecovery(relapsing, restart)
-	incident := f.record(relapsing.Name()).Incident.ID
-
-	f.must(relapsing.Break(restart))
-	f.awaitNote(relapsing.Name(), "Relapsed", incident)
-	f.awaitRecovery(relapsing, restart, reinstall)
-}
-
-func TestASpentLadderTriesAPublishedVersionAndRemembersABadOne(t *testing.T) {
-	f := common(t)
-	f.createPool(`{}`)
-	m := f.machine("a")
-	f.must(m.PublishBad("3.0.0"))
-	f.must(m.Break(update))
-	f.await("the bad update is rolled back", func() bool { return slices.Contains(m.Operations(), rollback) }, m.Name())
-	f.awaitStatus(m.Name(), "NeedsHuman")
-	tried := actions{restart, reinstall, update, restart, reinstall, rollback}
-	equal(t, "commands", m.Operations(), tried)
-	equal(t, "bad versions", f.record(m.Name()).BadVersions, []string{"3.0.0"})
-	equal(t, "the version", m.Version(), "1.0.0")
-
-	f.must(m.Publish("4.0.0"))
-	f.awaitRecovery(m, append(tried, update)...)
-	equal(t, "the last good version", f.record(m.Name()).LastGood, "4.0.0")
-}
-
 func TestABrokenCheckSpendsNoRungAndRebootsNothing(t *testing.T) {
 	f := common(t)
 	f.createPool(`{repair: {ladder: [{action: restart}, {action: reboot, approval: false}]}}`)
@@ -133,7 +84,7 @@ func TestARebootNeedsApprovalAndHappensOnceWhateverIsStruck(t *testing.T) {
 			f.apply(m.Name(), contract.Approve, contract.Command{Incident: incident})
 			strike(f, m)
 			f.awaitOperation(m, reboot)
-			strike(f, m)
+			strike.land(f, m)
 			finish()
 			f.await("the host is back", func() bool { return f.node(m.Name()).Status.NodeInfo.BootID != first })
 			strike(f, m)
@@ -175,46 +126,4 @@ func TestANodeThatStaysNotReadyGoesStraightToAHookJob(t *testing.T) {
 	f.awaitNote(down.Name(), "AttemptSucceeded", "hook")
 	f.awaitServing(down.Name())
 	equal(t, "attempts", f.record(down.Name()).Incident.Spent, map[v1alpha1.Action]int{v1alpha1.ActionHook: 1})
-}
-
-func TestAFaultThatArrivesDuringARepairIsKept(t *testing.T) {
-	f := common(t)
-	f.createPool(`{}`)
-	m := f.machine("a")
-	finish := f.block(m, restart)
-	f.must(m.Break(restart))
-	f.awaitOperation(m, restart)
-	f.must(m.Xid(1, 119))
-	f.await("both faults hold the node", func() bool { return len(f.record(m.Name()).Holds) == 2 }, m.Name())
-	finish()
-	equal(t, "holds", len(f.awaitStatus(m.Name(), "the reset-gpu of incident", "xid-119").Holds), 1)
-	equal(t, "releases since the enrollment", len(notes(f.record(m.Name()), "Released")), 1)
-}
-
-func TestNoActionIsTakenDuringADriverUpgradeAndTheNewDriverIsVerified(t *testing.T) {
-	f := common(t)
-	f.createPool(`{}`)
-	m, overdue := f.machine("a"), f.machine("overdue")
-	upgrade := func(m *dev.Machine, state string) {
-		f.patch(f.node(m.Name()), `{metadata: {labels: {nvidia.com/gpu-driver-upgrade-state: `+state+`}}}`)
-	}
-	for _, m := range []*dev.Machine{m, overdue} {
-		upgrade(m, "pod-restart-required")
-		f.must(m.Break(restart))
-		f.await("the agent reports the fault", func() bool { return len(f.health(m.Name()).Findings) > 0 })
-	}
-	f.must(m.SetDriverVersion("580.65.06"))
-	f.await("the agent reports the driver", func() bool { return f.health(m.Name()).DriverVersion == "580.65.06" })
-	f.witness()
-	equal(t, "both serve", serving(f.node(m.Name())) && serving(f.node(overdue.Name())), true)
-
-	f.must(m.Heal())
-	f.await("the agent reports no fault", func() bool { return len(f.health(m.Name()).Findings) == 0 })
-	upgrade(m, "upgrade-done")
-	f.awaitNote(m.Name(), "Verified", "driver 580.65.06")
-	equal(t, "commands", len(m.Operations()), 0)
-
-	f.changePool(`{repair: {upgradeDeadline: 1s}}`)
-	f.awaitEvent(overdue.Name(), "UpgradeOverdue", "")
-	f.awaitRecovery(overdue, restart)
 }

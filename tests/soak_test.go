@@ -15,7 +15,7 @@ import (
 
 var (
 	soakSeed   = flag.Uint64("seed", 2, "seed of the soak; with an odd one the replicas elect a leader, and with an even one both lead")
-	soakFaults = flag.Int("faults", 40, "how many blows the soak deals, beside the hosts' own faults")
+	soakFaults = flag.Int("faults", 40, "how many disruptions the soak makes, beside the hosts' own faults")
 	soakHosts  = flag.Int("hosts", 4, "how many hosts the soak has")
 )
 
@@ -25,7 +25,7 @@ type soak struct {
 	kubeTap, temporalTap *dev.Tap
 	words                []string
 	replicas             [2]*dev.Controller // under mu
-	// busy has the parts that a blow is still acting on.
+	// busy has the parts that a disruption is still acting on.
 	busy sync.Map
 }
 
@@ -59,7 +59,7 @@ func TestNoRuleIsBrokenInASoak(t *testing.T) {
 	if s.mustPass(); t.Failed() {
 		t.Fatalf("seed %d failed after %s", *soakSeed, time.Since(began).Round(time.Second))
 	}
-	t.Logf("seed %d: %d blows in %s; %d replies of Kubernetes were lost, and %d of Temporal",
+	t.Logf("seed %d: %d disruptions in %s; %d replies of Kubernetes were lost, and %d of Temporal",
 		*soakSeed, *soakFaults, time.Since(began).Round(time.Second), s.kubeTap.Lost(), s.temporalTap.Lost())
 	if releases, _ := s.checker.Tally(); releases < *soakHosts {
 		t.Errorf("the checker has judged only %d releases", releases)

@@ -15,7 +15,7 @@ import (
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
-// aim has the random choices of one blow.
+// aim has the random choices of one disruption.
 type aim struct {
 	host *dev.Machine
 	// span is mostly short, and now and then longer than a lease or a heartbeat.
@@ -31,14 +31,14 @@ func (a aim) workflow() string {
 	return contract.NodeWorkflowID(a.host.Name())
 }
 
-// stormBlow reports whether it landed. One that finds its part down already, or no run to strike, does not count.
-type stormBlow struct {
+// stormDisruption reports whether it landed. One that finds its part down already, or no run to strike, does not count.
+type stormDisruption struct {
 	name   string
 	weight int
 	land   func(s *soak, a aim) bool
 }
 
-var stormBlows = []stormBlow{
+var stormDisruptions = []stormDisruption{
 	{"a controller is killed", 2, func(s *soak, a aim) bool { return s.onReplica(a, func(c *dev.Controller) { c.Kill() }) }},
 	{"a controller is paused", 2, func(s *soak, a aim) bool {
 		return s.onReplica(a, func(c *dev.Controller) { s.lasts(a, c.Pause, c.Resume) })
@@ -69,29 +69,29 @@ var stormBlows = []stormBlow{
 	{"another writer taints or cordons a Node", 5, func(s *soak, a aim) bool { return s.meddle(a.host, a.any) }},
 }
 
-// storm deals its blows from a shuffled deck, which starts with one of each kind. Their effects overlap.
+// storm draws its disruptions from a shuffled deck, which starts with one of each kind. Their effects overlap.
 func (s *soak) storm(random *rand.Rand) {
-	var blows sync.WaitGroup
-	deck := slices.Clone(stormBlows)
+	var running sync.WaitGroup
+	deck := slices.Clone(stormDisruptions)
 	s.until(func() bool { return len(s.hosts()) > 0 })
 	for dealt := 0; dealt < *soakFaults && sleep.For(s.ctx, time.Duration(random.IntN(1600))*time.Millisecond); dealt++ {
 		if len(deck) == 0 {
-			for _, blow := range stormBlows {
-				deck = append(deck, slices.Repeat([]stormBlow{blow}, blow.weight)...)
+			for _, kind := range stormDisruptions {
+				deck = append(deck, slices.Repeat([]stormDisruption{kind}, kind.weight)...)
 			}
 		}
 		i := random.IntN(len(deck))
-		blow, aiming := deck[i], rand.New(rand.NewPCG(random.Uint64(), 0))
+		kind, aiming := deck[i], rand.New(rand.NewPCG(random.Uint64(), 0))
 		deck = slices.Delete(deck, i, i+1)
-		blows.Go(func() { s.deal(blow, aiming) })
+		running.Go(func() { s.deal(kind, aiming) })
 	}
-	blows.Wait()
+	running.Wait()
 	s.kubeTap.Lose(0)
 	s.temporalTap.Lose(0)
 }
 
-// deal aims again until the blow has landed.
-func (s *soak) deal(blow stormBlow, random *rand.Rand) {
+// deal aims again until the disruption has landed.
+func (s *soak) deal(kind stormDisruption, random *rand.Rand) {
 	for pause := time.Duration(0); sleep.For(s.ctx, pause); pause = time.Duration(random.IntN(1000)) * time.Millisecond {
 		a, hosts := aim{span: time.Duration(random.IntN(3000)) * time.Millisecond, any: random.IntN(1 << 20)}, s.hosts()
 		if random.IntN(20) == 0 {
@@ -100,8 +100,8 @@ func (s *soak) deal(blow stormBlow, random *rand.Rand) {
 		if len(hosts) == 0 {
 			continue
 		}
-		if a.host = hosts[random.IntN(len(hosts))]; blow.land(s, a) {
-			s.count("blow: " + blow.name)
+		if a.host = hosts[random.IntN(len(hosts))]; kind.land(s, a) {
+			s.count("disruption: " + kind.name)
 			return
 		}
 	}

@@ -82,7 +82,7 @@ func (f *fixture) publishing() string {
 		containers: [{name: plugin, image: example.com/plugin}]}}}}`, f.driverName(), f.id)
 }
 
-// The parts share a site, since starting one takes longer than any of them.
+// The parts share a cluster, since starting one takes longer than any of them.
 func TestPoolsAcrossRestarts(t *testing.T) {
 	t.Parallel()
 	f := alone(t, dev.Servers{Scheduler: true, ControllerManager: true})
@@ -116,7 +116,7 @@ func conflictAtStart(f *fixture) {
 }
 
 func killAtEachStep(f *fixture) {
-	f.createPool(`{` + f.publishing() + `}`)
+	f.createPool(`{` + noBrakes + f.publishing() + `}`)
 	m := f.machine("broken")
 	sound, stray := f.machine("sound"), f.machine("stray")
 	f.awaitPluginPods(3)

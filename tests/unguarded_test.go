@@ -7,6 +7,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -31,8 +34,37 @@ func TestTheCheckerFailsWhenAGuardIsRemoved(t *testing.T) {
 	}
 }
 
-// build leaves the source as it is.
+// The simulation has the planner and the budget, so it must miss none of their guards.
+func TestTheSimulationFailsWhenAGuardIsRemoved(t *testing.T) {
+	elsewhere := func(c cut) bool {
+		return !strings.HasPrefix(c.file, "internal/node/") && !strings.HasPrefix(c.file, "internal/pool/")
+	}
+	for _, g := range guards {
+		if slices.ContainsFunc(g.cuts, elsewhere) {
+			continue
+		}
+		t.Run(g.name, func(t *testing.T) {
+			simulate := exec.Command("go", "test", "-vet=off", "-overlay", g.overlay(t), "-run", "InASimulation", "../dev/internal/sim")
+			output, err := simulate.CombinedOutput()
+			found := regexp.MustCompile(`episode \d+: .{0,150}`).Find(output)
+			if err == nil || found == nil {
+				t.Fatalf("no rule was broken: %v\n%s", err, output)
+			}
+			t.Logf("%s", found)
+		})
+	}
+}
+
 func (g guard) build(t *testing.T) string {
+	unguarded := filepath.Join(t.TempDir(), "gpuward")
+	if output, err := exec.Command("go", "build", "-overlay", g.overlay(t), "-o", unguarded, "..").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	return unguarded
+}
+
+// overlay has the go command build without the guard, and leaves the source as it is.
+func (g guard) overlay(t *testing.T) string {
 	dir := t.TempDir()
 	write := func(name string, data []byte) string {
 		if err := os.WriteFile(filepath.Join(dir, name), data, 0o600); err != nil {
@@ -45,9 +77,5 @@ func (g guard) build(t *testing.T) string {
 		replace[path] = write(filepath.Base(path), []byte(source))
 	}
 	overlay, _ := json.Marshal(map[string]map[string]string{"Replace": replace}) // plain data
-	unguarded := filepath.Join(dir, "gpuward")
-	if output, err := exec.Command("go", "build", "-overlay", write("overlay.json", overlay), "-o", unguarded, "..").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, output)
-	}
-	return unguarded
+	return write("overlay.json", overlay)
 }

@@ -20,14 +20,27 @@ func (n *node) startChild(ctx workflow.Context) {
 	ctx = workflow.WithChildOptions(ctx, workflow.ChildWorkflowOptions{
 		WorkflowID: contract.WorkID(n.target.Node), StaticSummary: summaryOf(reason), TypedSearchAttributes: n.attributes(),
 	})
-	n.child = workflow.ExecuteChildWorkflow(ctx, n.now.Step.Procedure, contract.Input{Node: n.target.Node})
+	n.childType = n.now.Step.Procedure
+	n.child = workflow.ExecuteChildWorkflow(ctx, n.childType, contract.Input{Node: n.target.Node})
 }
 
 func (n *node) awaitChild(ctx workflow.Context) error {
-	if err := n.listen(ctx, time.Time{}, n.child.IsReady); err != nil || !n.child.IsReady() {
+	var err error
+	switch {
+	case n.legacy:
+		err = n.listen(ctx, time.Time{}, n.child.IsReady)
+	case n.signalFailed(ctx):
+		err = n.sleep(ctx, n.signalled.Add(lostAfter+minWait), n.child.IsReady)
+	default:
+		err = n.listen(ctx, time.Time{}, func() bool { return n.child.IsReady() || n.signalFailed(ctx) })
+	}
+	if err != nil || !n.child.IsReady() {
 		return err
 	}
-	err := n.child.Get(ctx, nil)
+	return n.childEnded(ctx, n.child.Get(ctx, nil))
+}
+
+func (n *node) childEnded(ctx workflow.Context, err error) error {
 	n.child, n.childSignal = nil, nil
 	if err == nil {
 		n.childFailures = 0

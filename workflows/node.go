@@ -29,7 +29,8 @@ func nodeWorkflow(ctx workflow.Context, input converter.RawValue) (contract.Outc
 
 type node struct {
 	*run
-	child workflow.ChildWorkflowFuture
+	child     workflow.ChildWorkflowFuture
+	childType string
 	// childFailures counts the children that have failed in a row.
 	childFailures int
 	// childSignal is the latest recheck for the child, or the first that has failed, and signalled its time.
@@ -116,7 +117,8 @@ func (n *node) readInbox(ctx workflow.Context) error {
 			return err
 		}
 	}
-	if forChild || n.legacy {
+	// A child that should end is signalled too, which shows whether it is lost.
+	if forChild || n.legacy || n.childType != n.now.Step.Procedure {
 		n.recheckChild(ctx)
 	}
 	return nil

@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev/internal/fakeregistry"
-	"github.com/gpuward/gpuward/dev/internal/simhost"
 	"github.com/gpuward/gpuward/internal/ops/sleep"
 )
 
@@ -28,6 +27,20 @@ type Bounds struct {
 	Patience time.Duration
 	// Registry is nil if the hosts enroll with none.
 	Registry *fakeregistry.Registry
+	// Now is the clock by which patience runs out. Nil means the real one.
+	Now func() time.Time
+}
+
+// Host is the truth about one machine.
+type Host interface {
+	Name() string
+	BootID() string
+	Healthy() bool
+	// Runs reports whether the host is up, on this boot.
+	Runs(bootID string) bool
+	// Served are the boots in which the service has run, and Reboots those that gpuward has ended.
+	Served() []string
+	Reboots() []string
 }
 
 // Fault is one that a host is about to get. It stands until the node has been held and released.
@@ -57,7 +70,9 @@ type Checker struct {
 // subject is one node as the watch last showed it, beside the truth about its host.
 type subject struct {
 	node *corev1.Node // nil while there is none
-	host *simhost.Host
+	// disrupted is true while the node counts against the budget.
+	disrupted bool
+	host      Host
 	// since is when the node was last held or released, or its truth last changed.
 	since time.Time
 	fault *Fault
@@ -70,7 +85,20 @@ type subject struct {
 }
 
 // New returns a Checker that sees nothing until Run.
-func New(bounds Bounds) *Checker { return &Checker{bounds: bounds, nodes: map[string]*subject{}} }
+func New(bounds Bounds) *Checker {
+	if bounds.Now == nil {
+		bounds.Now = time.Now
+	}
+	return &Checker{bounds: bounds, nodes: map[string]*subject{}}
+}
+
+// See judges one write to a Node, for a caller that has no API server to Run on.
+func (c *Checker) See(node *corev1.Node) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.see(node)
+	c.checkBudget()
+}
 
 // Run checks the Nodes with these labels until ctx ends. It outlasts a stop of the API server.
 func (c *Checker) Run(ctx context.Context, kube client.WithWatch, labels client.MatchingLabels) {
@@ -78,7 +106,7 @@ func (c *Checker) Run(ctx context.Context, kube client.WithWatch, labels client.
 	defer clock.Wait()
 	clock.Go(func() {
 		for sleep.For(ctx, tick) {
-			c.checkHosts()
+			c.CheckHosts()
 		}
 	})
 	for ; ctx.Err() == nil; sleep.For(ctx, tick) {
@@ -103,7 +131,7 @@ func (c *Checker) follow(watcher watch.Interface) {
 		}
 		c.mu.Lock()
 		if event.Type == watch.Deleted {
-			c.subject(node.Name).vanish()
+			c.subject(node.Name).vanish(c.bounds.Now())
 		} else {
 			c.see(node)
 		}
@@ -117,7 +145,7 @@ func (c *Checker) seeAll(nodes []corev1.Node) {
 	defer c.mu.Unlock()
 	for name, s := range c.nodes {
 		if !slices.ContainsFunc(nodes, func(n corev1.Node) bool { return n.Name == name && (s.node == nil || n.UID == s.node.UID) }) {
-			s.vanish()
+			s.vanish(c.bounds.Now())
 		}
 	}
 	for i := range nodes {
@@ -126,11 +154,15 @@ func (c *Checker) seeAll(nodes []corev1.Node) {
 	c.checkBudget()
 }
 
-func (s *subject) vanish() { s.node, s.unbudgeted, s.since = nil, true, time.Now() }
+func (s *subject) vanish(now time.Time) {
+	s.node, s.disrupted = nil, false
+	s.unbudgeted = true
+	s.since = now
+}
 
 func (c *Checker) subject(name string) *subject {
 	if c.nodes[name] == nil {
-		c.nodes[name] = &subject{since: time.Now()}
+		c.nodes[name] = &subject{since: c.bounds.Now()}
 	}
 	return c.nodes[name]
 }
@@ -142,7 +174,7 @@ func (c *Checker) with(name string, do func(*subject)) {
 }
 
 // Add gives a node its truth.
-func (c *Checker) Add(host *simhost.Host) { c.with(host.Name(), func(s *subject) { s.host = host }) }
+func (c *Checker) Add(host Host) { c.with(host.Name(), func(s *subject) { s.host = host }) }
 
 // Retire ends the checks of a host that is taken away.
 func (c *Checker) Retire(name string) { c.with(name, func(s *subject) { s.host = nil }) }
@@ -150,7 +182,8 @@ func (c *Checker) Retire(name string) { c.with(name, func(s *subject) { s.host =
 // Begin comes just before a host gets a fault, and only once it is Settled.
 func (c *Checker) Begin(name string, fault Fault) {
 	c.with(name, func(s *subject) {
-		if s.fault, s.since = &fault, time.Now(); fault.GPU {
+		s.fault, s.since = &fault, c.bounds.Now()
+		if fault.GPU {
 			s.mayEnd = append(s.mayEnd, s.host.BootID())
 		}
 	})
@@ -165,7 +198,7 @@ func (c *Checker) Mended(name string) {
 		if s.fault.GPU {
 			s.mayEnd = append(append(s.mayEnd, s.host.Reboots()...), s.host.BootID())
 		}
-		s.fault, s.since = &Fault{}, time.Now()
+		s.fault, s.since = &Fault{}, c.bounds.Now()
 	})
 }
 
@@ -211,6 +244,6 @@ func (c *Checker) Violations() []Violation {
 
 func (c *Checker) violate(rule, node, format string, args ...any) {
 	if !slices.ContainsFunc(c.violations, func(v Violation) bool { return v.Rule == rule && v.Node == node }) {
-		c.violations = append(c.violations, Violation{rule, node, time.Now().UTC().Format("15:04:05.000 ") + fmt.Sprintf(format, args...)})
+		c.violations = append(c.violations, Violation{rule, node, c.bounds.Now().UTC().Format("15:04:05.000 ") + fmt.Sprintf(format, args...)})
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -67,9 +66,11 @@ func (c *Checker) see(node *corev1.Node) {
 	if is, left := ForeignMarks(node), node.Annotations[MarksAnnotation]; is != left {
 		c.violate(markChanged, node.Name, "it has %q, and was left with %q", is, left)
 	}
-	s.judged = s.judged || slices.ContainsFunc(recordOf(node).Holds, func(h record.Hold) bool { return h.Kind != record.NotReady })
+	r := recordOf(node)
+	s.disrupted = held(node) && disrupts(r)
+	s.judged = s.judged || slices.ContainsFunc(r.Holds, func(h record.Hold) bool { return h.Kind != record.NotReady })
 	if before == nil || held(before) != held(node) || before.Status.NodeInfo.BootID != node.Status.NodeInfo.BootID {
-		s.since = time.Now()
+		s.since = c.bounds.Now()
 	}
 	if boot := verifiedBoot(node); s.host != nil && boot != "" && !slices.Contains(s.host.Served(), boot) {
 		c.violate(unverified, node.Name, "boot %s counts as verified, and the service never ran in it", boot)
@@ -86,7 +87,8 @@ func (c *Checker) checkRelease(s *subject) {
 		c.violate(unverified, name, "it was released on boot %s, and boot %s was verified", boot, verifiedBoot(s.node))
 	}
 	// The return of readiness lifts its gate without a look at the host.
-	if s.unbudgeted = false; !s.judged || s.host == nil {
+	s.unbudgeted = false
+	if !s.judged || s.host == nil {
 		return
 	}
 	// A host that has gone down since the release is asked last, so that its dead service is not held against it.
@@ -101,11 +103,12 @@ func (c *Checker) checkRelease(s *subject) {
 func (c *Checker) checkBudget() {
 	var disrupted []string
 	for name, s := range c.nodes {
-		if s.node != nil && held(s.node) && disrupts(recordOf(s.node)) {
+		if s.disrupted {
 			disrupted = append(disrupted, name)
 		}
 	}
-	if c.peak = max(c.peak, len(disrupted)); len(disrupted) > c.bounds.Budget {
+	c.peak = max(c.peak, len(disrupted))
+	if len(disrupted) > c.bounds.Budget {
 		c.violate(overBudget, "", "%v are disrupted at once", disrupted)
 	}
 }
@@ -119,8 +122,8 @@ func disrupts(r *record.Record) bool {
 	return a != nil && (a.Action != v1alpha1.ActionRestart || a.Drained)
 }
 
-// checkHosts judges what no write shows.
-func (c *Checker) checkHosts() {
+// CheckHosts judges what no write shows.
+func (c *Checker) CheckHosts() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var rebooting []*subject
@@ -129,7 +132,8 @@ func (c *Checker) checkHosts() {
 			continue
 		}
 		c.checkPatience(name, s)
-		if c.checkReboots(name, s); s.rebooting() {
+		c.checkReboots(name, s)
+		if s.rebooting() {
 			rebooting = append(rebooting, s)
 		}
 	}
@@ -150,7 +154,7 @@ func (s *subject) rebooting() bool {
 
 func (c *Checker) checkPatience(name string, s *subject) {
 	switch {
-	case s.node == nil || time.Since(s.since) < c.bounds.Patience:
+	case s.node == nil || c.bounds.Now().Sub(s.since) < c.bounds.Patience:
 	case held(s.node):
 		if s.fault == nil || !s.fault.Lasting {
 			c.violate(stranded, name, "its record is %s", s.node.Annotations[v1alpha1.AnnotationRecord])

@@ -38,8 +38,10 @@ func TestANodeCountsAgainstTheBudgetFromItsFirstEviction(t *testing.T) {
 				Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: v1alpha1.TaintQuarantined}}},
 			}
 			c := New(Bounds{Budget: 1})
-			c.nodes["a"], c.nodes["b"] = &subject{node: node}, &subject{node: node}
-			if c.checkBudget(); (len(c.Violations()) > 0) != tc.counts {
+			for _, node.Name = range []string{"a", "b"} {
+				c.See(node.DeepCopy())
+			}
+			if (len(c.Violations()) > 0) != tc.counts {
 				t.Errorf("with two such nodes and a budget of one, the checker found %v", c.Violations())
 			}
 		})

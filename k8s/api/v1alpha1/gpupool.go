@@ -12,7 +12,6 @@ import (
 // +kubebuilder:validation:XValidation:rule="size(self.metadata.name) <= 63",message="a pool's name has at most 63 characters"
 // +kubebuilder:printcolumn:name="Mode",type=string,JSONPath=`.spec.mode`
 // +kubebuilder:printcolumn:name="Nodes",type=integer,JSONPath=`.status.nodes`
-// +kubebuilder:printcolumn:name="Observed",type=integer,JSONPath=`.status.observed.nodes`
 // +kubebuilder:printcolumn:name="Ready",type=integer,JSONPath=`.status.phases.Ready`
 // +kubebuilder:printcolumn:name="Verifying",type=integer,JSONPath=`.status.phases.Verifying`
 // +kubebuilder:printcolumn:name="Quarantined",type=integer,JSONPath=`.status.phases.Quarantined`
@@ -24,6 +23,7 @@ import (
 // +kubebuilder:printcolumn:name="Budget",type=integer,JSONPath=`.status.budget.limit`
 // +kubebuilder:printcolumn:name="Breaker",type=string,JSONPath=`.status.breaker.state`
 // +kubebuilder:printcolumn:name="Valid",type=string,JSONPath=`.status.conditions[?(@.type=="Valid")].status`
+// +kubebuilder:printcolumn:name="Observed",type=integer,JSONPath=`.status.observed.nodes`
 // +kubebuilder:printcolumn:name="GPUs",type=integer,JSONPath=`.status.capacity.gpus`,priority=1
 // +kubebuilder:printcolumn:name="Conflicts",type=integer,JSONPath=`.status.conflicts.count`,priority=1
 // +kubebuilder:printcolumn:name="WouldHold",type=integer,JSONPath=`.status.observed.wouldHold`,priority=1

@@ -21,9 +21,6 @@ spec:
     - jsonPath: .status.nodes
       name: Nodes
       type: integer
-    - jsonPath: .status.observed.nodes
-      name: Observed
-      type: integer
     - jsonPath: .status.phases.Ready
       name: Ready
       type: integer
@@ -57,6 +54,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Valid")].status
       name: Valid
       type: string
+    - jsonPath: .status.observed.nodes
+      name: Observed
+      type: integer
     - jsonPath: .status.capacity.gpus
       name: GPUs
       priority: 1

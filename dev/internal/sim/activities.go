@@ -1,0 +1,95 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/gpuward/gpuward/internal/certification"
+	"github.com/gpuward/gpuward/internal/node/ladder"
+	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/temporal/task"
+	"github.com/gpuward/gpuward/workflows/contract"
+)
+
+// update stands in for the frame of the controller's activities.
+func (n *node) update(run plan.Run, change plan.Change) task.Assessment {
+	s, step := n.edit(run, plan.InWorkflow(change))
+	if s == nil {
+		return task.Assessment{Protocol: task.Protocol, Step: step, Outcome: contract.Outcome{Node: n.name(), Result: contract.Gone}}
+	}
+	assessment := s.Assessment(step)
+	assessment.Searchable, assessment.SearchableByIncident = true, true
+	return assessment
+}
+
+// apply takes a step that needs nothing but the record and the host's answer.
+func (n *node) apply(run plan.Run, result task.StepResult) task.Assessment {
+	return n.update(run, func(s *plan.NodeState) error { return s.Apply(result, "gpuward") })
+}
+
+func (n *node) command(run plan.Run, command task.OperatorCommand) task.Assessment {
+	var answer contract.Answer
+	assessment := n.update(run, func(s *plan.NodeState) error {
+		answer = s.ApplyCommand(command)
+		return nil
+	})
+	assessment.Answer = &answer
+	return assessment
+}
+
+// round does one round of a step that acts on other objects than the Node, if that step is still due.
+func (n *node) round(run plan.Run, key string) task.Assessment {
+	return n.update(run, plan.IfDue(key, func(s *plan.NodeState) {
+		switch step := s.Next(); step.Do {
+		case task.DoWarnPods, task.DoAwaitJobs, task.DoDrain:
+			if transition := s.PodRound(step, n.pods, n); transition != nil {
+				transition(s)
+			}
+		case task.DoCheckRepeatLimit:
+			s.CheckRepeatLimit(n.consultHistories(s, false))
+		case task.DoStartAttempt:
+			n.consultHistories(s, true)
+			s.StartAttempt()
+		case task.DoSaveEvidence:
+			s.EvidenceSaved("gpuward/evidence", nil)
+		case task.DoRunRung: // a hook that cycles the power
+			n.host.cutPower(time.Minute)
+			s.RecordResult(task.RunResult{State: task.Finished})
+		case task.DoCreateTest:
+			n.verdict = ""
+			s.TestCreated()
+		case task.DoConcludeTest:
+			s.ConcludeTest(s.TestVerdict, "")
+		default:
+			n.fail("%s: the step %q has no rounds", n.name(), step.Do)
+		}
+	}))
+}
+
+func (n *node) consultHistories(s *plan.NodeState, add bool) (earlier int) {
+	repair, since := s.Repair()
+	for _, gpus := range s.Subjects() {
+		key := ladder.HistoryKey(n.name(), gpus)
+		n.histories[key] = cmp.Or(n.histories[key], &ladder.History{})
+		earlier = max(earlier, n.histories[key].Earlier(repair, since))
+		if add {
+			n.histories[key].Add(repair)
+		}
+	}
+	return earlier
+}
+
+// certify publishes the result of somebody's Certification.
+func (n *node) certify(passed bool) {
+	const variant = "nccl-loopback"
+	run := certification.Run{Namespace: "tenant", Name: fmt.Sprint("run-", len(n.runs)), Ended: n.now.Truncate(time.Second)}
+	run.UID = run.Name
+	if passed {
+		run.Passed = []string{variant}
+	} else {
+		run.Failures = []certification.Failure{{Variant: variant, Reason: "WorkloadFailed"}}
+	}
+	n.runs = append(n.runs, run)
+	n.touch()
+}
