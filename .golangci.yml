@@ -14,11 +14,13 @@ linters:
     - durationcheck
     - errname
     - errorlint
+    - exhaustive
     - forbidigo
     - funlen
     - gocognit
     - gocritic
     - intrange
+    - lll
     - misspell
     - nolintlint
     - revive
@@ -35,6 +37,10 @@ linters:
               desc: it links the plugin package, which breaks go-nvml; use the Eviction API
             - pkg: helm.sh/helm
               desc: it links the plugin package, which breaks go-nvml; run helm as a program
+    exhaustive:
+      default-signifies-exhaustive: true
+    lll:
+      line-length: 150
     forbidigo:
       forbid:
         - pattern: ^time\.Sleep$
@@ -56,7 +62,9 @@ linters:
       - path-except: _test\.go
         linters: [forbidigo]
       - path: _test\.go # tables are long
-        linters: [funlen]
+        linters: [funlen, lll]
+      - source: "^\\s*// \\+kubebuilder:" # a marker is one line
+        linters: [lll]
       - path: (^|/)internal/ # only what users import must have a comment on every name
         linters: [revive]
         text: "^exported: exported .* should have comment"

@@ -13,8 +13,8 @@ REFERENCE := go run ./dev/internal/reference k8s/chart/crds/gpuward.io_gpupools.
 
 VERSION ?= $(shell sed -n 's/^appVersion: //p' k8s/chart/Chart.yaml)
 
-# No target passes compiler flags, so all of them share one compilation of the dependencies.
-.PHONY: build tools generate check-generated lint test test-postgres test-ui test-node test-upgrade test-alerts bench soak guards replay demo dist
+# No target but test-race passes compiler flags, so all of them share one compilation of the dependencies.
+.PHONY: build tools generate check-generated lint check simulate test test-race test-postgres test-ui test-node test-upgrade test-alerts bench soak guards replay demo dist
 
 build:
 	go build -o gpuward .
@@ -44,8 +44,22 @@ lint: check-generated $(WORKFLOWCHECK)
 	linter=$$($(GET) golangci-lint) && "$$linter" run ./...
 	$(WORKFLOWCHECK) ./workflows/...
 
+# The tests that need no server.
+check:
+	go test -vet=off ./internal/... ./workflows/... ./activities/... ./starters/... ./workers/... ./dev/internal/sim ./dev/internal/checker \
+		./tests/replay ./tests/layers ./tests/docs
+
+simulate:
+	GOGC=800 go test -vet=off -count 1 -v -timeout 0 -run InASimulation ./dev/internal/sim -seed $(or $(SEED),1) -faults $(or $(FAULTS),100000)
+
 test: tools
 	go test -vet=off -timeout 30m ./...
+
+# Through GOFLAGS, the programs that the tests build get the detector too. Their reports go to files.
+test-race: tools
+	races=$$(mktemp -d) && trap 'rm -rf "$$races"' EXIT && \
+	GOFLAGS="$$(go env GOFLAGS) -race" GORACE="log_path=$$races/race atexit_sleep_ms=0" go test -vet=off -count 1 -p 1 -timeout 90m $(or $(ARGS),./...); \
+	status=$$?; if cat "$$races"/* 2>/dev/null; then exit 1; fi; exit $$status
 
 # Needs PostgreSQL's programs on the PATH.
 test-postgres: tools $(TEMPORAL_SERVER)/server

@@ -130,7 +130,9 @@ func (s *Starter) poolChanged(before, after *v1alpha1.GPUPool) {
 
 func concernsAllNodes(before, after *v1alpha1.GPUPool) bool {
 	was, is := &before.Status, &after.Status
-	return before.UID != after.UID || !before.DeletionTimestamp.Equal(after.DeletionTimestamp) || before.Generation != after.Generation || !maps.Equal(before.Annotations, after.Annotations) ||
+	return before.UID != after.UID || !before.DeletionTimestamp.Equal(after.DeletionTimestamp) ||
+		before.Generation != after.Generation || !maps.Equal(before.Annotations, after.Annotations) ||
 		!was.EnforcingSince.Equal(is.EnforcingSince) || !slices.Equal(was.Policies, is.Policies) || !slices.Equal(was.FaultRules, is.FaultRules) ||
-		was.Breaker.State != is.Breaker.State || was.Breaker.Reset != is.Breaker.Reset || was.Budget.Halted != is.Budget.Halted
+		was.Breaker.State != is.Breaker.State || was.Breaker.Reset != is.Breaker.Reset ||
+		was.Budget.Halted != is.Budget.Halted
 }

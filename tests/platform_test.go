@@ -217,3 +217,22 @@ func TestTheOnCallRoleRunsTheCommandsAndCannotChangeAPoolsSpec(t *testing.T) {
 		contains(t, "the answer to "+patch, fmt.Sprint(err), "the on-call role may change only")
 	}
 }
+
+func TestAMemoryLimitReachesGoUnlessThePersonSetsItsVariable(t *testing.T) {
+	f := common(t)
+	for values, want := range map[string][]string{
+		`{}`: nil,
+		`{controller: {resources: {limits: {memory: 1Gi}}}}`:                                                {"limits.memory"},
+		`{controller: {resources: {limits: {memory: 1Gi}}, extraEnv: [{name: GOMEMLIMIT, value: 800MiB}]}}`: {"800MiB"},
+	} {
+		var got []string
+		for _, variable := range f.podsOf(f.rendered(values))["Deployment/gpuward-controller"].Spec.Containers[0].Env {
+			if variable.Name == "GOMEMLIMIT" && variable.ValueFrom != nil {
+				got = append(got, variable.ValueFrom.ResourceFieldRef.Resource)
+			} else if variable.Name == "GOMEMLIMIT" {
+				got = append(got, variable.Value)
+			}
+		}
+		equal(t, values, got, want)
+	}
+}

@@ -76,7 +76,13 @@ func post(ctx context.Context, address, token string, call contract.HookCall) (*
 	return ended(task.Finished, "")
 }
 
-func (c *Cluster) runHookJob(ctx context.Context, in task.StepResult, e edit.Result, hook *v1alpha1.Hook, call contract.HookCall) (*task.RunResult, error) {
+func (c *Cluster) runHookJob(
+	ctx context.Context,
+	in task.StepResult,
+	e edit.Result,
+	hook *v1alpha1.Hook,
+	call contract.HookCall,
+) (*task.RunResult, error) {
 	a, job := e.Record.Incident.Attempt, &batchv1.Job{}
 	key := client.ObjectKey{Namespace: c.Namespace, Name: "gpuward-hook-" + a.ID}
 	switch err := c.Live.Get(ctx, key, job); {

@@ -3,10 +3,12 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"math"
 	"sync/atomic"
 	"time"
 
 	"go.temporal.io/sdk/activity"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/gpuward/gpuward/internal/kube/edit"
 	"github.com/gpuward/gpuward/internal/node/plan"
@@ -29,7 +31,8 @@ func (c *Cluster) pollStep(ctx context.Context, in task.StepResult, round pollFu
 		knows = cmp.Or(knows, fingerprint) // a run of protocol 0 does not say
 		return e.Step.Key != in.Key || fingerprint != knows || time.Now().After(end)
 	}
-	for pause := 200 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
+	backoff := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Cap: 5 * time.Second, Steps: math.MaxInt}
+	for {
 		e, err := c.updateNode(ctx, in.Target, edit.ReadNodeLive, nil)
 		if err != nil || over(e) {
 			return c.assessment(in.Target, e, err)
@@ -44,7 +47,7 @@ func (c *Cluster) pollStep(ctx context.Context, in task.StepResult, round pollFu
 				return c.assessment(in.Target, e, err)
 			}
 		}
-		if !sleep.For(ctx, pause) {
+		if !sleep.For(ctx, backoff.Step()) {
 			return task.Assessment{}, ctx.Err()
 		}
 	}

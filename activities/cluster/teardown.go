@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/internal/certification/nvcre"
@@ -84,7 +86,8 @@ func (t *teardown) reread(ctx context.Context) error {
 }
 
 func (t *teardown) finish(ctx context.Context, step task.TeardownStep) error {
-	for said, pause := "", 100*time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+	backoff := wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Cap: 2 * time.Second, Steps: math.MaxInt}
+	for said := ""; ; {
 		waiting, err := "", t.reread(ctx)
 		if err == nil {
 			waiting, err = t.take(ctx, step)
@@ -101,7 +104,7 @@ func (t *teardown) finish(ctx context.Context, step task.TeardownStep) error {
 			said = waiting
 			t.options.Report(fmt.Sprintf("pool %s: %s", t.pool.Name, waiting))
 		}
-		if !sleep.For(ctx, pause) {
+		if !sleep.For(ctx, backoff.Step()) {
 			return fmt.Errorf("%s: %w", said, ctx.Err())
 		}
 	}
@@ -126,7 +129,8 @@ func (c *Cluster) tearDown(ctx context.Context, in task.Teardown) (task.Teardown
 		c.Metrics.Errors.WithLabelValues("teardown").Inc()
 		waiting = err.Error()
 	}
-	if waiting = text.Line(waiting, 1024); waiting != "" {
+	waiting = text.Line(waiting, 1024)
+	if waiting != "" {
 		c.showWaiting(ctx, pool, in.Step, waiting)
 	}
 	return task.TeardownResult{UID: string(pool.UID), Waiting: waiting}, nil

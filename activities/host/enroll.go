@@ -55,7 +55,8 @@ func (h *Host) prepareEnrollment(ctx context.Context, in task.EnrollmentQuery) (
 		return state, err
 	}
 	defer lock.Release()
-	if state.Token, state.Detail = h.authToken(ctx); state.Token != task.TokenAbsent {
+	state.Token, state.Detail = h.authToken(ctx)
+	if state.Token != task.TokenAbsent {
 		return state, nil
 	}
 	// The caller will now revoke the token, which would delete a host that redeemed it late.

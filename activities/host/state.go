@@ -53,7 +53,8 @@ func openState(options Options) (journal journal.Journal, err error) {
 	if err != nil {
 		return journal, fmt.Errorf("cannot read the boot ID: --host-root must hold the host's files, with its /proc: %w", err)
 	}
-	if journal.BootID = strings.TrimSpace(string(bootID)); !bootIDPattern.MatchString(journal.BootID) {
+	journal.BootID = strings.TrimSpace(string(bootID))
+	if !bootIDPattern.MatchString(journal.BootID) {
 		return journal, fmt.Errorf("%s under --host-root holds no boot ID", bootIDPath)
 	}
 	if err := claimStateDir(journal.Dir); err != nil {

@@ -41,7 +41,8 @@ type versions struct {
 // installedVersion is empty if it is not due, or cannot be read. The last one then stands, and is
 // what a reinstall of a removed package needs.
 func (h *Host) installedVersion(ctx context.Context, fresh bool) string {
-	if h.versions.skipped++; !fresh && h.versions.settled && h.versions.skipped < versionEvery {
+	h.versions.skipped++
+	if !fresh && h.versions.settled && h.versions.skipped < versionEvery {
 		return ""
 	}
 	h.versions.skipped = 0

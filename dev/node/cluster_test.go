@@ -54,7 +54,7 @@ func newCluster(t *testing.T) *cluster {
 	disk, err := guest.Build(ctx, dockerfile, t.Output())
 	c.must(err)
 
-	c.dir, err = os.MkdirTemp("", "gpuward-node-")
+	c.dir, err = os.MkdirTemp("", "gpuward-node-") //nolint:usetesting // the logs are kept after a failure
 	c.must(err)
 	t.Cleanup(c.removeUnlessFailed)
 	t.Cleanup(c.expectNothingRunning)

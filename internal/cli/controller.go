@@ -41,7 +41,12 @@ func controllerCommand() *cobra.Command {
 	flags.StringVar(&options.AgentAccount, "agent-account", "gpuward-agent", "the ServiceAccount in --namespace whose pods the gateway admits")
 	flags.BoolVar(&options.LeaderElect, "leader-elect", false, "let only one replica run the watchers")
 	flags.DurationVar(&options.Resync, "resync", 20*time.Second, "how soon a workflow that was terminated is started again")
-	flags.IntVar(&options.MaxVerifying, "max-verifying", controller.DefaultMaxVerifying, "how many nodes are verified at once; the rest wait behind their gates, and faults never wait")
+	flags.IntVar(
+		&options.MaxVerifying,
+		"max-verifying",
+		controller.DefaultMaxVerifying,
+		"how many nodes are verified at once; the rest wait behind their gates, and faults never wait",
+	)
 	flags.StringVar(&options.ProfileAddr, "pprof-addr", "", "address for Go's profiles under /debug/pprof, such as 127.0.0.1:6060; empty serves none")
 	return cmd
 }

@@ -20,7 +20,8 @@ func doctorCommand() *cobra.Command {
 			if d.KubeErr == nil {
 				d.Kube = o.kube
 			}
-			if d.Temporal, d.TemporalErr = o.dialTemporal(cmd.Context()); d.TemporalErr == nil {
+			d.Temporal, d.TemporalErr = o.dialTemporal(cmd.Context())
+			if d.TemporalErr == nil {
 				defer d.Temporal.Close()
 			}
 			ctx, cancel := context.WithTimeout(cmd.Context(), 4*o.requestTimeout)

@@ -24,7 +24,11 @@ func explainCommand() *cobra.Command {
 		Use: "explain NODE", Short: "Show a node's holds, timeline and next step, with a link to its run",
 		Args: cobra.ExactArgs(1), ValidArgsFunction: o.completing(status.NodeNames),
 	}
-	ui := cmd.Flags().String("temporal-ui", cmp.Or(os.Getenv("TEMPORAL_UI_URL"), "http://localhost:8233"), "Temporal's web UI, for the link; also TEMPORAL_UI_URL")
+	ui := cmd.Flags().String(
+		"temporal-ui",
+		cmp.Or(os.Getenv("TEMPORAL_UI_URL"), "http://localhost:8233"),
+		"Temporal's web UI, for the link; also TEMPORAL_UI_URL",
+	)
 	return o.command(cmd, func(ctx context.Context, names []string) error {
 		s, err := o.load(ctx, status.Scope{Names: names})
 		if err != nil {

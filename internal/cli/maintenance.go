@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/gpuward/gpuward/internal/cli/status"
 	"github.com/gpuward/gpuward/internal/node/record"
@@ -88,9 +90,10 @@ func (o *operator) await(ctx context.Context, results []result, settled func(sta
 	ctx, cancel := o.patience(ctx)
 	defer cancel()
 	var err error
-	for pause := 250 * time.Millisecond; len(open) > 0 && err == nil; pause = min(pause*5/4, 5*time.Second) {
+	backoff := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 1.25, Cap: 5 * time.Second, Steps: math.MaxInt}
+	for len(open) > 0 && err == nil {
 		var s *status.Snapshot
-		if !sleep.For(ctx, pause) {
+		if !sleep.For(ctx, backoff.Step()) {
 			err = ctx.Err()
 		} else if s, err = status.Load(ctx, o.kube, status.Scope{Names: slices.Collect(maps.Keys(open))}); err == nil {
 			s.Paused, _ = status.Pause(ctx, o.kube, o.namespace) // only the words depend on it

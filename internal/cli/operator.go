@@ -183,7 +183,8 @@ func (o *operator) signature(ctx context.Context) string {
 // completing offers the names that begin with what has been typed.
 func (o *operator) completing(names func(context.Context, client.Reader) ([]string, error)) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, typed string) (offers []string, _ cobra.ShellCompDirective) {
-		if o.requestTimeout = 5 * time.Second; o.connect() != nil {
+		o.requestTimeout = 5 * time.Second
+		if o.connect() != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
 		all, _ := names(cmd.Context(), o.kube) // a shell has no place for an error

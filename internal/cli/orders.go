@@ -80,7 +80,13 @@ func clearCommand() *cobra.Command {
 }
 
 func approveCommand() *cobra.Command {
-	return new(orderOptions).order(contract.Approve, "Allow the one step that waits for approval", func(n status.Node) bool { return n.WaitsFor == task.Approval })
+	return new(
+		orderOptions,
+	).order(
+		contract.Approve,
+		"Allow the one step that waits for approval",
+		func(n status.Node) bool { return n.WaitsFor == task.Approval },
+	)
 }
 
 func repairCommand() *cobra.Command {

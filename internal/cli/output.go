@@ -50,7 +50,8 @@ func (f *format) print(out io.Writer, value any, forPeople func(*page)) error {
 		return p.table.Flush()
 	}
 	data, err := json.MarshalIndent(value, "", "  ")
-	if data = []byte(escaped(string(data)) + "\n"); err == nil && *f == formatYAML {
+	data = []byte(escaped(string(data)) + "\n")
+	if err == nil && *f == formatYAML {
 		data, err = yaml.JSONToYAML(data)
 	}
 	if err == nil {

@@ -82,7 +82,8 @@ func (s *settingsCommands) set(cmd *cobra.Command, args []string) error {
 	if value == "-" {
 		const limit = settings.MaxValue + len("\r\n")
 		data, err := io.ReadAll(io.LimitReader(cmd.InOrStdin(), int64(limit)+1))
-		if value = string(data); err != nil {
+		value = string(data)
+		if err != nil {
 			return err
 		} else if len(data) > limit {
 			return fmt.Errorf("the value for %s is longer than %d bytes", setting.Name, settings.MaxValue)

@@ -72,11 +72,13 @@ func (o *statusOptions) follow(ctx context.Context, scope status.Scope, last sta
 			s.Paused = last.Paused
 		}
 		wasSilent := silent
-		if silent = err != nil && !apierrors.IsForbidden(err) && !errors.Is(err, status.ErrNoSettings); silent && !wasSilent && ctx.Err() == nil {
+		silent = err != nil && !apierrors.IsForbidden(err) && !errors.Is(err, status.ErrNoSettings)
+		if silent && !wasSilent && ctx.Err() == nil {
 			o.cmd.PrintErrln("warning: what is shown may be out of date:", plain(err.Error()))
 		}
 		if fleet := s.Status(o.all); !reflect.DeepEqual(gist(fleet), gist(last)) {
-			if last = fleet; o.output != formatJSON {
+			last = fleet
+			if o.output != formatJSON {
 				fmt.Fprintln(o.cmd.OutOrStdout(), "---")
 			}
 			if err := o.print(fleet); err != nil {
@@ -133,7 +135,8 @@ func printNodes(p *page, fleet status.Status) {
 	p.section(headings[:columns]...)
 	for _, n := range fleet.Nodes {
 		p.row([]string{
-			n.Name, n.Pool, string(n.Phase), age(fleet.Time, n.Since), text.Line(holdIDs(n), width), text.Line(why(n), width), text.Line(n.Next, width), n.Incident,
+			n.Name, n.Pool, string(n.Phase), age(fleet.Time, n.Since),
+			text.Line(holdIDs(n), width), text.Line(why(n), width), text.Line(n.Next, width), n.Incident,
 		}[:columns]...)
 	}
 	if slices.ContainsFunc(fleet.Nodes, func(n status.Node) bool { return n.Pending }) {

@@ -111,7 +111,12 @@ func (o *operator) targets(ctx context.Context, names []string, concerns func(st
 	}
 	nodes := slices.DeleteFunc(s.Assess(), func(n status.Node) bool { return len(names) == 0 && !concerns(n) })
 	if len(nodes) == 0 {
-		return nil, fmt.Errorf("-l %s matches %d nodes, and %s applies to none; gpuward status --all shows how they stand", o.selector, len(s.Nodes), o.verb())
+		return nil, fmt.Errorf(
+			"-l %s matches %d nodes, and %s applies to none; gpuward status --all shows how they stand",
+			o.selector,
+			len(s.Nodes),
+			o.verb(),
+		)
 	}
 	if len(nodes) > 1 || len(names) == 0 {
 		err = o.confirm(ctx, nodes)

@@ -37,7 +37,12 @@ func Send(ctx context.Context, temporal client.Client, node, name string, comman
 // Repair starts a Repair. Its id names who asked, since the node's history quotes the id.
 func Repair(ctx context.Context, temporal client.Client, node, by string) (client.WorkflowRun, error) {
 	id := fmt.Sprintf("repair/%s/%s/%s", contract.Shorten(node, 40), text.Line(by, 40), strings.ToLower(rand.Text()[:8]))
-	run, err := temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: id, TaskQueue: contract.TaskQueue}, contract.WorkflowRepair, contract.Input{Node: node})
+	run, err := temporal.ExecuteWorkflow(
+		ctx,
+		client.StartWorkflowOptions{ID: id, TaskQueue: contract.TaskQueue},
+		contract.WorkflowRepair,
+		contract.Input{Node: node},
+	)
 	if err != nil {
 		return nil, fmt.Errorf("cannot start the Repair; gpuward doctor checks Temporal: %w", err)
 	}

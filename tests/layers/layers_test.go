@@ -52,6 +52,38 @@ func TestWorkflowsReachNeitherKubernetesNorNVML(t *testing.T) {
 	forbid(t, module+"/workflows", "k8s.io/client-go", "sigs.k8s.io/controller-runtime", "github.com/NVIDIA/go-nvml")
 }
 
+func TestEachFolderOfInternalKeepsToItsOwnJob(t *testing.T) {
+	clients := []string{"k8s.io/client-go/rest", "sigs.k8s.io/controller-runtime", "go.temporal.io/sdk/client", "github.com/NVIDIA/go-nvml"}
+	forbid(t, internal("node")[0], append(internal("kube", "host", "ops"), clients...)...)
+	forbid(t, internal("pool")[0], internal("host")...)
+	forbid(t, internal("certification")[0], internal("host")...)
+	forbid(t, internal("finding")[0], internal("node", "pool", "certification", "host", "kube", "temporal", "ops", "cli")...)
+	forbid(t, internal("host")[0], internal("kube", "pool", "node/plan")...)
+}
+
+// Libraries reach these too, so only the packages' own imports count.
+func TestTheDecisionsAboutANodeDoNoIO(t *testing.T) {
+	imports := load(t)
+	for _, pkg := range imports.under(internal("node")[0]) {
+		for _, imported := range imports[pkg] {
+			if within(imported, "os") || within(imported, "net") || within(imported, "io") || imported == "syscall" {
+				t.Errorf("%s imports %s", pkg, imported)
+			}
+		}
+	}
+}
+
+func TestWorkflowsDecideNothingThemselves(t *testing.T) {
+	forbid(t, module+"/workflows", internal("node/plan", "node/ladder", "pool", "certification", "host", "kube")...)
+}
+
+func internal(folders ...string) (packages []string) {
+	for _, folder := range folders {
+		packages = append(packages, module+"/internal/"+folder)
+	}
+	return packages
+}
+
 // With plugin linked, the loader binds every symbol at start, and the binary dies before main
 // wherever NVIDIA's library is absent.
 func TestNothingLinksThePluginPackage(t *testing.T) {

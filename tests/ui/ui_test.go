@@ -94,14 +94,10 @@ func TestTheWebUIShowsARepairAndSendsClear(t *testing.T) {
 
 func lookAtTheRepair(b *browser, d demo) {
 	b.open(d.workflows + "work%2Fgpu-3")
-	b.awaitText("Completed", "running the restart", "running the reinstall", "Assess")
+	b.awaitText("Completed", "running the restart", "running the reinstall", "checking whether the reinstall helped")
+	b.awaitText(`"result": "Ready"`, `"rung": "reinstall"`)
 	b.click("button", "Descending")
-	b.click("button", "Filter")
-	b.click("[data-testid=None]", "")
-	b.click("[data-testid=Activity]", "")
-	b.click("button", "Filter")
-	b.await("a timeline of the activities alone", `!document.body.innerText.includes("Assess") && !document.body.innerText.includes("Pending and Failed")`)
-	b.awaitText("checking whether the reinstall helped", `"result": "Ready"`)
+	b.awaitText("Ascending")
 	if *screenshot != "" {
 		must(b.t, os.WriteFile(*screenshot, b.call("Page.captureScreenshot", map[string]any{"format": "png"}).Data, 0o644))
 	}

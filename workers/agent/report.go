@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"go.uber.org/zap"
@@ -24,9 +25,9 @@ var errTooEarly = errors.New("the agent has not seen both its Node and its host 
 func (c *cluster) ReportChanged() { c.reportStale.send() }
 
 func (c *cluster) keepPublished(ctx context.Context) {
-	const firstPause, lastPause = 100 * time.Millisecond, 5 * time.Second
+	fresh := wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.2, Cap: 5 * time.Second, Steps: math.MaxInt}
 	var again <-chan time.Time
-	for pause := firstPause; ; {
+	for backoff := fresh; ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -34,10 +35,10 @@ func (c *cluster) keepPublished(ctx context.Context) {
 		case <-again:
 		}
 		if _, err := c.Publish(ctx); err == nil || errors.Is(err, errTooEarly) || ctx.Err() != nil {
-			again, pause = nil, firstPause
+			again, backoff = nil, fresh
 		} else {
-			c.log.Warn("cannot publish the report; trying again", zap.Error(err), zap.Duration("in", pause))
-			again, pause = time.After(wait.Jitter(pause, 0.2)), min(2*pause, lastPause)
+			c.log.Warn("cannot publish the report; trying again", zap.Error(err), zap.Duration("in", backoff.Duration))
+			again = time.After(backoff.Step())
 		}
 	}
 }

@@ -67,7 +67,10 @@ func addAttributes(ctx context.Context, temporal client.Client, attributes []tas
 		}
 	}
 	if len(missing) > 0 {
-		_, err = temporal.OperatorService().AddSearchAttributes(ctx, &operatorservice.AddSearchAttributesRequest{Namespace: namespace, SearchAttributes: missing})
+		_, err = temporal.OperatorService().AddSearchAttributes(
+			ctx,
+			&operatorservice.AddSearchAttributesRequest{Namespace: namespace, SearchAttributes: missing},
+		)
 	}
 	return err
 }

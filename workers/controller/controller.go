@@ -110,7 +110,13 @@ func build(options Options, temporal client.Client, log *zap.Logger) (*controlle
 	if err != nil {
 		return nil, err
 	}
-	c := &cluster.Cluster{Live: live, Cache: informer.Reader{Cache: m.GetCache()}, Namespace: options.Namespace, Events: events.New(live, log), Metrics: metrics.New()}
+	c := &cluster.Cluster{
+		Live:      live,
+		Cache:     informer.Reader{Cache: m.GetCache()},
+		Namespace: options.Namespace,
+		Events:    events.New(live, log),
+		Metrics:   metrics.New(),
+	}
 	if c.Certifications, err = index.New(m.GetConfig(), c.Events, c.Metrics, log); err != nil {
 		return nil, err
 	}

@@ -46,7 +46,9 @@ func (c *controller) settingsChanged(secret *corev1.Secret) {
 	c.level.SetLevel(level)
 	for _, err := range refused {
 		about := events.About("v1", "Secret", secret)
-		if c.cluster.Events.RecordOnce(events.Event{Object: about, Reason: "SettingRefused", Message: err.Error() + "; the last good value stays in force", Warning: true}) {
+		if c.cluster.Events.RecordOnce(
+			events.Event{Object: about, Reason: "SettingRefused", Message: err.Error() + "; the last good value stays in force", Warning: true},
+		) {
 			c.cluster.Metrics.Errors.WithLabelValues("setting").Inc()
 		}
 	}

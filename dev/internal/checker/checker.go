@@ -72,7 +72,9 @@ type subject struct {
 	node *corev1.Node // nil while there is none
 	// disrupted is true while the node counts against the budget.
 	disrupted bool
-	host      Host
+	// overdue is the id of the attempt that has given its slot up to wait for a person.
+	overdue string
+	host    Host
 	// since is when the node was last held or released, or its truth last changed.
 	since time.Time
 	fault *Fault

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -67,7 +68,14 @@ func (c *Checker) see(node *corev1.Node) {
 		c.violate(markChanged, node.Name, "it has %q, and was left with %q", is, left)
 	}
 	r := recordOf(node)
-	s.disrupted = held(node) && disrupts(r)
+	started := r.AttemptIn(record.Started)
+	if started != nil && overdue(node, started) {
+		s.overdue = started.ID
+	}
+	if started == nil || started.ID != s.overdue {
+		s.overdue = ""
+	}
+	s.disrupted = held(node) && disrupts(r) && s.overdue == ""
 	s.judged = s.judged || slices.ContainsFunc(r.Holds, func(h record.Hold) bool { return h.Kind != record.NotReady })
 	if before == nil || held(before) != held(node) || before.Status.NodeInfo.BootID != node.Status.NodeInfo.BootID {
 		s.since = c.bounds.Now()
@@ -113,6 +121,12 @@ func (c *Checker) checkBudget() {
 	}
 }
 
+// overdue is true for an attempt that had a slot, and whose node now needs a person or has not come back in time.
+func overdue(node *corev1.Node, a *record.Attempt) bool {
+	needsPerson := node.Labels[v1alpha1.LabelPhase] == string(v1alpha1.PhaseNeedsHuman)
+	return !a.Queued.IsZero() && (needsPerson || (a.Ticket == "" && !plan.Ready(node)))
+}
+
 // disrupts is true from the first eviction. The phase Draining would not do: a node that lets its jobs finish has it too.
 func disrupts(r *record.Record) bool {
 	if a := r.AttemptIn(record.Intended); a != nil {
@@ -138,7 +152,8 @@ func (c *Checker) CheckHosts() {
 		}
 	}
 	// The second look shows that they were all rebooting at one moment.
-	if rebooting = slices.DeleteFunc(rebooting, func(s *subject) bool { return !s.rebooting() }); len(rebooting) > c.bounds.Budget {
+	rebooting = slices.DeleteFunc(rebooting, func(s *subject) bool { return !s.rebooting() })
+	if len(rebooting) > c.bounds.Budget {
 		c.violate(overBudget, "", "%d hosts are being rebooted at once", len(rebooting))
 	}
 	if c.bounds.Registry != nil {
@@ -149,7 +164,7 @@ func (c *Checker) CheckHosts() {
 }
 
 func (s *subject) rebooting() bool {
-	return s.fault != nil && !s.unbudgeted && slices.Contains(s.host.Reboots(), s.host.BootID())
+	return s.fault != nil && !s.unbudgeted && s.overdue == "" && slices.Contains(s.host.Reboots(), s.host.BootID())
 }
 
 func (c *Checker) checkPatience(name string, s *subject) {

@@ -71,7 +71,13 @@ type Registry struct {
 
 // Start returns an empty registry.
 func Start() *Registry {
-	r := &Registry{APIToken: "api-" + rand.Text(), closed: make(chan struct{}), stock: map[string]Stock{}, faults: map[Call][]Fault{}, calls: map[Call]int{}}
+	r := &Registry{
+		APIToken: "api-" + rand.Text(),
+		closed:   make(chan struct{}),
+		stock:    map[string]Stock{},
+		faults:   map[Call][]Fault{},
+		calls:    map[Call]int{},
+	}
 	mux := http.NewServeMux()
 	for call, handle := range map[Call]handler{
 		ListZones: r.listZones, EnsureZone: r.ensureZone, CreateZone: r.createZone, Mint: r.mint, Revoke: r.revoke,

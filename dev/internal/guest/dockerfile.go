@@ -41,7 +41,8 @@ func ReadDockerfile(name string) (Dockerfile, error) {
 	}
 	d := Dockerfile{Tags: build[1], binary: build[2], copies: map[string]string{}}
 	for line := range strings.Lines(text[last:]) {
-		if line = strings.TrimSpace(line); line == "" || strings.HasPrefix(line, "#") {
+		line = strings.TrimSpace(line)
+		if line == "" || strings.HasPrefix(line, "#") {
 			continue
 		}
 		if err := d.apply(line); err != nil {

@@ -42,7 +42,9 @@ func bulkUp(node *corev1.Node) {
 	for _, name := range []corev1.ResourceName{corev1.ResourceEphemeralStorage, "hugepages-1Gi", "hugepages-2Mi", "rdma/hca"} {
 		node.Status.Capacity[name] = *resource.NewQuantity(int64(own[1])<<20, resource.BinarySI)
 	}
-	for _, kind := range []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure, corev1.NodeNetworkUnavailable} {
+	for _, kind := range []corev1.NodeConditionType{
+		corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure, corev1.NodeNetworkUnavailable,
+	} {
 		c := readyCondition(corev1.ConditionFalse)
 		c.Type, c.Reason, c.Message = kind, "KubeletHasNo"+string(kind), "kubelet has no "+string(kind)
 		node.Status.Conditions = append(node.Status.Conditions, c)

@@ -30,7 +30,11 @@ func (l *Lab) StartPrometheus(ctx context.Context, c *Controller) (*Prometheus, 
 		return nil, err
 	}
 	dir, address := l.options.Plane.Dir, proc.Loopback(ports[0])
-	config := fmt.Appendf(nil, "scrape_configs: [{job_name: gpuward, scrape_interval: 1s, static_configs: [{targets: [%q]}]}]", strings.TrimPrefix(c.URL, "http://"))
+	config := fmt.Appendf(
+		nil,
+		"scrape_configs: [{job_name: gpuward, scrape_interval: 1s, static_configs: [{targets: [%q]}]}]",
+		strings.TrimPrefix(c.URL, "http://"),
+	)
 	if err := os.WriteFile(filepath.Join(dir, "prometheus.yaml"), config, 0o600); err != nil {
 		return nil, err
 	}

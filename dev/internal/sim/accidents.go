@@ -66,6 +66,7 @@ func (e *episode) inject(n *node) {
 	}
 	f := faults[e.random.IntN(len(faults))]
 	e.counts["faults: "+f.name]++
+	n.host.cutShort = false
 	e.checker.Begin(n.name(), f.truth)
 	e.mend[n] = f.inject(n.host)
 }

@@ -29,6 +29,8 @@ type agent struct {
 	// journal has the result of each attempt that has ended.
 	journal map[string]*task.RunResult
 	busy    bool
+	// cutShort is set when a power cut ends a command.
+	cutShort bool
 	// queued are the calls on its task queue, and taken those that it works on.
 	queued, taken []*call
 }
@@ -178,6 +180,7 @@ func (h *host) endCommand(in task.HostRun) {
 	switch {
 	case !h.Runs(in.BootID):
 		result.State = task.Failed
+		h.cutShort = true
 	case in.Action == v1alpha1.ActionReboot:
 		h.reboots = append(h.reboots, h.BootID())
 		h.after(time.Second, func() { h.cutPower(bootTime) })

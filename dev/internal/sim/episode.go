@@ -131,7 +131,7 @@ func (e *episode) playRound(limit int) (faults int) {
 		})
 	}
 	for w.now.Before(end) {
-		w.runUntil(w.now.Add(max(time.Minute, end.Sub(w.now)/8)))
+		w.runUntil(w.now.Add(max(time.Minute, (end.Sub(w.now) / 8).Truncate(time.Second))))
 		e.attend()
 	}
 	e.stormy = false
@@ -171,10 +171,22 @@ func (e *episode) attend() {
 				e.approvals[n]++
 			}
 		}
-		if mend := e.mend[n]; mend != nil && worker.step.Final && worker.step.Do == task.Wait {
-			delete(e.mend, n)
-			e.checker.Mended(n.name())
-			mend()
+		if worker.step.Final && worker.step.Do == task.Wait {
+			e.help(n)
 		}
+	}
+}
+
+// help mends a lasting fault. For another it grants a new round, but only if a power cut has cost the node a rung.
+func (e *episode) help(n *node) {
+	if mend := e.mend[n]; mend != nil {
+		delete(e.mend, n)
+		e.checker.Mended(n.name())
+		mend()
+	} else if n.host.cutShort {
+		n.host.cutShort = false
+		e.counts["rounds granted after a power cut"]++
+		caller := task.Caller{Run: n.now.String()}
+		n.update(plan.Run{}, func(s *plan.NodeState) error { return s.SubmitRequest(contract.WorkflowRepair, caller) })
 	}
 }

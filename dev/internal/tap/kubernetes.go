@@ -51,7 +51,8 @@ func Kubernetes(config *rest.Config) (*Tap, error) {
 // resourceOf turns /apis/GROUP/VERSION/namespaces/NS/pods/NAME/status into pods/status.
 func resourceOf(path string) string {
 	parts := strings.Split(strings.Trim(strings.Replace(path, "/api/", "/apis/core/", 1), "/"), "/")
-	if parts = parts[min(3, len(parts)-1):]; len(parts) > 2 && parts[0] == "namespaces" {
+	parts = parts[min(3, len(parts)-1):]
+	if len(parts) > 2 && parts[0] == "namespaces" {
 		parts = parts[2:]
 	}
 	if len(parts) > 2 {

@@ -20,7 +20,7 @@ const (
 	DirVariable = "GPUWARD_TOOLS_DIR"
 	// MirrorVariable names a URL that serves https://HOST/PATH of the makers' releases as URL/HOST/PATH.
 	MirrorVariable = "GPUWARD_TOOLS_MIRROR"
-	// PinnedVariable, if not empty, has Find pass over PATH, where a machine may have other versions.
+	// PinnedVariable has Find pass over PATH if it is not empty, since a machine may have other versions.
 	PinnedVariable = "GPUWARD_TOOLS_PINNED"
 )
 

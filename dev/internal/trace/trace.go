@@ -46,11 +46,13 @@ func Read(input io.Reader) ([]Outage, error) {
 		case e.Type == "fault_end" && open[e.Server] == 0:
 			return nil, fmt.Errorf("a fault of %q ends on day %g, and none has started", e.Server, *e.Day)
 		case e.Type == "fault_end":
-			if open[e.Server]--; open[e.Server] == 0 {
+			open[e.Server]--
+			if open[e.Server] == 0 {
 				outages[latest[e.Server]].To = *e.Day
 			}
 		default:
-			if open[e.Server]++; open[e.Server] == 1 {
+			open[e.Server]++
+			if open[e.Server] == 1 {
 				latest[e.Server] = len(outages)
 				outages = append(outages, Outage{Server: e.Server, From: *e.Day, To: *events[len(events)-1].Day, Class: e.Fault.Class, Description: e.Fault.Desc})
 			}

@@ -38,8 +38,11 @@ func (d *Doctor) vitalDeployments(ctx context.Context) (problems []string, err e
 			continue
 		}
 		if missing := d.untolerated(pod); missing != "" {
-			problems = append(problems, fmt.Sprintf("Deployment %s/%s can run only on GPU nodes, and does not tolerate %s; add that, or the nodes may all stay held",
-				deployment.Namespace, deployment.Name, missing))
+			problems = append(
+				problems,
+				fmt.Sprintf("Deployment %s/%s can run only on GPU nodes, and does not tolerate %s; add that, or the nodes may all stay held",
+					deployment.Namespace, deployment.Name, missing),
+			)
 		}
 	}
 	return problems, nil

@@ -61,20 +61,25 @@ func (d *Doctor) controllerPermissions(ctx context.Context) ([]string, error) {
 	if err := d.Kube.Get(ctx, client.ObjectKey{Namespace: d.Namespace, Name: controllerAccount}, &corev1.ServiceAccount{}); err != nil {
 		return nil, fmt.Errorf("in namespace %s, %w; pass --namespace, unless the controller runs outside the cluster", d.Namespace, err)
 	}
-	return d.lacking("ServiceAccount "+d.Namespace+"/"+controllerAccount, controllerRights, func(asked *authorizationv1.ResourceAttributes) (bool, error) {
-		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-			ResourceAttributes: asked, User: "system:serviceaccount:" + d.Namespace + ":" + controllerAccount,
-			Groups: []string{"system:authenticated", "system:serviceaccounts", "system:serviceaccounts:" + d.Namespace},
-		}}
-		err := d.Kube.Create(ctx, review)
-		return review.Status.Allowed, err
-	})
+	return d.lacking(
+		"ServiceAccount "+d.Namespace+"/"+controllerAccount,
+		controllerRights,
+		func(asked *authorizationv1.ResourceAttributes) (bool, error) {
+			review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+				ResourceAttributes: asked, User: "system:serviceaccount:" + d.Namespace + ":" + controllerAccount,
+				Groups: []string{"system:authenticated", "system:serviceaccounts", "system:serviceaccounts:" + d.Namespace},
+			}}
+			err := d.Kube.Create(ctx, review)
+			return review.Status.Allowed, err
+		},
+	)
 }
 
 func (d *Doctor) lacking(who string, rights []right, allowed func(*authorizationv1.ResourceAttributes) (bool, error)) (problems []string, err error) {
 	for _, r := range rights {
 		asked := authorizationv1.ResourceAttributes{Group: r.group, Name: r.name}
-		if asked.Resource, asked.Subresource, _ = strings.Cut(r.resource, "/"); r.local {
+		asked.Resource, asked.Subresource, _ = strings.Cut(r.resource, "/")
+		if r.local {
 			asked.Namespace = d.Namespace
 		}
 		var refused []string

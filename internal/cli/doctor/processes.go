@@ -43,8 +43,10 @@ func (d *Doctor) controller(ctx context.Context) ([]string, error) {
 	if polled, err := d.polled(ctx, contract.TaskQueue, enumspb.TASK_QUEUE_TYPE_WORKFLOW); polled || err != nil {
 		return nil, err
 	}
-	return []string{fmt.Sprintf("no controller polls queue %s in Temporal namespace %s, so no node is repaired or released; start it, or check TEMPORAL_NAMESPACE",
-		contract.TaskQueue, d.TemporalNamespace)}, nil
+	return []string{
+		fmt.Sprintf("no controller polls queue %s in Temporal namespace %s, so no node is repaired or released; start it, or check TEMPORAL_NAMESPACE",
+			contract.TaskQueue, d.TemporalNamespace),
+	}, nil
 }
 
 // temporalVersion has nothing to say of a server that does not tell its version.
@@ -125,7 +127,9 @@ func (d *Doctor) leader(ctx context.Context) ([]string, error) {
 	if renewed := lease.Spec.RenewTime; renewed != nil && time.Since(renewed.Time) < pollAge {
 		return nil, nil
 	}
-	return []string{fmt.Sprintf("no controller renews Lease %s/%s, so no new fault takes a node out; look at the controllers' logs", d.Namespace, leaseName)}, nil
+	return []string{
+		fmt.Sprintf("no controller renews Lease %s/%s, so no new fault takes a node out; look at the controllers' logs", d.Namespace, leaseName),
+	}, nil
 }
 
 // strandedNodes are those that nothing will ever release.
@@ -133,7 +137,10 @@ func (d *Doctor) strandedNodes(context.Context) (problems []string, err error) {
 	for _, n := range d.nodes {
 		switch n.WaitsFor {
 		case status.AwaitsPool:
-			problems = append(problems, fmt.Sprintf("node %s has a taint of gpuward's, and %s; have an enforcing pool select it, or remove the taint", n.Name, n.Next))
+			problems = append(
+				problems,
+				fmt.Sprintf("node %s has a taint of gpuward's, and %s; have an enforcing pool select it, or remove the taint", n.Name, n.Next),
+			)
 		case status.AwaitsRecordReset:
 			problems = append(problems, fmt.Sprintf("node %s: %s with %s", n.Name, n.Next, n.Command))
 		default:

@@ -47,8 +47,11 @@ func (d *Doctor) daemonSets(ctx context.Context) (problems []string, err error) 
 	}
 	for _, set := range sets.Items {
 		if missing := d.untolerated(&set.Spec.Template.Spec); missing != "" {
-			problems = append(problems, fmt.Sprintf("DaemonSet %s/%s does not tolerate %s; add that if a node needs it to become fit, as with drivers, network and storage",
-				set.Namespace, set.Name, missing))
+			problems = append(
+				problems,
+				fmt.Sprintf("DaemonSet %s/%s does not tolerate %s; add that if a node needs it to become fit, as with drivers, network and storage",
+					set.Namespace, set.Name, missing),
+			)
 		}
 	}
 	return problems, nil
@@ -111,7 +114,10 @@ func (d *Doctor) karpenter(ctx context.Context) (problems []string, err error) {
 		startup, _, _ := unstructured.NestedSlice(nodePool.Object, "spec", "template", "spec", "startupTaints")
 		for _, gate := range gates {
 			if !slices.ContainsFunc(startup, func(taint any) bool { fields, _ := taint.(map[string]any); return fields["key"] == gate }) {
-				problems = append(problems, fmt.Sprintf("NodePool %s will launch duplicates of gated nodes; add %s to its startupTaints", nodePool.GetName(), gate))
+				problems = append(
+					problems,
+					fmt.Sprintf("NodePool %s will launch duplicates of gated nodes; add %s to its startupTaints", nodePool.GetName(), gate),
+				)
 			}
 		}
 	}

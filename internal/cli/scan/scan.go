@@ -52,7 +52,8 @@ func (r *Report) NeedsAction() bool { return len(r.Findings) > 0 && r.Findings[0
 
 func (r *Report) add(f Finding) {
 	v, _ := finding.Of(f.Code, f.Detail)
-	if f.Action, f.weight = v.Action, v.Weight(); f.weight > 0 {
+	f.Action, f.weight = v.Action, v.Weight()
+	if f.weight > 0 {
 		f.Urgency = v.Urgency
 	}
 	r.Findings = append(r.Findings, f)

@@ -38,7 +38,8 @@ func ResetRecord(ctx context.Context, kube client.Client, name string) (out bool
 		}
 		n := s.Assess()[0]
 		reset, err := s.withoutRecord(n)
-		if out = n.Out; err != nil {
+		out = n.Out
+		if err != nil {
 			return err
 		}
 		return kube.Patch(ctx, reset, client.MergeFromWithOptions(n.Object, client.MergeFromWithOptimisticLock{}))

@@ -41,7 +41,8 @@ func (s *Snapshot) Status(all bool) Status {
 	status := Status{Time: s.Now, Paused: s.Paused, Pools: []Pool{}, Nodes: []Node{}}
 	members, out := map[string]int{}, map[string]int{}
 	for _, n := range s.Assess() {
-		if members[n.Pool]++; n.Out {
+		members[n.Pool]++
+		if n.Out {
 			out[n.Pool]++
 		}
 		if n.Out || n.WaitsFor != "" || all {

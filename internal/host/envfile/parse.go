@@ -124,7 +124,8 @@ func (s *scanner) quoted(value []byte) ([]byte, bool) {
 			s.at++
 			return value, true
 		case c == '\\' && quote == '"' && s.at+1 < len(s.data) && strings.IndexByte("\"\\`$\n", s.data[s.at+1]) >= 0:
-			if s.at++; s.data[s.at] != '\n' {
+			s.at++
+			if s.data[s.at] != '\n' {
 				value = append(value, s.data[s.at])
 			}
 		default:
@@ -140,7 +141,8 @@ func (s *scanner) unquoted(value []byte) ([]byte, bool) {
 	for ; !s.done() && !s.sees("\r\n"); s.at++ {
 		escaped := s.sees(`\`)
 		if escaped {
-			if s.at++; s.done() {
+			s.at++
+			if s.done() {
 				return nil, false
 			}
 		}

@@ -25,7 +25,8 @@ func (l *Log) Observe(event kernlog.Event, logged time.Time) bool {
 		return false
 	}
 	// A new incident needs a later Since than the last, even if the clock was set back.
-	if logged = since(logged).Time; !logged.After(entry.Since) {
+	logged = since(logged).Time
+	if !logged.After(entry.Since) {
 		logged = entry.Since.Add(time.Microsecond)
 	}
 	entry.Since = logged

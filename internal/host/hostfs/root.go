@@ -37,7 +37,8 @@ func (r Root) Resolve(name string) (string, error) {
 			at = next
 			continue
 		}
-		if links++; links > maxLinks {
+		links++
+		if links > maxLinks {
 			return "", &fs.PathError{Op: "resolve", Path: name, Err: syscall.ELOOP}
 		}
 		target, err := os.Readlink(r.join(next))

@@ -28,8 +28,10 @@ func amdgpu(message []byte) Event {
 
 // amdgpuWords strips the prefixes, which differ between kernels.
 func amdgpuWords(message []byte) (device string, rest []byte, ok bool) {
-	if rest, ok = cut(message, "amdgpu "); ok {
-		if device, rest = address(rest); device == "" {
+	rest, ok = cut(message, "amdgpu ")
+	if ok {
+		device, rest = address(rest)
+		if device == "" {
 			return "", nil, false
 		}
 		message = skip(rest, ": ")

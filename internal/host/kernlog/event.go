@@ -39,7 +39,8 @@ func (p *parser) parse(message []byte, continued bool) (Event, bool) {
 	var event Event
 	if rest, found := cut(message, "NVRM:"); found {
 		rest = unindented(rest)
-		if event = p.announcedLoss(rest); event.Code == "" && !continued {
+		event = p.announcedLoss(rest)
+		if event.Code == "" && !continued {
 			event = p.nvidia(rest)
 		}
 	} else if !continued {

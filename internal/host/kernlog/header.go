@@ -28,7 +28,8 @@ func kmsgRecord(line []byte) (r record, sequence uint64, ok bool) {
 	var fields [3]uint64
 	for i := range fields {
 		var digits int
-		if fields[i], line, digits = decimal(line); digits == 0 || len(line) == 0 || line[0] != ',' && line[0] != ';' {
+		fields[i], line, digits = decimal(line)
+		if digits == 0 || len(line) == 0 || line[0] != ',' && line[0] != ';' {
 			return record{}, 0, false
 		}
 		if i < len(fields)-1 {

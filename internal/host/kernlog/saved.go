@@ -26,7 +26,8 @@ type Summary struct {
 type Count struct{ Lines, First int }
 
 func (c *Count) add(line int) {
-	if c.Lines++; c.Lines == 1 {
+	c.Lines++
+	if c.Lines == 1 {
 		c.First = line
 	}
 }
@@ -74,7 +75,8 @@ func (s *saved) line(line []byte) {
 	for indent < len(line) && line[indent] == ' ' {
 		indent++
 	}
-	if line = line[indent:]; len(line) == 0 || line[0] <= ' ' && len(bytes.Trim(line, "\x00\t\r")) == 0 {
+	line = line[indent:]
+	if len(line) == 0 || line[0] <= ' ' && len(bytes.Trim(line, "\x00\t\r")) == 0 {
 		return
 	}
 	continued := s.summary.Lines > 0 && indent >= s.indent+minHeaderWidth

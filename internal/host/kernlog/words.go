@@ -73,7 +73,8 @@ func address(b []byte) (device string, rest []byte) {
 	for range 2 {
 		part, found := cut(rest, ":")
 		var digits int
-		if _, rest, digits = hexadecimal(part); !found || digits != 2 {
+		_, rest, digits = hexadecimal(part)
+		if !found || digits != 2 {
 			return "", b
 		}
 	}

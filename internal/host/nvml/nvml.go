@@ -89,7 +89,8 @@ func readDevice(lib nvml.Interface, index int) (gpu health.Device, ret nvml.Retu
 		return gpu, ret
 	}
 	gpu.Address = fmt.Sprintf("%04x:%02x:%02x", pci.Domain, pci.Bus, pci.Device)
-	if gpu.UUID, ret = device.GetUUID(); ret != nvml.SUCCESS {
+	gpu.UUID, ret = device.GetUUID()
+	if ret != nvml.SUCCESS {
 		return gpu, ret
 	}
 	r := &reader{lib: lib, device: device}

@@ -84,5 +84,9 @@ func (p *Prober) findLibrary() (string, error) {
 			}
 		}
 	}
-	return "", fmt.Errorf("%s is neither on the host nor under %s: install the driver, or set gpus.library in the agent's configuration", libraryName, driverRoots[0])
+	return "", fmt.Errorf(
+		"%s is neither on the host nor under %s: install the driver, or set gpus.library in the agent's configuration",
+		libraryName,
+		driverRoots[0],
+	)
 }

@@ -148,9 +148,11 @@ func condition(pool *v1alpha1.GPUPool, err error) metav1.Condition {
 	case !active(pool):
 		c.Reason, c.Message = "NotEnforcing", "the policies come when the pool enforces"
 	case capacity.Resource(pool) == "":
-		c.Status, c.Reason, c.Message = metav1.ConditionTrue, "JoinOnly", "new nodes are gated on admission, but GPUs that come through DRA cannot be hidden after a reboot"+gap
+		c.Status, c.Reason = metav1.ConditionTrue, "JoinOnly"
+		c.Message = "new nodes are gated on admission, but GPUs that come through DRA cannot be hidden after a reboot" + gap
 	default:
-		c.Status, c.Reason, c.Message = metav1.ConditionTrue, "Installed", "new nodes are gated on admission, and a rebooted node's GPUs are hidden until it is gated"
+		c.Status, c.Reason = metav1.ConditionTrue, "Installed"
+		c.Message = "new nodes are gated on admission, and a rebooted node's GPUs are hidden until it is gated"
 	}
 	return c
 }

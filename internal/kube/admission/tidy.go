@@ -39,7 +39,10 @@ func tidy(ctx context.Context, live client.Client, node *corev1.Node, pools []v1
 	}
 	clean := node.DeepCopy()
 	delete(clean.Annotations, v1alpha1.AnnotationGatedOnAdmission)
-	clean.Spec.Taints = slices.DeleteFunc(clean.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key && t.Effect == corev1.TaintEffectNoSchedule })
+	clean.Spec.Taints = slices.DeleteFunc(
+		clean.Spec.Taints,
+		func(t corev1.Taint) bool { return t.Key == key && t.Effect == corev1.TaintEffectNoSchedule },
+	)
 	return client.IgnoreNotFound(live.Patch(ctx, clean, client.MergeFromWithOptions(node, client.MergeFromWithOptimisticLock{})))
 }
 

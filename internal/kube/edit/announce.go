@@ -30,7 +30,8 @@ func (ed *Editor) announce(s *plan.NodeState) {
 		}
 		ed.Metrics.Transitions.WithLabelValues(s.Record.Pool, note.Reason).Inc()
 	}
-	if s.PolicyError != nil && ed.Events.RecordOnce(NodeEvent(s.Node, "PolicyFailed", s.PolicyError.Error()+"; no hold is raised or released by it", true)) {
+	if s.PolicyError != nil &&
+		ed.Events.RecordOnce(NodeEvent(s.Node, "PolicyFailed", s.PolicyError.Error()+"; no hold is raised or released by it", true)) {
 		ed.Metrics.CertificationErrors.WithLabelValues("policy").Inc()
 	}
 	if s.RuleError != nil && ed.Events.RecordOnce(NodeEvent(s.Node, "RuleFailed", s.RuleError.Error()+"; it was passed over", true)) {
@@ -72,8 +73,12 @@ func (ed *Editor) AnnouncePool(pool *v1alpha1.GPUPool, before *v1alpha1.GPUPoolS
 	}
 	now := &pool.Status
 	if budget.BreakerOpen(pool) && before.Breaker.State != v1alpha1.BreakerOpen {
-		say("BreakerOpened", fmt.Sprintf("%d nodes faulted within %s, so no disruptive step starts. To go on: kubectl annotate --overwrite gpupool %s %s=\"$(date)\"",
-			len(now.Breaker.Faults), pool.Spec.Breaker.Window, pool.Name, v1alpha1.AnnotationBreakerReset), true)
+		say(
+			"BreakerOpened",
+			fmt.Sprintf("%d nodes faulted within %s, so no disruptive step starts. To go on: kubectl annotate --overwrite gpupool %s %s=\"$(date)\"",
+				len(now.Breaker.Faults), pool.Spec.Breaker.Window, pool.Name, v1alpha1.AnnotationBreakerReset),
+			true,
+		)
 	}
 	if now.Breaker.Reset != before.Breaker.Reset {
 		say("BreakerReset", "the present faults are acknowledged: "+now.Breaker.Reset, false)

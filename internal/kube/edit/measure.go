@@ -15,11 +15,24 @@ import (
 
 // phaseReasons are the entries of history that tell of a phase, so that it needs no second Event.
 var phaseReasons = map[v1alpha1.Phase][]string{
-	v1alpha1.PhaseReady: {record.ReasonAdopted, record.ReasonReleased}, v1alpha1.PhaseVerifying: {record.ReasonGated}, v1alpha1.PhaseQuarantined: {record.ReasonQuarantined},
-	v1alpha1.PhaseDraining: {record.ReasonDraining}, v1alpha1.PhaseRepairing: {record.ReasonQuarantined}, v1alpha1.PhaseNeedsHuman: {record.ReasonNeedsHuman},
+	v1alpha1.PhaseReady: {
+		record.ReasonAdopted,
+		record.ReasonReleased,
+	},
+	v1alpha1.PhaseVerifying:   {record.ReasonGated},
+	v1alpha1.PhaseQuarantined: {record.ReasonQuarantined},
+	v1alpha1.PhaseDraining: {
+		record.ReasonDraining,
+	},
+	v1alpha1.PhaseRepairing:  {record.ReasonQuarantined},
+	v1alpha1.PhaseNeedsHuman: {record.ReasonNeedsHuman},
 }
 
-var attemptOutcomes = map[string]string{record.ReasonAttemptSucceeded: metrics.Succeeded, record.ReasonAttemptFailed: metrics.Failed, record.ReasonAttemptWithdrawn: metrics.Withdrawn}
+var attemptOutcomes = map[string]string{
+	record.ReasonAttemptSucceeded: metrics.Succeeded,
+	record.ReasonAttemptFailed:    metrics.Failed,
+	record.ReasonAttemptWithdrawn: metrics.Withdrawn,
+}
 
 // measureEdit tells of what a stored edit has changed. e.Node is still the Node from before it.
 func (ed *Editor) measureEdit(e Result) {

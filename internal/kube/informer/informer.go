@@ -37,7 +37,8 @@ func NewInformer(source cache.ListerWatcher, kind runtime.Object, resync time.Du
 func paged(whole cache.ListerWithContext) cache.ListWithContextFunc {
 	return func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		// The server ignores a limit at version 0, and takes any other version with a limit for an exact one.
-		if options.Limit = pageSize; options.ResourceVersion != "" {
+		options.Limit = pageSize
+		if options.ResourceVersion != "" {
 			options.ResourceVersionMatch = metav1.ResourceVersionMatchNotOlderThan
 		}
 		if options.ResourceVersion == "0" {

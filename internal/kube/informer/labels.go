@@ -48,7 +48,8 @@ func pack(n *corev1.Node) {
 		annotations[shared(key)] = value
 	}
 	phase, has := n.Labels[v1alpha1.LabelPhase]
-	if n.Annotations, n.Labels = annotations, nil; has {
+	n.Annotations, n.Labels = annotations, nil
+	if has {
 		n.Labels = map[string]string{v1alpha1.LabelPhase: shared(phase)}
 	}
 }

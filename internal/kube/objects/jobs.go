@@ -82,7 +82,8 @@ func buildJob(template *runtime.RawExtension, variables []corev1.EnvVar) (*batch
 func FillImages(pod *corev1.PodSpec, image string) bool {
 	for _, containers := range [][]corev1.Container{pod.InitContainers, pod.Containers} {
 		for i := range containers {
-			if containers[i].Image = cmp.Or(containers[i].Image, image); containers[i].Image == "" {
+			containers[i].Image = cmp.Or(containers[i].Image, image)
+			if containers[i].Image == "" {
 				return false
 			}
 		}

@@ -34,7 +34,13 @@ func OwnedBy(pool string, object metav1.Object) bool {
 }
 
 // ListOwned returns the metadata of the pool's objects of one kind. A kind that the cluster lacks has none.
-func ListOwned(ctx context.Context, kube client.Reader, pool string, kind schema.GroupVersionKind, options ...client.ListOption) ([]metav1.PartialObjectMetadata, error) {
+func ListOwned(
+	ctx context.Context,
+	kube client.Reader,
+	pool string,
+	kind schema.GroupVersionKind,
+	options ...client.ListOption,
+) ([]metav1.PartialObjectMetadata, error) {
 	var list metav1.PartialObjectMetadataList
 	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
 	if err := kube.List(ctx, &list, options...); err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err) {
@@ -48,7 +54,13 @@ func ListOwned(ctx context.Context, kube client.Reader, pool string, kind schema
 }
 
 // DeleteOwned deletes them, and says which one is still there, if any.
-func DeleteOwned(ctx context.Context, kube client.Client, pool string, kind schema.GroupVersionKind, options ...client.ListOption) (waiting string, err error) {
+func DeleteOwned(
+	ctx context.Context,
+	kube client.Client,
+	pool string,
+	kind schema.GroupVersionKind,
+	options ...client.ListOption,
+) (waiting string, err error) {
 	items, err := ListOwned(ctx, kube, pool, kind, options...)
 	for _, o := range items {
 		if len(o.Finalizers) > 0 && waiting == "" {

@@ -34,7 +34,10 @@ func (n *Count) Shrank(last *Count) bool {
 		return false
 	}
 	return slices.ContainsFunc(last.status.Offers, func(was v1alpha1.Offer) bool {
-		return !slices.ContainsFunc(n.status.Offers, func(is v1alpha1.Offer) bool { return is.Zone == was.Zone && is.Type == was.Type && is.GPUs >= was.GPUs })
+		return !slices.ContainsFunc(
+			n.status.Offers,
+			func(is v1alpha1.Offer) bool { return is.Zone == was.Zone && is.Type == was.Type && is.GPUs >= was.GPUs },
+		)
 	})
 }
 
@@ -89,7 +92,12 @@ func (rc *Reconciler) runPlugin(ctx context.Context, pool *v1alpha1.GPUPool) err
 	return dra.RunPlugin(ctx, rc.Live, rc.Namespace, pool, s.PluginImage)
 }
 
-func (rc *Reconciler) offers(ctx context.Context, publisher *dra.Publisher, pool *v1alpha1.GPUPool, view View) ([]v1alpha1.Offer, dra.Allocations, error) {
+func (rc *Reconciler) offers(
+	ctx context.Context,
+	publisher *dra.Publisher,
+	pool *v1alpha1.GPUPool,
+	view View,
+) ([]v1alpha1.Offer, dra.Allocations, error) {
 	read := rc.nodeStock
 	if pool.Spec.Capacity.Source == v1alpha1.SourceRegistry {
 		read = rc.registryStock

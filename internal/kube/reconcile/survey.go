@@ -21,7 +21,7 @@ const maxListed = 100
 // View is what the watches have told of the fleet, for one pool's status.
 type View struct {
 	Roster *census.Fleet
-	// AwaitPods starts the watch on pods if need be, and returns once the roster has them all.
+	// AwaitPods starts the watch on pods if need be, and returns once the census has them all.
 	AwaitPods func(context.Context) error
 	// Count is nil until this process has counted the pool's GPUs.
 	Count *Count
@@ -29,7 +29,7 @@ type View struct {
 	Recounting bool
 }
 
-// tally reads the roster under this very version of the pool, which the watch may have moved past.
+// tally reads the census under this very version of the pool, which the watch may have moved past.
 func (rc *Reconciler) tally(ctx context.Context, pool *v1alpha1.GPUPool, view View, read func(*census.Tally)) error {
 	pools, err := rc.Pools(ctx, false)
 	if err == nil {
@@ -58,11 +58,20 @@ func noteConflicts(pool *v1alpha1.GPUPool, all []v1alpha1.Conflict) {
 	for _, c := range all[:min(len(all), 3)] {
 		examples = append(examples, c.Node+" belongs to pool "+c.Owner)
 	}
-	condition := metav1.Condition{Type: v1alpha1.ConditionConflict, Status: metav1.ConditionFalse, Reason: "NoOverlap", ObservedGeneration: pool.Generation}
+	condition := metav1.Condition{
+		Type:               v1alpha1.ConditionConflict,
+		Status:             metav1.ConditionFalse,
+		Reason:             "NoOverlap",
+		ObservedGeneration: pool.Generation,
+	}
 	pool.Status.Conflicts = nil
 	if conflicts.Count > 0 {
 		pool.Status.Conflicts, condition.Status, condition.Reason = &conflicts, metav1.ConditionTrue, "NodesOwnedElsewhere"
-		condition.Message = fmt.Sprintf("other pools have %d of the selected nodes, and the rest are served: %s", conflicts.Count, strings.Join(examples, ", "))
+		condition.Message = fmt.Sprintf(
+			"other pools have %d of the selected nodes, and the rest are served: %s",
+			conflicts.Count,
+			strings.Join(examples, ", "),
+		)
 	}
 	meta.SetStatusCondition(&pool.Status.Conditions, condition)
 }
@@ -99,7 +108,12 @@ func noteCapacity(pool *v1alpha1.GPUPool, count *Count) {
 	if count == nil || count.pool != pool.UID {
 		return
 	}
-	condition := metav1.Condition{Type: v1alpha1.ConditionCapacityCurrent, Status: metav1.ConditionTrue, Reason: "Counted", ObservedGeneration: count.generation}
+	condition := metav1.Condition{
+		Type:               v1alpha1.ConditionCapacityCurrent,
+		Status:             metav1.ConditionTrue,
+		Reason:             "Counted",
+		ObservedGeneration: count.generation,
+	}
 	if count.problem != "" {
 		condition.Status, condition.Reason, condition.Message = metav1.ConditionFalse, "CannotPublish", count.problem
 	}

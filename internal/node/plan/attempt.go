@@ -156,7 +156,8 @@ func (s *NodeState) RecordResult(ran task.RunResult) {
 
 func (s *NodeState) refund(a *record.Attempt) {
 	spent := s.Record.Incident.Spent
-	if spent[a.Action]--; spent[a.Action] <= 0 {
+	spent[a.Action]--
+	if spent[a.Action] <= 0 {
 		delete(spent, a.Action)
 	}
 	s.Record.Drop(string(record.RepairRunning))

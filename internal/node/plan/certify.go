@@ -110,7 +110,11 @@ func (s *NodeState) certifyStep() task.Step {
 		if unproven.Gate {
 			hold = contract.HoldUnverified
 		}
-		return needsHuman("the pool's proof has not passed%s; start a Certification to run it again, or send clear for the hold %s", s.lastTestResult(), hold)
+		return needsHuman(
+			"the pool's proof has not passed%s; start a Certification to run it again, or send clear for the hold %s",
+			s.lastTestResult(),
+			hold,
+		)
 	case len(s.Record.HoldsOf(record.Certification)) > 0 || s.hold(record.UnexplainedTaint) != nil:
 		return s.idleStep()
 	}
@@ -156,7 +160,13 @@ func (s *NodeState) planTestStep(what string, since time.Time) task.Step {
 	if !s.ready() {
 		return s.overdue(waiting(contract.WorkflowCertification, task.NodeReady, "%s waits for the node to be Ready", what), since)
 	}
-	return task.Step{Procedure: contract.WorkflowCertification, Do: task.DoPlanTest, Key: "plan/" + what, Phase: v1alpha1.PhaseCertifying, Doing: "preparing " + what}
+	return task.Step{
+		Procedure: contract.WorkflowCertification,
+		Do:        task.DoPlanTest,
+		Key:       "plan/" + what,
+		Phase:     v1alpha1.PhaseCertifying,
+		Doing:     "preparing " + what,
+	}
 }
 
 // PlanTest names the next test. The name is stored first, so a retry cannot make a second one.

@@ -32,13 +32,14 @@ const maxAppliedCommands = 4
 
 // ApplyCommand applies a person's command once, and audits it. A refused command changes nothing.
 func (s *NodeState) ApplyCommand(order task.OperatorCommand) contract.Answer {
-	obeyed := s.Record.AppliedCommands
-	if i := slices.IndexFunc(obeyed, func(o record.AppliedCommand) bool { return o.ID == order.ID }); i >= 0 {
-		return contract.Answer{Applied: true, Message: obeyed[i].Answer}
+	applied := s.Record.AppliedCommands
+	if i := slices.IndexFunc(applied, func(o record.AppliedCommand) bool { return o.ID == order.ID }); i >= 0 {
+		return contract.Answer{Applied: true, Message: applied[i].Answer}
 	}
 	answer := s.applyCommand(order)
 	if answer.Applied {
-		s.Record.AppliedCommands = append(s.Record.AppliedCommands[max(0, len(obeyed)-maxAppliedCommands+1):], record.AppliedCommand{ID: order.ID, Answer: text.Line(answer.Message, 200)})
+		kept := applied[max(0, len(applied)-maxAppliedCommands+1):]
+		s.Record.AppliedCommands = append(kept, record.AppliedCommand{ID: order.ID, Answer: text.Line(answer.Message, 200)})
 	}
 	return answer
 }

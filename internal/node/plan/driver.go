@@ -22,7 +22,11 @@ func (s *NodeState) reconcileDriver() {
 		r.Upgrading = s.Now
 	case !r.UpgradeOverdue && !s.Now.Before(s.upgradeDeadline()):
 		r.UpgradeOverdue = true
-		s.warn(record.ReasonUpgradeOverdue, "the GPU Operator has been upgrading the driver since %s; gpuward waits no longer", r.Upgrading.Format(time.RFC3339))
+		s.warn(
+			record.ReasonUpgradeOverdue,
+			"the GPU Operator has been upgrading the driver since %s; gpuward waits no longer",
+			r.Upgrading.Format(time.RFC3339),
+		)
 	}
 	report := s.report()
 	if report == nil || s.upgrading() || s.gate() != nil {

@@ -64,7 +64,8 @@ func (s *NodeState) holdFaults() {
 // crowdedOut is never true for a finding graver than all that are held, whose lines their repair could erase.
 func (s *NodeState) crowdedOut(f Finding) bool {
 	held := s.Record.HoldsOf(record.Fault)
-	return len(held) >= maxFaults && slices.ContainsFunc(held, func(h record.Hold) bool { return ladder.Severity(h.MinAction) >= ladder.Severity(f.MinAction) })
+	return len(held) >= maxFaults &&
+		slices.ContainsFunc(held, func(h record.Hold) bool { return ladder.Severity(h.MinAction) >= ladder.Severity(f.MinAction) })
 }
 
 // forgetEndedConditions lets a condition count again however soon it returns. Its time has whole seconds, or is absent.

@@ -114,7 +114,11 @@ func (s *NodeState) judgedAs(f v1alpha1.Finding, symptom v1alpha1.Symptom, v fin
 		v.Action, v.Urgency = finding.Action(override.Action), finding.Urgency(override.Urgency)
 	}
 	return &Finding{Finding: f, ID: record.FaultID(f), Remedy: record.Remedy{
-		Symptom: symptom, MinAction: firstRungs[v.Action], Urgent: v.Urgency != finding.JobEnd, WaitForJobs: v.Urgency == finding.JobEnd, BypassesBreaker: v.BypassesBreaker,
+		Symptom:         symptom,
+		MinAction:       firstRungs[v.Action],
+		Urgent:          v.Urgency != finding.JobEnd,
+		WaitForJobs:     v.Urgency == finding.JobEnd,
+		BypassesBreaker: v.BypassesBreaker,
 	}}
 }
 
@@ -198,7 +202,8 @@ func (s *NodeState) unallocatable() int {
 	capacity, advertised := s.Node.Status.Capacity[corev1.ResourceName(s.Resource())]
 	present := int(capacity.Value())
 	if report := s.report(); report != nil && report.GPUsUnknown == "" {
-		if present = wholeGPUs(report); report.Service.Profile == ladder.ProfileGPUOperator {
+		present = wholeGPUs(report)
+		if report.Service.Profile == ladder.ProfileGPUOperator {
 			return 0 // that profile's own check is this one
 		}
 	}

@@ -63,7 +63,11 @@ func (s *NodeState) inputsDigest(key string) string {
 	report, _ := json.Marshal(s.report()) // plain data
 	a := s.Record.AttemptIn(record.Started)
 	late := a != nil && !s.Now.Before(a.Deadline)
-	return text.Digest(key, string(report), fmt.Sprint(s.allocatable(), s.CertificationsKnown, s.Pool.Generation, late, s.Pause, len(s.faultsIn(faulty))))
+	return text.Digest(
+		key,
+		string(report),
+		fmt.Sprint(s.allocatable(), s.CertificationsKnown, s.Pool.Generation, late, s.Pause, len(s.faultsIn(faulty))),
+	)
 }
 
 // ApplyInspection applies an inspection: it judges the attempt, drops what is cured, lifts the gate if the

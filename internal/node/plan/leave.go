@@ -25,7 +25,7 @@ func (s *NodeState) unmanageStep() task.Step {
 	return task.Step{Do: task.DoUnmanage, Key: "let-go", Final: true, Doing: "removing gpuward's marks"}
 }
 
-// Unmanage gives the node up. Marks then removes all that gpuward put there.
+// Unmanage gives the node up. DesiredMetadata then removes all that gpuward put there.
 func (s *NodeState) Unmanage() {
 	if s.unmanaged {
 		return

@@ -56,7 +56,8 @@ func (s *NodeState) DesiredMetadata(step task.Step) DesiredMetadata {
 }
 
 func set(marks map[string]string, key, value string) {
-	if marks[key] = value; value == "" {
+	marks[key] = value
+	if value == "" {
 		delete(marks, key)
 	}
 }

@@ -55,7 +55,12 @@ func (s *NodeState) next() task.Step {
 	mark, evict := s.warningDue()
 	switch {
 	case mark || evict:
-		return task.Step{Procedure: contract.WorkflowRepair, Do: task.DoWarnPods, Key: fmt.Sprint("alert/", evict), Doing: "alerting the pods that use the GPUs"}
+		return task.Step{
+			Procedure: contract.WorkflowRepair,
+			Do:        task.DoWarnPods,
+			Key:       fmt.Sprint("alert/", evict),
+			Doing:     "alerting the pods that use the GPUs",
+		}
 	case started != nil && !s.givesWayToMaintenance(started):
 		return s.attemptStep(started)
 	case s.Pause != "" && !s.Leaving:
@@ -65,7 +70,12 @@ func (s *NodeState) next() task.Step {
 	case s.hold(record.Maintenance) != nil:
 		return s.maintenanceStep(s.hold(record.Maintenance))
 	case len(s.releasable()) > 0:
-		return task.Step{Procedure: contract.WorkflowCertification, Do: task.DoReleaseHolds, Key: KeyRelease, Doing: "dropping the holds that no result supports any more"}
+		return task.Step{
+			Procedure: contract.WorkflowCertification,
+			Do:        task.DoReleaseHolds,
+			Key:       KeyRelease,
+			Doing:     "dropping the holds that no result supports any more",
+		}
 	case s.upgrading() && len(s.Record.Holds) > 0:
 		return waiting("", task.DriverUpgrade, "waiting for the GPU Operator to finish upgrading the driver")
 	case gate != nil && !gate.Inspected && s.ready():

@@ -52,7 +52,8 @@ func (s *NodeState) claim() {
 
 // reconcilePause tells of a pause that was set or lifted by its annotation. The time paused counts towards no deadline.
 func (s *NodeState) reconcilePause() {
-	switch told := len(s.Notes) > 0 && (s.Notes[len(s.Notes)-1].Reason == record.ReasonPaused || s.Notes[len(s.Notes)-1].Reason == record.ReasonResumed); {
+	told := len(s.Notes) > 0 && slices.Contains([]string{record.ReasonPaused, record.ReasonResumed}, s.Notes[len(s.Notes)-1].Reason)
+	switch {
 	case s.Pause == s.Record.Paused:
 		return
 	case told:

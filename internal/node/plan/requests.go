@@ -137,7 +137,10 @@ func (s *NodeState) AnswerRequests() {
 		if request := &s.Record.Requests[i]; request.Unchecked && !s.Now.Before(s.requestDue(request)) {
 			request.Unchecked = false
 			if len(s.Record.Holds) == 0 {
-				s.answer(request, contract.Outcome{Node: s.Node.Name, Result: contract.CannotTell, Message: "the agent did not answer, and the node was left alone"})
+				s.answer(
+					request,
+					contract.Outcome{Node: s.Node.Name, Result: contract.CannotTell, Message: "the agent did not answer, and the node was left alone"},
+				)
 			}
 		}
 	}

@@ -113,7 +113,8 @@ func (s *NodeState) gate() *record.Hold { return s.hold(record.Unverified) }
 // PauseOf returns who paused an object and why, or "".
 func PauseOf(annotations map[string]string) string {
 	value, paused := annotations[v1alpha1.AnnotationPaused]
-	if value = text.Line(value, 256); paused && value == "" {
+	value = text.Line(value, 256)
+	if paused && value == "" {
 		return "no reason given"
 	}
 	return value

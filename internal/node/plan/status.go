@@ -54,7 +54,7 @@ func (s *NodeState) Fingerprint(step task.Step) task.Fingerprint {
 		work = append(work, step.Doing, step.Until.UTC().String())
 	}
 	seen := s.Seen()
-	urgent := append(seen.Holds, string(s.Node.UID), step.Procedure, awaited)
+	urgent := append([]string{string(s.Node.UID), step.Procedure, awaited}, seen.Holds...)
 	if awaited != "" {
 		urgent = append(urgent, seen.Attempt)
 	}

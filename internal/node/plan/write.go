@@ -15,11 +15,18 @@ import (
 // Write returns the Node's metadata as this edit leaves it, with the record. Call it once.
 func (s *NodeState) Write(step task.Step, run Run) (DesiredMetadata, error) {
 	m := s.DesiredMetadata(step)
-	if err := m.PutRecord(s.Record); err != nil || run == (Run{}) || !m.DiffersFrom(s.Node) {
-		return m, err
+	// Without a note, only a comparison of the records tells whether this edit writes at all.
+	if len(s.Notes) == 0 || m.Forget {
+		if err := m.PutRecord(s.Record); err != nil || m.Forget || run == (Run{}) || !m.DiffersFrom(s.Node) {
+			return m, err
+		}
 	}
-	s.signWrite(run, step)
-	return m, m.PutRecord(s.Record)
+	if run != (Run{}) {
+		s.signWrite(run, step)
+	}
+	encoded, err := record.Encode(s.Record)
+	m.Annotations[v1alpha1.AnnotationRecord] = encoded
+	return m, err
 }
 
 // DiffersFrom reports whether the Node needs a patch.

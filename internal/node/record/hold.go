@@ -71,7 +71,7 @@ type Hold struct {
 	Variant string   `json:"variant,omitempty"`
 	Sources []Source `json:"sources,omitempty"`
 
-	// Of an Unproven hold.
+	// Of an AwaitingTest hold.
 	Runs   int  `json:"runs,omitempty"`
 	Failed bool `json:"failed,omitempty"`
 }
@@ -98,7 +98,7 @@ type Remedy struct {
 	Symptom v1alpha1.Symptom `json:"symptom,omitempty"`
 	// MinAction is the gentlest repair that can help. It is empty for a finding that calls for none.
 	MinAction v1alpha1.Action `json:"first,omitempty"`
-	// Urgent marks the pods that use GPUs at once, and Patient lets them finish.
+	// Urgent marks the pods that use GPUs at once, and WaitForJobs lets them finish.
 	Urgent      bool `json:"urgent,omitempty"`
 	WaitForJobs bool `json:"patient,omitempty"`
 	// BypassesBreaker evidence quarantines even while the breaker is open.

@@ -42,10 +42,10 @@ type Incident struct {
 	RerunAsked bool `json:"rerunAsked,omitempty"`
 }
 
-// State is how far an attempt or a trial has come.
+// State is how far an attempt or a test has come.
 type State string
 
-// The states of an attempt or a trial. Only a started one counts.
+// The states of an attempt or a test. Only a started one counts.
 const (
 	Intended State = "intended"
 	Started  State = "started"
@@ -108,10 +108,10 @@ type TestRun struct {
 	Message  string      `json:"message,omitempty"`
 }
 
-// TestVerdict is how a trial ended.
+// TestVerdict is how a test ended.
 type TestVerdict string
 
-// The verdicts of a trial.
+// The verdicts of a test.
 const (
 	Passed TestVerdict = "passed"
 	Failed TestVerdict = "failed"
@@ -135,7 +135,7 @@ func (r *Record) AttemptIn(state State) *Attempt {
 	return r.Incident.Attempt
 }
 
-// OpenTest returns the trial unless it has been judged.
+// OpenTest returns the test unless it has been judged.
 func (r *Record) OpenTest() *TestRun {
 	if r.TestRun == nil || r.TestRun.State == Judged {
 		return nil

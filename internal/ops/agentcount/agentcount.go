@@ -51,7 +51,7 @@ type agentPod struct {
 
 // Counter keeps a gauge up to date.
 type Counter struct {
-	// Cache has the controller's watches, with Nodes as package slim stores them.
+	// Cache has the controller's watches, with Nodes as package informer stores them.
 	Cache client.Reader
 	// Pods comes from WatchPods. It is nil where the agents are not pods, and then only their reports count.
 	Pods    cache.SharedIndexInformer

@@ -33,7 +33,7 @@ const (
 	mayWaitIndex = "mayWait"
 )
 
-// Notifier sends each matter once, or again if it is killed between a delivery and its ledger's write.
+// Notifier sends each pending action once, or again if it is killed between a delivery and its ledger's write.
 type Notifier struct {
 	Live      client.Client
 	Cache     cache.Cache
@@ -159,7 +159,7 @@ func (n *Notifier) tell(ctx context.Context, open []PendingAction, to settings.V
 		return err
 	}
 	if len(news) > 0 {
-		// A retry has the same id, and a matter that has come back has another.
+		// A retry has the same id, and an action that has come back has another.
 		m := message{id: text.Digest(keysOf(news), n.ledger.ResourceVersion), cluster: to.ClusterName, matters: news}
 		if err := m.post(ctx, to, n.Namespace); err != nil {
 			return err
@@ -219,7 +219,8 @@ func (n *Notifier) storeLedger(ctx context.Context, told []PendingAction) (err e
 	if keys == n.ledger.Data[ledgerKey] {
 		return nil
 	}
-	if n.ledger.Data = map[string]string{ledgerKey: keys}; n.ledger.ResourceVersion == "" {
+	n.ledger.Data = map[string]string{ledgerKey: keys}
+	if n.ledger.ResourceVersion == "" {
 		err = n.Live.Create(ctx, n.ledger)
 	} else {
 		err = n.Live.Update(ctx, n.ledger)

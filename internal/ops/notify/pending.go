@@ -18,7 +18,7 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// The reasons of a matter.
+// The reasons of a pending action.
 const (
 	BreakerOpened       = "BreakerOpened"
 	NeedsHuman          = record.ReasonNeedsHuman
@@ -37,7 +37,7 @@ type PendingAction struct {
 	Node    string    `json:"node,omitempty"`
 	Since   time.Time `json:"since,omitzero"`
 	Message string    `json:"message"`
-	// key stays the same for as long as the matter does.
+	// key stays the same for as long as the action is pending.
 	key string
 }
 
@@ -63,9 +63,15 @@ func PendingActions(pools []v1alpha1.GPUPool, nodes []corev1.Node) []PendingActi
 func breakerAction(pool *v1alpha1.GPUPool) PendingAction {
 	breaker := pool.Status.Breaker
 	return PendingAction{
-		Reason: BreakerOpened, Pool: pool.Name, Since: breaker.OpenedAt.UTC(),
-		Message: fmt.Sprintf("%d nodes faulted within %s, so no disruptive step starts until the breaker is reset", len(breaker.Faults), pool.Spec.Breaker.Window),
-		key:     text.Digest(string(pool.UID), fmt.Sprint(breaker.OpenedAt.Unix()), breaker.Reset),
+		Reason: BreakerOpened,
+		Pool:   pool.Name,
+		Since:  breaker.OpenedAt.UTC(),
+		Message: fmt.Sprintf(
+			"%d nodes faulted within %s, so no disruptive step starts until the breaker is reset",
+			len(breaker.Faults),
+			pool.Spec.Breaker.Window,
+		),
+		key: text.Digest(string(pool.UID), fmt.Sprint(breaker.OpenedAt.Unix()), breaker.Reset),
 	}
 }
 

@@ -23,7 +23,7 @@ type Values struct {
 	HookToken                          string
 	NotificationURL, NotificationToken string
 	NotificationFormat                 string
-	// NotificationDelay is how long a new matter waits for others to share its message.
+	// NotificationDelay is how long a new pending action waits for others to share its message.
 	NotificationDelay time.Duration
 	// ClusterName tells this cluster's notifications from others'. It may be empty.
 	ClusterName string
@@ -87,7 +87,8 @@ func (st *Store) resolve(data map[string][]byte) (values map[string]string, refu
 			value = good
 		} else if err := s.Check(value); err != nil {
 			refused = append(refused, fmt.Errorf("the value of %s is not valid: %w", s.Name, err))
-			if value = good; !known {
+			value = good
+			if !known {
 				value = s.Default
 			}
 		}

@@ -17,7 +17,7 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// Fleet has the latest sighting of every node. The watches write to it, and never wait for a count.
+// Fleet has the latest summary of every node. The watches write to it, and never wait for a count.
 type Fleet struct {
 	mu    sync.Mutex
 	nodes map[string]*NodeSummary
@@ -39,13 +39,14 @@ func New() *Fleet {
 	return &Fleet{nodes: map[string]*NodeSummary{}, taken: map[device]int{}, stale: map[string]bool{}}
 }
 
-// Swap stores a sighting, or removes the node if the sighting has no name. It returns the one before.
+// Swap stores a summary, or removes the node if the summary has no name. It returns the one before.
 func (r *Fleet) Swap(name string, s NodeSummary) *NodeSummary {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	old := cmp.Or(r.nodes[name], &NodeSummary{})
 	s.Observation, r.stale[name] = old.Observation, true
-	if r.nodes[name] = &s; s.Name == "" {
+	r.nodes[name] = &s
+	if s.Name == "" {
 		delete(r.nodes, name)
 	}
 	return old
@@ -78,7 +79,8 @@ func (r *Fleet) take(pod *corev1.Pod, sign int) {
 	}
 	for resource, quantity := range capacity.Devices(pod) {
 		d := device{pod.Spec.NodeName, resource}
-		if r.taken[d] += sign * int(quantity.Value()); r.taken[d] == 0 {
+		r.taken[d] += sign * int(quantity.Value())
+		if r.taken[d] == 0 {
 			delete(r.taken, d)
 		}
 		r.stale[d.node] = true

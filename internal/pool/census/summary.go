@@ -43,7 +43,8 @@ func Summarize(node *corev1.Node, r *record.Record, unreadable bool) NodeSummary
 	}
 	if r != nil {
 		s.Pool, s.Held, s.inventory = r.Pool, len(r.Holds) > 0, len(r.Inventory)
-		if s.Ticket, s.Queued = plan.Ticket(r); len(r.Inventory) > 0 {
+		s.Ticket, s.Queued = plan.Ticket(r)
+		if len(r.Inventory) > 0 {
 			s.model = r.Inventory[0].Model
 		}
 	}
@@ -59,7 +60,8 @@ func (s *NodeSummary) SamePlace(other *NodeSummary) bool {
 
 // SameHost reports whether both would count the same towards capacity, labels aside.
 func (s *NodeSummary) SameHost(other *NodeSummary) bool {
-	return s.out == other.out && s.inventory == other.inventory && s.model == other.model && equality.Semantic.DeepEqual(s.allocatable, other.allocatable)
+	return s.out == other.out && s.inventory == other.inventory && s.model == other.model &&
+		equality.Semantic.DeepEqual(s.allocatable, other.allocatable)
 }
 
 func (s *NodeSummary) gpus(resource corev1.ResourceName, labels map[string]string) int {

@@ -46,7 +46,8 @@ func place(s *NodeSummary, pools []v1alpha1.GPUPool, taken func(corev1.ResourceN
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: s.Name, Labels: s.labels.Map()}}
 	e, g := &entry{NodeSummary: s, sum: sum{nodes: 1}}, group{member: s.Pool, phase: s.Phase}
 	counter := ownership.Claimant(pools, node, s.Pool, s.Held)
-	if g.enforced = counter != nil; !g.enforced {
+	g.enforced = counter != nil
+	if !g.enforced {
 		counter = ownership.Observer(pools, node)
 	}
 	if counter != nil {
@@ -102,14 +103,16 @@ func (t *Tally) replace(name string, e *entry) {
 		return
 	}
 	t.add(e, 1)
-	if t.entries[name] = e; e.Ticket != "" || len(e.rivals) > 0 || e.suspect() {
+	t.entries[name] = e
+	if e.Ticket != "" || len(e.rivals) > 0 || e.suspect() {
 		t.notable[name] = e
 	}
 }
 
 func (t *Tally) add(e *entry, sign int) {
 	g := e.group.Value()
-	if t.sums[g] = t.sums[g].plus(e.sum, sign); t.sums[g].nodes == 0 {
+	t.sums[g] = t.sums[g].plus(e.sum, sign)
+	if t.sums[g].nodes == 0 {
 		delete(t.sums, g)
 	}
 }
@@ -162,7 +165,7 @@ func (t *Tally) Observed(pool string) (nodes int, suspects []*NodeSummary) {
 	return nodes, suspects
 }
 
-// Stock sums a pool's nodes up as hosts. The GPUs in use are those of the pods that the roster has been told of.
+// Stock sums a pool's nodes up as hosts. The GPUs in use are those of the pods that the Fleet has been told of.
 func (t *Tally) Stock(pool *v1alpha1.GPUPool) capacity.Stock {
 	stock := capacity.Stock{InUse: map[capacity.Key]int{}, Targets: map[capacity.Key]float64{}}
 	for g, s := range t.sums {

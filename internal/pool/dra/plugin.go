@@ -69,8 +69,13 @@ func daemonSet(pool *v1alpha1.GPUPool, namespace, image string) (*appsv1.DaemonS
 	sent, err := json.Marshal(template)
 	return &appsv1.DaemonSet{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: namespace, Name: contract.Shorten("gpuward-dra-"+pool.Name, 63), Labels: ours,
-			Annotations: map[string]string{annotationTemplate: text.Digest(string(sent))}, OwnerReferences: []metav1.OwnerReference{objects.OwnerReference(pool)},
+			Namespace: namespace,
+			Name:      contract.Shorten("gpuward-dra-"+pool.Name, 63),
+			Labels:    ours,
+			Annotations: map[string]string{
+				annotationTemplate: text.Digest(string(sent)),
+			},
+			OwnerReferences: []metav1.OwnerReference{objects.OwnerReference(pool)},
 		},
 		Spec: appsv1.DaemonSetSpec{Selector: &metav1.LabelSelector{MatchLabels: ours}, Template: template},
 	}, err

@@ -175,7 +175,11 @@ func (p *Publisher) putClass(ctx context.Context, pool *v1alpha1.GPUPool, name s
 	mine := slices.Contains(class.OwnerReferences, objects.OwnerReference(pool))
 	switch {
 	case apierrors.IsNotFound(err):
-		class.Labels, class.OwnerReferences, class.Spec.Selectors = maps.Clone(classLabels), []metav1.OwnerReference{objects.OwnerReference(pool)}, selectors
+		class.Labels, class.OwnerReferences, class.Spec.Selectors = maps.Clone(
+			classLabels,
+		), []metav1.OwnerReference{
+			objects.OwnerReference(pool),
+		}, selectors
 		err = p.kube.Create(ctx, class)
 	case err != nil:
 	case class.Labels[v1alpha1.LabelComponent] != classLabels[v1alpha1.LabelComponent]:

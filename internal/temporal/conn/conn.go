@@ -4,6 +4,7 @@ package conn
 import (
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"go.temporal.io/sdk/client"
@@ -12,6 +13,9 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/gpuward/gpuward/internal/ops/sleep"
 )
 
 // Dial returns a client from the TEMPORAL_* variables and profiles. It connects on first use,
@@ -53,13 +57,10 @@ func Namespace() string {
 func RunWorker(ctx context.Context, log *zap.Logger, build func() worker.Worker) {
 	stop := make(chan any)
 	defer context.AfterFunc(ctx, func() { close(stop) })()
-	for pause := 250 * time.Millisecond; ctx.Err() == nil; pause = min(2*pause, 5*time.Second) {
+	backoff := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Cap: 5 * time.Second, Steps: math.MaxInt}
+	for pause := time.Duration(0); sleep.For(ctx, pause); pause = backoff.Step() {
 		if err := build().Run(stop); err != nil && ctx.Err() == nil {
-			log.Warn("the Temporal worker cannot run; trying again", zap.Error(err), zap.Duration("in", pause))
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
+			log.Warn("the Temporal worker cannot run; trying again", zap.Error(err), zap.Duration("in", backoff.Duration))
 		}
 	}
 }

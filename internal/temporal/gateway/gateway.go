@@ -106,9 +106,13 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
 func (g *Gateway) keepKeys(ctx context.Context) {
 	for pause := time.Duration(0); sleep.For(ctx, pause); {
 		k, err := loadKeys(ctx, g.options.Kube, g.options.Namespace)
-		if pause = keysInterval; err == nil {
+		if err == nil {
 			g.keys.Store(k)
-		} else if pause = 2 * time.Second; ctx.Err() == nil {
+			pause = keysInterval
+			continue
+		}
+		pause = 2 * time.Second
+		if ctx.Err() == nil {
 			g.complaints.Do(func() { g.options.Log.Warn("trying again", zap.Error(err)) })
 		}
 	}

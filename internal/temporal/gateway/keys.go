@@ -50,7 +50,8 @@ func loadKeys(ctx context.Context, kube client.Client, namespace string) (k *key
 	err = retry.OnError(retry.DefaultRetry, raced, func() error {
 		secret, published := &corev1.Secret{ObjectMeta: name}, &corev1.ConfigMap{ObjectMeta: name}
 		if _, err := controllerutil.CreateOrUpdate(ctx, kube, secret, func() (err error) {
-			if k = parseKeys(secret.Data); k == nil {
+			k = parseKeys(secret.Data)
+			if k == nil {
 				secret.Data, err = generateKeys()
 				k = parseKeys(secret.Data)
 			}

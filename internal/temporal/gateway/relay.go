@@ -98,7 +98,10 @@ func (r *relay) PollActivityTaskQueue(ctx context.Context, in *service.PollActiv
 	return out, err
 }
 
-func (r *relay) RecordActivityTaskHeartbeat(ctx context.Context, in *service.RecordActivityTaskHeartbeatRequest) (*service.RecordActivityTaskHeartbeatResponse, error) {
+func (r *relay) RecordActivityTaskHeartbeat(
+	ctx context.Context,
+	in *service.RecordActivityTaskHeartbeatRequest,
+) (*service.RecordActivityTaskHeartbeatResponse, error) {
 	token, err := r.task(ctx, in.GetTaskToken())
 	if err != nil {
 		return nil, err
@@ -108,7 +111,10 @@ func (r *relay) RecordActivityTaskHeartbeat(ctx context.Context, in *service.Rec
 	})
 }
 
-func (r *relay) RespondActivityTaskCompleted(ctx context.Context, in *service.RespondActivityTaskCompletedRequest) (*service.RespondActivityTaskCompletedResponse, error) {
+func (r *relay) RespondActivityTaskCompleted(
+	ctx context.Context,
+	in *service.RespondActivityTaskCompletedRequest,
+) (*service.RespondActivityTaskCompletedResponse, error) {
 	token, err := r.task(ctx, in.GetTaskToken())
 	if err != nil {
 		return nil, err
@@ -118,7 +124,10 @@ func (r *relay) RespondActivityTaskCompleted(ctx context.Context, in *service.Re
 	})
 }
 
-func (r *relay) RespondActivityTaskFailed(ctx context.Context, in *service.RespondActivityTaskFailedRequest) (*service.RespondActivityTaskFailedResponse, error) {
+func (r *relay) RespondActivityTaskFailed(
+	ctx context.Context,
+	in *service.RespondActivityTaskFailedRequest,
+) (*service.RespondActivityTaskFailedResponse, error) {
 	token, err := r.task(ctx, in.GetTaskToken())
 	if err != nil {
 		return nil, err
@@ -129,7 +138,10 @@ func (r *relay) RespondActivityTaskFailed(ctx context.Context, in *service.Respo
 	})
 }
 
-func (r *relay) RespondActivityTaskCanceled(ctx context.Context, in *service.RespondActivityTaskCanceledRequest) (*service.RespondActivityTaskCanceledResponse, error) {
+func (r *relay) RespondActivityTaskCanceled(
+	ctx context.Context,
+	in *service.RespondActivityTaskCanceledRequest,
+) (*service.RespondActivityTaskCanceledResponse, error) {
 	token, err := r.task(ctx, in.GetTaskToken())
 	if err != nil {
 		return nil, err

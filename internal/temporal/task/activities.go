@@ -4,14 +4,18 @@ import (
 	"context"
 
 	"go.temporal.io/sdk/activity"
-	"go.temporal.io/sdk/worker"
 )
 
 // Activity is an activity's name. Its type lets the compiler check the workflow's call against the function.
 type Activity[In, Out any] string
 
+// Registry is a worker.
+type Registry interface {
+	RegisterActivityWithOptions(fn any, options activity.RegisterOptions)
+}
+
 // Register adds the activity's function to a worker.
-func (a Activity[In, Out]) Register(registry worker.ActivityRegistry, fn func(context.Context, In) (Out, error)) {
+func (a Activity[In, Out]) Register(registry Registry, fn func(context.Context, In) (Out, error)) {
 	registry.RegisterActivityWithOptions(fn, activity.RegisterOptions{Name: string(a)})
 }
 

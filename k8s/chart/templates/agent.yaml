@@ -71,6 +71,7 @@ spec:
             - --gateway-token=/var/run/gpuward/token
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            {{- include "gpuward.memoryLimit" $agent | nindent 12 }}
             {{- range $agent.extraEnv }}
             - {{ toJson . }}
             {{- end }}

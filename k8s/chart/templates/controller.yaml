@@ -55,6 +55,7 @@ spec:
             {{- with $tls.serverName }}
             - {name: TEMPORAL_TLS_SERVER_NAME, value: {{ quote . }}}
             {{- end }}
+            {{- include "gpuward.memoryLimit" .Values.controller | nindent 12 }}
             {{- range .Values.controller.extraEnv }}
             - {{ toJson . }}
             {{- end }}
