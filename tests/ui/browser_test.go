@@ -71,7 +71,7 @@ func startBrowser(t *testing.T, path string) *browser {
 	b := &browser{t: t, commands: commands, replies: replies, reader: bufio.NewReader(replies)}
 	target := b.call("Target.createTarget", map[string]any{"url": "about:blank"}).TargetID
 	b.session = b.call("Target.attachToTarget", map[string]any{"targetId": target, "flatten": true}).SessionID
-	b.call("Emulation.setDeviceMetricsOverride", map[string]any{"width": 1680, "height": 880, "deviceScaleFactor": 1, "mobile": false})
+	b.call("Emulation.setDeviceMetricsOverride", map[string]any{"width": 1680, "height": 1240, "deviceScaleFactor": 1, "mobile": false})
 	b.call("Emulation.setScrollbarsHidden", map[string]any{"hidden": true})
 	return b
 }
