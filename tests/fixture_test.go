@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -278,7 +279,8 @@ func (f *fixture) awaitMetric(prefix string) {
 func equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
 	byMessage := cmp.Comparer(func(a, b error) bool { return fmt.Sprint(a) == fmt.Sprint(b) })
-	if diff := cmp.Diff([]T{want}, []T{got}, cmpopts.EquateEmpty(), byMessage); diff != "" {
+	everyField := cmp.Exporter(func(reflect.Type) bool { return true })
+	if diff := cmp.Diff([]T{want}, []T{got}, cmpopts.EquateEmpty(), byMessage, everyField); diff != "" {
 		t.Fatalf("%s (-want +got):\n%s", what, diff)
 	}
 }

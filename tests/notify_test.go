@@ -191,7 +191,7 @@ func approvalAndBreaker(n night) {
 	}
 	n.must(json.Unmarshal([]byte(n.awaitMessage(2)), &slack))
 	equal(n.t, "the summary", slack.Text, "gpuward in prod-eu: 1 repair waits for approval")
-	contains(n.t, "the line", fmt.Sprint(slack.Blocks[1].Text), "{plain_text "+n.name(3), "--name approve", "&lt;!channel&gt; *now* &lt;https")
+	contains(n.t, "the line", fmt.Sprint(slack.Blocks[1].Text), "{plain_text "+n.name(3), "gpuward approve "+n.name(3), "&lt;!channel&gt; *now* &lt;https")
 
 	n.must(n.setCondition(n.name(4), "Dead", corev1.ConditionTrue))
 	contains(n.t, "the message", n.awaitMessage(3), `"gpuward in prod-eu: 1 breaker has opened"`, "5 nodes faulted")

@@ -57,7 +57,7 @@ func TestEveryCommandOfTheOperationsPageRunsAndReadingAndPausingOutliveTemporal(
 		return errors.Join(f.setCondition(call.Node, "Broken", corev1.ConditionFalse), f.Kubelets.Node(call.Node).Post(f.ctx, dev.Status{BootID: "boot-2"}))
 	})
 	f.fleet(6)
-	f.createPool(strings.Replace(hookedPool(hook, `timeout: 1m`, ``), "approval: false", "approval: true", 1))
+	f.createPool(strings.Replace(hookedPool(hook, `timeout: 1m`, noBrakes), "approval: false", "approval: true", 1))
 	f.awaitAll(6, "are adopted", serving)
 	for _, name := range []string{"h100-1", "h100-4"} {
 		f.must(f.setCondition(name, "Broken", corev1.ConditionTrue))

@@ -120,7 +120,7 @@ func TestThePresentOwnerKeepsANodeAndTheOtherPoolServesTheRest(t *testing.T) {
 	table, err := kubectl.CombinedOutput()
 	f.must(err)
 	contains(t, "kubectl's table", strings.Join(strings.Fields(string(table)), " "),
-		"MODE NODES READY VERIFYING QUARANTINED DRAINING REPAIRING CERTIFYING NEEDSHUMAN DISRUPTED BUDGET BREAKER", "Enforce 2 2 0 2 Closed True")
+		"MODE NODES READY VERIFYING QUARANTINED DRAINING REPAIRING CERTIFYING NEEDSHUMAN DISRUPTED BUDGET BREAKER", "Enforce 2 2 0 1 Closed True")
 }
 
 func TestANodeIsLetGoUnlessItIsHeldAndMerelyLostALabel(t *testing.T) {

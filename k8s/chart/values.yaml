@@ -40,7 +40,7 @@ controller:
   maxVerifying: 50
   # More variables, with value or valueFrom. GPUWARD_<NAME> declares a setting.
   extraEnv: []
-  # Memory grows with the number of nodes, so no limit is set. The request suits 10,000.
+  # Memory grows with the number of nodes, so no limit is set. One that you set also becomes GOMEMLIMIT.
   resources:
     # What the scheduler reserves.
     requests: {cpu: 100m, memory: 256Mi}
