@@ -22,8 +22,6 @@ func (r *run) nameOf(activity string) string {
 		return activity
 	}
 	switch step := task.StepActivity(activity); {
-	case activity == string(task.ApplyCommand):
-		return string(task.LegacyApplyCommand)
 	case step == task.CheckRepeatLimit || step == task.StartAttempt:
 		return string(task.LegacyCountRepair)
 	case step == task.CreateTest || step == task.ConcludeTest:

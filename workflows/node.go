@@ -105,7 +105,9 @@ func (n *node) readInbox(ctx workflow.Context) error {
 	forChild := false
 	for !n.inbox.empty() {
 		m := n.inbox.take()
-		forChild = forChild || (m.name == contract.Recheck && !m.isRefresh())
+		// A command may be queued for the host, and must be withdrawn even if the watcher is behind.
+		stops := m.name == contract.Pause || m.name == contract.Clear
+		forChild = forChild || stops || (m.name == contract.Recheck && !m.isRefresh())
 		var err error
 		switch {
 		case m.name != contract.Recheck:

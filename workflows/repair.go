@@ -64,7 +64,7 @@ func saveEvidence(ctx workflow.Context, p *procedure) error {
 	var result task.StepResult
 	p.evidenceTries++
 	if !p.now.Step.AgentDown && p.evidenceTries <= maxTries {
-		options := p.onHost(commandPickUp, 5*time.Minute, retried)
+		options := p.onHost(commandPickUp, 5*time.Minute, maxTries)
 		options.ScheduleToCloseTimeout = options.ScheduleToStartTimeout + options.StartToCloseTimeout
 		evidence, err := runActivity(ctx, p, task.CollectEvidence, p.target, options)
 		if err != nil {

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// maxWait makes every wait look again some time, even while no controller leads.
+	// maxWait makes a run that waits look again some time. No watcher knows of a Node that went while no controller led.
 	maxWait = 24 * time.Hour
 	// minWait keeps a difference between the clocks of Temporal and the controller from making a busy loop.
 	minWait     = 100 * time.Millisecond

@@ -56,7 +56,6 @@ func (c *Cluster) Register(w worker.ActivityRegistry) {
 	task.Assess.Register(w, c.assess)
 	task.SubmitRequest.Register(w, c.submitRequest)
 	task.ApplyCommand.Register(w, c.applyCommand)
-	task.LegacyApplyCommand.Register(w, c.applyCommand)
 	task.MintToken.Register(w, c.mintToken)
 	task.TearDown.Register(w, c.tearDown)
 

@@ -166,3 +166,33 @@ func TestEnrollmentAndCertificationTakeTheirStagesInOrder(t *testing.T) {
 		"Certification[PlanTest CreateTest ConcludeTest]", "Certification[ReleaseHolds]",
 	})
 }
+
+func TestAPauseOrAClearStopsAQueuedCommandEvenWhileNoControllerLeads(t *testing.T) {
+	for _, command := range []string{contract.Pause, contract.Clear} {
+		t.Run(command, func(t *testing.T) {
+			s := newStory(t, `{}`)
+			s.host.logXid(79, reboot)
+			s.awaitStatus("waits for approve")
+			s.send(contract.Approve, contract.Command{})
+			s.await("the evidence is on its way", func() bool { return slices.Contains(s.runs[1].steps, "SaveEvidence") })
+			s.host.stopAgent()
+			s.await("the reboot is queued", func() bool { return len(s.host.queued) > 0 })
+			s.pass(5 * time.Second)
+			s.controllerDown = true
+			s.send(command, contract.Command{})
+			s.pass(5 * time.Second)
+			s.host.startAgent()
+			s.pass(10 * time.Minute)
+			equal(t, "commands", s.host.operations, nil)
+		})
+	}
+}
+
+func TestTheRecordNamesARepairThatHasOnlyWaited(t *testing.T) {
+	s := newStory(t, `{}`)
+	s.host.logXid(54, incurable)
+	s.awaitStatus("calls for a person")
+	s.pass(time.Minute)
+	equal(t, "the Repair's work", s.runs[1].work(), nil)
+	equal(t, "the run in the record", s.record().Summary.Run, s.runs[1].id)
+}

@@ -12,7 +12,7 @@ import (
 
 // run is what one run of a workflow has done.
 type run struct {
-	kind string
+	kind, id string
 	// steps are the names of its activities, and "timer" for each timer, in order.
 	steps   []string
 	options map[string]workflow.ActivityOptions
@@ -31,7 +31,8 @@ type recorder struct {
 func (r *recorder) InterceptWorkflow(ctx workflow.Context, next interceptor.WorkflowInboundInterceptor) interceptor.WorkflowInboundInterceptor {
 	r.story.mu.Lock()
 	defer r.story.mu.Unlock()
-	started := &run{kind: workflow.GetInfo(ctx).WorkflowType.Name, options: map[string]workflow.ActivityOptions{}}
+	info := workflow.GetInfo(ctx)
+	started := &run{kind: info.WorkflowType.Name, id: info.WorkflowExecution.RunID, options: map[string]workflow.ActivityOptions{}}
 	r.story.runs = append(r.story.runs, started)
 	return &inbound{WorkflowInboundInterceptorBase: interceptor.WorkflowInboundInterceptorBase{Next: next}, run: started}
 }

@@ -15,6 +15,9 @@ import (
 // Write returns the Node's metadata as this edit leaves it, with the record. Call it once.
 func (s *NodeState) Write(step task.Step, run Run) (DesiredMetadata, error) {
 	m := s.DesiredMetadata(step)
+	if step.Do == task.Wait || step.Final {
+		s.nameRepair(run) // a person may come to look, and this run may never have another cause to write
+	}
 	// Without a note, only a comparison of the records tells whether this edit writes at all.
 	if len(s.Notes) == 0 || m.Forget {
 		if err := m.PutRecord(s.Record); err != nil || m.Forget || run == (Run{}) || !m.DiffersFrom(s.Node) {
@@ -80,6 +83,10 @@ func (s *NodeState) signWrite(run Run, step task.Step) {
 		write.Knows = knows.Status
 	}
 	s.Record.LastWrite = write
+	s.nameRepair(run)
+}
+
+func (s *NodeState) nameRepair(run Run) {
 	summary := s.Record.Summary
 	if summary != nil && run.Workflow == contract.WorkflowRepair && (summary.Ended.IsZero() || summary.Ended.Equal(s.Now)) {
 		summary.Run = run.ID

@@ -26,8 +26,9 @@ type StepActivity = Activity[StepResult, Assessment]
 const (
 	// Assess changes nothing else.
 	Assess Activity[Target, Assessment] = "Assess"
-	// ApplyCommand applies a person's clear, approve, pause or resume.
-	ApplyCommand Activity[OperatorCommand, Assessment] = "ApplyCommand"
+	// ApplyCommand applies a person's clear, approve, pause or resume. It and SubmitRequest keep the names of protocol 0:
+	// a run calls them without a look first, so a worker of either release may have.
+	ApplyCommand Activity[OperatorCommand, Assessment] = "Obey"
 	// SubmitRequest adds the request of a workflow that was started by hand to the record, unless it is there.
 	SubmitRequest Activity[ManualRequest, Assessment] = "File"
 
@@ -84,8 +85,7 @@ const (
 
 // The activities that a run of protocol 0 calls in place of several of those above.
 const (
-	LegacyApplyCommand Activity[OperatorCommand, Assessment] = "Obey"
-	LegacyCommit       StepActivity                          = "Commit"
-	LegacyCountRepair  StepActivity                          = "CountRepair"
-	LegacyManageTest   StepActivity                          = "ManageTrial"
+	LegacyCommit      StepActivity = "Commit"
+	LegacyCountRepair StepActivity = "CountRepair"
+	LegacyManageTest  StepActivity = "ManageTrial"
 )

@@ -88,8 +88,8 @@ func (t *Tracker) Observe(need Need, now time.Time) {
 	write, isNew := need.LastWrite, !need.LastWrite.At.Equal(before.LastWrite.At)
 	parentKnows := isNew && write.Workflow == contract.WorkflowNode && write.Knows == need.Fingerprint.Status
 	childKnows := isNew && write.Workflow != contract.WorkflowNode && write.Knows == need.Fingerprint.Step
-	// A run that waits has a timer of its own.
-	timerFired := before.Step.Do == task.Wait && !before.Step.Until.IsZero() && !now.Before(before.Step.Until)
+	// A run that waits has a timer of its own. One that has written since is past that.
+	timerFired := !isNew && before.Step.Do == task.Wait && !before.Step.Until.IsZero() && !now.Before(before.Step.Until)
 
 	switch {
 	case childKnows:

@@ -67,3 +67,22 @@ func TestARunThatWaitsIsLookedForAtEachResyncAndAuditedLessAndLess(t *testing.T)
 		t.Errorf("got %v", counts)
 	}
 }
+
+func TestARunsOwnTimerCoversOnlyTheEndOfItsWait(t *testing.T) {
+	waiting, next := need("Repair", task.Wait, "1", "1", "1"), need("Repair", task.DoDrain, "2", "2", "1")
+	waiting.Step.Until = start
+	for name, c := range map[string]struct {
+		now  Need
+		want []Call
+	}{
+		"the wait has ended": {next, nil},
+		"the run has gone on since, and the step has changed again": {next.writtenBy("Repair", "0"), []Call{RecheckChild}},
+	} {
+		tracker := New(waiting, time.Minute, start)
+		callsUntil(tracker, start)
+		tracker.Observe(c.now, start)
+		if got := callsUntil(tracker, start); !slices.Equal(got, c.want) {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+}
