@@ -195,11 +195,11 @@ func (w *waker) startOptions(node, pool string, step task.Step) client.StartWork
 
 // ensureChildOpen covers the Node workflow too, whose end would have ended its child.
 func (w *waker) ensureChildOpen(ctx context.Context, node string) error {
-	child, err := w.temporal.DescribeWorkflowExecution(ctx, contract.WorkID(node), "")
+	child, err := w.temporal.DescribeWorkflow(ctx, contract.WorkID(node), "")
 	if err != nil && !closed(err) {
 		return err
 	}
-	if child.GetWorkflowExecutionInfo().GetStatus() != enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING {
+	if closed(err) || child.Status != enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING {
 		w.schedule(node, wake.Recheck)
 	}
 	return nil

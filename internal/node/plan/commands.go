@@ -38,8 +38,8 @@ func (s *NodeState) ApplyCommand(order task.OperatorCommand) contract.Answer {
 	}
 	answer := s.applyCommand(order)
 	if answer.Applied {
-		kept := applied[max(0, len(applied)-maxAppliedCommands+1):]
-		s.Record.AppliedCommands = append(kept, record.AppliedCommand{ID: order.ID, Answer: text.Line(answer.Message, 200)})
+		applied = append(applied, record.AppliedCommand{ID: order.ID, Answer: text.Line(answer.Message, 200)})
+		s.Record.AppliedCommands = applied[max(0, len(applied)-maxAppliedCommands):]
 	}
 	return answer
 }
