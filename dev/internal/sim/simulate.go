@@ -10,13 +10,15 @@ import (
 // faultsPerEpisode keeps an episode short enough to read.
 const faultsPerEpisode = 50
 
+const maxProblems = 20
+
 // Result tells what a simulation has done.
 type Result struct {
 	// Counts are of the faults, accidents, commands and releases, by kind.
 	Counts map[string]int
 	// Digest covers every record that was written, in order.
 	Digest uint64
-	// Problems are the broken rules of the first episode that has any.
+	// Problems are the first rules that were broken. An episode ends at its first.
 	Problems []string
 }
 
@@ -38,8 +40,8 @@ func Simulate(seed uint64, faults int) (Result, error) {
 			total.Counts[kind] += count
 		}
 		total.Digest = 31*total.Digest + result.Digest
-		if total.Problems == nil {
-			total.Problems = result.Problems
+		if len(total.Problems) < maxProblems {
+			total.Problems = append(total.Problems, result.Problems...)
 		}
 	}
 	return total, err

@@ -21,8 +21,8 @@ type worker struct {
 
 // wake gives the step up if the node needs another.
 func (w *worker) wake(need wake.Need) {
-	idle := w.step.Do == task.Wait || w.step.Do == task.Done
-	if need.Step.Key != w.step.Key || need.Step.Do != w.step.Do || (idle && need.Step.Final != w.step.Final) {
+	is, was := need.Step, w.step
+	if is.Key != was.Key || is.Do != was.Do || is.WaitingFor != was.WaitingFor || (is.Do == task.Wait && is.Final != was.Final) {
 		w.step = need.Step
 		w.restart()
 	}
