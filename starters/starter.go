@@ -19,7 +19,7 @@ import (
 	"github.com/gpuward/gpuward/internal/pool/dra"
 )
 
-// Starter has five queues. Holding comes first: the others wait while it has a backlog or is in a burst.
+// Starter has a queue for each kind of work. Holding comes first: the others wait while it has a backlog or is in a burst.
 type Starter struct {
 	cluster *cluster.Cluster
 	log     *zap.Logger
@@ -73,6 +73,7 @@ func (s *Starter) Run(ctx context.Context) error {
 	group.Go(func() { s.holds.Run(ctx, 16, s.hold) })
 	group.Go(func() { s.watchPods(ctx) })
 	group.Go(func() { s.pools.Run(ctx, 2, s.syncPool) })
+	group.Go(func() { s.cluster.Reconciler().Machines.Queue.Run(ctx, 2, s.saveMachines) })
 	group.Go(func() { s.poolTasks.Run(ctx, 4, s.runPoolTasks) })
 	group.Go(func() {
 		s.conditions.Run(ctx, 4, func(ctx context.Context, node string) error {

@@ -25,8 +25,9 @@ const countsDelay = time.Second
 func (s *Starter) Watch(ctx context.Context, informers cache.Informers, settingsChanged func(*corev1.Secret)) error {
 	s.pods.informers = informers
 	return errors.Join(
-		on(ctx, informers, &corev1.Node{}, s.nodeChanged),
+		on(ctx, informers, &corev1.ConfigMap{}, s.cluster.Reconciler().Machines.Changed),
 		on(ctx, informers, &v1alpha1.GPUPool{}, s.poolChanged),
+		on(ctx, informers, &corev1.Node{}, func(before, after *corev1.Node) { s.nodeChanged(ctx, before, after) }),
 		on(ctx, informers, &v1alpha1.NodeHealth{}, func(before, after *v1alpha1.NodeHealth) { s.Touch(either(before, after).Name) }),
 		on(ctx, informers, &corev1.Secret{}, func(_, after *corev1.Secret) {
 			settingsChanged(either(&corev1.Secret{}, after))
@@ -69,12 +70,16 @@ func either[T any](before, after *T) *T {
 	return before
 }
 
-func (s *Starter) nodeChanged(before, after *corev1.Node) {
+func (s *Starter) nodeChanged(ctx context.Context, before, after *corev1.Node) {
 	name := either(before, after).Name
 	var now census.NodeSummary
 	if after != nil {
 		r, unreadable := record.Of(after) // Hold reports that
 		now = census.Summarize(after, r, unreadable != nil)
+		_ = s.logged(ctx, "cannot remember the node's machine", name, s.remember(ctx, before, after, r))
+	} else {
+		s.cluster.Reconciler().Losses.Remove(name)
+		s.cluster.Reconciler().Machines.NodeGone(name)
 	}
 	old := s.roster.Swap(name, now)
 	s.Touch(name)
@@ -114,6 +119,9 @@ func (s *Starter) poolChanged(before, after *v1alpha1.GPUPool) {
 		s.poolSet.Delete(name)
 	}
 	s.pools.Add(name)
+	if after != nil && after.Status.ReadinessLost != nil {
+		s.pools.AddAfter(name, time.Until(census.LossEnds(after, *after.Status.ReadinessLost)))
+	}
 	if before == nil || after == nil || concernsAllNodes(before, after) {
 		s.poolTasks.Add(name)
 		s.touchPools()

@@ -45,6 +45,13 @@ func (f *fixture) passed(name string, second int, nodes ...string) dev.Result {
 	return f.result(name, second, dev.Category{Domain: "communication", Variant: "nccl-loopback", Passed: nodes})
 }
 
+// targeting is the spec of a run of nccl-loopback on these nodes.
+func targeting(nodes ...any) map[string]any {
+	return map[string]any{
+		"target": map[string]any{"nodeNames": nodes}, "categories": []any{map[string]any{"domain": "communication", "variant": "nccl-loopback"}},
+	}
+}
+
 func (f *fixture) publish(result dev.Result) {
 	f.t.Helper()
 	f.must(f.Results.Publish(f.ctx, result))
@@ -214,6 +221,7 @@ func TestAnUnreadableListKeepsTheHoldsNamesItsCauseAndIsReadAgain(t *testing.T) 
 	f.createPool(`{agent: None}`)
 	name, next := f.bare("a").Name(), f.bare("next").Name()
 	run := f.failed(f.id, 10, name)
+	run.Spec = targeting(name, next)
 	f.publish(run)
 	f.awaitHolds(name, loopback)
 	list := func(data []byte) *corev1.ConfigMap {

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev"
@@ -20,7 +22,7 @@ import (
 // unattendedPool lets every rung run without approval, and treats each fault as a new one.
 const unattendedPool = `{admission: null, verification: {gpus: 8, flapLimit: 20}, 
   breaker: {disabled: true}, budget: {max: %d, maxNeedsHuman: 100%%},
-  faults: {repeatWindow: 1ms, conditions: [{type: HardwareFault, for: 0s, action: human}]},
+  faults: {repeatWindow: 1ms, flapWindow: 0s, conditions: [{type: HardwareFault, for: 0s, action: human}]},
   repair: {relapseWindow: 1ms, ladder: [{action: restart}, {action: reinstall}, {action: rollback},
     {action: reset-gpu, for: [GPU], approval: false}, {action: reboot, for: [GPU], approval: false}]}}`
 
@@ -120,6 +122,24 @@ func (c *checked) join(suffix string) (m *dev.Machine) {
 
 func (c *checked) rejoin(m *dev.Machine) bool {
 	return c.try(m.Rejoin(c.ctx)) && c.untilNode(m, func(node *corev1.Node) bool { return node.UID == m.Kubelet.UID() })
+}
+
+// strip takes all of gpuward's marks from the Node, as a sync tool might.
+func (c *checked) strip(m *dev.Machine) bool {
+	ours := func(key, _ string) bool { return strings.HasPrefix(key, "gpuward.io/") }
+	return c.persist(func() error {
+		return client.IgnoreNotFound(c.editNode(m.Name(), func(node *corev1.Node) {
+			maps.DeleteFunc(node.Labels, ours)
+			maps.DeleteFunc(node.Annotations, ours)
+			node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return ours(t.Key, "") })
+		}))
+	})
+}
+
+func (c *checked) patchJSON(object client.Object, patch string) bool {
+	return c.persist(func() error {
+		return client.IgnoreNotFound(c.Kube.Patch(c.ctx, object, client.RawPatch(types.MergePatchType, []byte(patch))))
+	})
 }
 
 func (c *checked) retire(m *dev.Machine) bool {

@@ -205,7 +205,7 @@ func TestTheWatchesCatchUpWhenTheAPIServerRestarts(t *testing.T) {
 	f.awaitServing(kubelet.Name())
 }
 
-func TestADeletedNodeEndsItsWorkAndARecreatedOneStartsAfresh(t *testing.T) {
+func TestADeletedNodeEndsItsWorkAndARecreatedOneKeepsOnlyItsHolds(t *testing.T) {
 	f := common(t)
 	f.createPool(`{}`)
 	m := f.machine("a")
@@ -228,7 +228,8 @@ func TestADeletedNodeEndsItsWorkAndARecreatedOneStartsAfresh(t *testing.T) {
 	f.must(f.editNode(r.Name, func(node *corev1.Node) { node.Annotations, node.Labels = old.Annotations, old.Labels }))
 	f.awaitServing(r.Name)
 	fresh := f.record(r.Name)
-	equal(t, "it began with", fresh.History[0].Message, "the node has joined pool "+f.id)
+	equal(t, "it began with", []string{fresh.History[0].Message, fresh.History[1].Message},
+		[]string{"the node has lost its record, and is held again for service", "the node has joined pool " + f.id})
 	equal(t, "attempts", len(notes(fresh, "AttemptStarted")), 0)
 }
 
@@ -360,7 +361,12 @@ func TestARepairGoesOnAfterAnEarlierRunOfItsChildIsReset(t *testing.T) {
 	child := func() string { return f.Temporal.GetWorkflow(f.ctx, id, "").GetRunID() }
 	earlier := child()
 	f.must(f.Temporal.TerminateWorkflow(f.ctx, id, earlier, "a test"))
-	f.await("another child runs", func() bool { return child() != earlier }, name)
+	idle := func(id string) bool {
+		run, err := f.Temporal.DescribeWorkflowExecution(f.ctx, id, "")
+		return err == nil && run.GetPendingWorkflowTask() == nil
+	}
+	// A task that is under way would go on with the repair after the reset.
+	f.await("another child waits", func() bool { return child() != earlier && idle(contract.NodeWorkflowID(name)) && idle(id) }, name)
 	f.must(f.reset(id, earlier, func(eventID int64) bool { return eventID <= 5 }))
 	f.await("the reset run has ended", func() bool { return f.state(id) == enumspb.WORKFLOW_EXECUTION_STATUS_COMPLETED }, name)
 

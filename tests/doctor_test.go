@@ -89,7 +89,7 @@ func TestDoctorNamesWhatIsWrongUntilItIsMended(t *testing.T) {
 	f.must(f.Create(f.ctx, `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: `+f.id+`-doctor},
 		roleRef: {kind: ClusterRole, name: cluster-admin}, subjects: [{kind: ServiceAccount, namespace: `+f.id+`, name: gpuward-controller}]}`))
 	f.patch(f.node(stray.Name), `{metadata: {labels: {gpuward.io/managed: "false"}}, spec: {taints: null}}`)
-	f.changePool(`{agent: None}`)
+	f.changePool(`{agent: None, certification: {namespaces: [nvcre]}}`)
 	equal(t, "what is left", f.diagnosis(), map[string]string{})
 }
 

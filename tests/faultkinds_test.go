@@ -2,9 +2,14 @@ package tests
 
 import (
 	"errors"
+	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev"
 	"github.com/gpuward/gpuward/internal/finding"
@@ -29,6 +34,19 @@ func breaks(cure v1alpha1.Action) func(*checked, *dev.Machine) bool {
 	return does(func(m *dev.Machine) error { return m.Break(cure) })
 }
 
+// postsHardwareFault waits for the hold, since a condition that no controller has seen would go with its Node.
+func postsHardwareFault(status corev1.ConditionStatus) func(*checked, *dev.Machine) bool {
+	return func(c *checked, m *dev.Machine) bool {
+		patch := fmt.Appendf(nil, `{"status":{"conditions":[{"type":"HardwareFault","status":%q,"lastTransitionTime":%q}]}}`,
+			status, time.Now().Add(8*time.Hour).Format(time.RFC3339))
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Name()}}
+		return c.persist(func() error {
+			return c.Kube.Status().Patch(c.ctx, node, client.RawPatch(types.StrategicMergePatchType, patch))
+		}) &&
+			(status == corev1.ConditionFalse || c.untilNode(m, func(node *corev1.Node) bool { return recordOf(node).Quarantined() }))
+	}
+}
+
 var (
 	deadService  = faultKind{name: "the service dies", strike: breaks(restart)}
 	damagedFiles = faultKind{name: "its files are damaged", strike: breaks(reinstall)}
@@ -43,6 +61,10 @@ var (
 	}
 	ailments = []faultKind{
 		deadService, damagedFiles, lostGPU, incurable, failedTest,
+		{
+			name: "a condition is dated eight hours ahead", fault: dev.Fault{Lasting: true},
+			strike: postsHardwareFault(corev1.ConditionTrue), mend: postsHardwareFault(corev1.ConditionFalse),
+		},
 		{name: "a bad version is installed", strike: breaks(rollback)},
 		{name: "a GPU logs Xid 119", fault: dev.Fault{GPU: true}, logged: true, strike: does(func(m *dev.Machine) error { return m.Xid(1, 119) })},
 		{name: "the service dies, and a GPU has ECC errors", fault: dev.Fault{GPU: true}, strike: does(func(m *dev.Machine) error {
@@ -75,7 +97,9 @@ func (c *checked) cure(m *dev.Machine, a faultKind) bool {
 func (c *checked) attend(m *dev.Machine, a faultKind) bool {
 	needsPerson := func(node *corev1.Node) bool { return phaseOf(node) == v1alpha1.PhaseNeedsHuman }
 	if a.fault.Lasting {
-		waits := func(node *corev1.Node) bool { return needsPerson(node) || recordOf(node).Hold(loopback) != nil }
+		waits := func(node *corev1.Node) bool {
+			return needsPerson(node) || recordOf(node).Hold(loopback) != nil || recordOf(node).Hold("condition:HardwareFault") != nil
+		}
 		return c.untilNode(m, waits) && c.cure(m, a) && c.untilSettled(m)
 	}
 	if c.untilNode(m, func(node *corev1.Node) bool { return needsPerson(node) || c.checker.Settled(m.Name()) }) && !c.checker.Settled(m.Name()) {

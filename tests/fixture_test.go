@@ -27,7 +27,7 @@ import (
 )
 
 // patience only ends a test that has gone wrong. It is no measure of speed.
-const patience = 3 * time.Minute
+var patience time.Duration
 
 // cluster is a lab with its controller.
 type cluster struct {

@@ -3,6 +3,7 @@ package tests
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -277,4 +278,21 @@ func TestVerificationsTakeTurnsAndAFaultDoesNotWait(t *testing.T) {
 	finish()
 	f.awaitServing(first.Name())
 	f.awaitMetric("gpuward_verifications_queued 0")
+}
+
+func TestSignalWithStartClearsANodeThatWaitsItsTurn(t *testing.T) {
+	t.Parallel()
+	f := alone(t, dev.Servers{})
+	f.startController("--max-verifying=1")
+	f.createPool(`{}`)
+	// No agent answers, so each keeps its turn for as long as it may.
+	for i := range 8 {
+		f.register(f.registration(fmt.Sprint(i)))
+		f.awaitTaint(fmt.Sprint(f.id, "-", i), gate)
+	}
+	last := f.id + "-7"
+	equal(t, "the node has a run", f.open(contract.NodeWorkflowID(last)), false)
+	command := regexp.MustCompile(`(?s)temporal workflow signal-with-start.*?unverified"}'`).FindString(readFile(t, "../docs/gate.md"))
+	night{fixture: f, home: t.TempDir()}.paste(command, last)
+	f.awaitServing(last)
 }

@@ -253,12 +253,15 @@ func TestAnAgentWritesItsOwnNodeHealthAndNothingElse(t *testing.T) {
 	f.must(as(f.podOfAgent(theirs)).Create(f.ctx, other))
 	adopted := own.DeepCopy()
 	adopted.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: theirs, UID: f.node(theirs).UID}}
+	pinned := own.DeepCopy()
+	pinned.Finalizers = []string{"example.com/pin"}
 	label := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"labels":{"a":"b"}}}`))
 	for what, err := range map[string]error{
 		"update another's report":    agent.Update(f.ctx, other),
 		"patch another's report":     agent.Patch(f.ctx, other, label),
 		"delete another's report":    agent.Delete(f.ctx, other),
 		"hand its report to another": agent.Update(f.ctx, adopted),
+		"pin its report":             agent.Update(f.ctx, pinned),
 		"report without a pod":       as(&corev1.Pod{Spec: f.release.agent}).Update(f.ctx, own),
 		"create a Node":              agent.Create(f.ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: f.id}}),
 		"update its Node":            agent.Update(f.ctx, f.node(mine)),

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/gpuward/gpuward/dev"
 	"github.com/gpuward/gpuward/internal/host/nvml"
@@ -42,6 +43,7 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
+	flag.DurationVar(&patience, "patience", 3*time.Minute, "how long a test waits for a condition; less makes a failing one end sooner")
 	// These tests mostly wait, so more of them can run at once than there are cores.
 	if err := flag.Set("test.parallel", "5"); err != nil {
 		panic(err)

@@ -9,6 +9,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
@@ -193,5 +194,22 @@ func TestAJobCanBeTheProofAndItsFailureNeedsAPerson(t *testing.T) {
 	f.must(kubelet.Post(f.ctx, dev.Status{BootID: "boot-2"}))
 	f.awaitStatus(r.Name, "send clear for the hold unverified")
 	f.operate("clear", "-l", "pool="+f.id, "--hold", "unverified", "--yes")
+	f.awaitServing(r.Name)
+}
+
+func TestAProofWhosePodIsEvictedRunsAgain(t *testing.T) {
+	f := common(t)
+	f.createPool(`{agent: None, proof: {maxRuns: 1, namespace: ` + f.id + `, job: {template: {spec: {containers: [{name: dcgm, image: example.com/dcgm}]}}}}}`)
+	r := f.registration("a")
+	r.NotReady = true
+	kubelet := f.register(r)
+	kubelet.OnJob(func(*corev1.Pod) dev.JobResult { return dev.JobRuns })
+	f.must(kubelet.Post(f.ctx, dev.Status{Ready: corev1.ConditionTrue}))
+	f.await("the proof runs", func() bool {
+		pods := f.pods(nil)
+		return len(pods) == 1 && pods[0].Status.Phase == corev1.PodRunning
+	})
+	kubelet.OnJob(nil)
+	f.must(f.Kube.SubResource("eviction").Create(f.ctx, &f.pods(nil)[0], &policyv1.Eviction{}))
 	f.awaitServing(r.Name)
 }

@@ -281,9 +281,10 @@ func refusals() []string {
 	controllers, _ := filepath.Glob(filepath.Join(scratch, "*", "logs", "controller.log"))
 	agents, _ := filepath.Glob(filepath.Join(scratch, "*", "hosts", "*", "agent.log"))
 	denied := regexp.MustCompile(`system:serviceaccount:\S+ cannot \w+ resource \S+`)
+	restartsAPIServer := regexp.MustCompile(`Soak|APIServerRestarts|EtcdIsRestored`)
 	var found []string
 	for _, path := range slices.Concat(controllers, agents) {
-		if strings.Contains(path, "Soak") || strings.Contains(path, "APIServerRestarts") { // an API server that is starting denies everything
+		if restartsAPIServer.MatchString(path) { // one that is starting denies everything
 			continue
 		}
 		log, _ := os.ReadFile(path)

@@ -9,6 +9,9 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/gpuward/gpuward/dev"
 	"github.com/gpuward/gpuward/internal/ops/sleep"
 )
@@ -38,6 +41,7 @@ func TestNoRuleIsBrokenInASoak(t *testing.T) {
 	s.words = []string{tapped, fmt.Sprint("--leader-elect=", *soakSeed%2 == 1), "--max-verifying=2"}
 	f.startController(s.words...)
 	s.checked = f.check(dev.Bounds{Budget: max(*soakHosts/4, 1), Patience: 2 * patience, Registry: dev.StartRegistry()})
+	f.changePool(`{faults: {flapLimit: 1, flapWindow: 1h, quietFor: 2s}, nodeSelector: {matchExpressions: [{key: unselected, operator: DoesNotExist}]}}`)
 	s.replicas[0] = f.controller
 	began := time.Now()
 
@@ -114,16 +118,26 @@ func (s *soak) live(stormy context.Context, slot int) {
 	}
 }
 
-// upset sometimes reboots the host or recreates its Node, at some point of the work on it.
+// upset sometimes reboots the host, or takes its Node, its record or its label away, at some point of the work on it.
 func (s *soak) upset(m *dev.Machine, random *rand.Rand) bool {
-	pick := random.IntN(8)
-	if !sleep.For(s.ctx, time.Duration(random.Int64N(int64(4*time.Second)))) || pick > 1 {
-		return s.ctx.Err() == nil
+	pick, pause := random.IntN(10), time.Duration(random.Int64N(int64(4*time.Second)))
+	if !sleep.For(s.ctx, pause) {
+		return false
 	}
-	if pick == 0 {
+	switch node := (&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Name()}}); pick {
+	case 0:
 		s.count("meanwhile: the host reboots")
 		return s.try(m.Reboot())
+	case 1:
+		s.count("meanwhile: its Node is deleted and recreated")
+		return s.rejoin(m)
+	case 2:
+		s.count("meanwhile: its Node is stripped")
+		return s.strip(m)
+	case 3:
+		s.count("meanwhile: its label is gone")
+		return s.patchJSON(node, `{"metadata":{"labels":{"unselected":"true"}}}`) && sleep.For(s.ctx, pause) &&
+			s.patchJSON(node, `{"metadata":{"labels":{"unselected":null}}}`)
 	}
-	s.count("meanwhile: its Node is deleted and recreated")
-	return s.rejoin(m)
+	return true
 }

@@ -9,9 +9,11 @@ import (
 
 	commonpb "go.temporal.io/api/common/v1"
 	"go.temporal.io/api/workflowservice/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuward/gpuward/dev"
 	"github.com/gpuward/gpuward/internal/ops/sleep"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -51,6 +53,23 @@ var stormDisruptions = []stormDisruption{
 	}},
 	{"Temporal is stopped", 1, func(s *soak, a aim) bool {
 		return s.exclusively("Temporal", func() { s.lasts(a, s.StopTemporal, func() { s.try(s.StartTemporal(s.ctx)) }) })
+	}},
+	{"Temporal loses its database", 1, func(s *soak, a aim) bool {
+		return s.exclusively("Temporal", func() { s.lasts(a, func() { s.try(s.WipeTemporal()) }, func() { s.try(s.StartTemporal(s.ctx)) }) })
+	}},
+	{"all nodes lose readiness", 1, (*soak).loseReadiness},
+	{"the pool's selector is refused", 1, func(s *soak, a aim) bool {
+		operator := func(name string) func() {
+			return func() {
+				s.patchJSON(&v1alpha1.GPUPool{ObjectMeta: metav1.ObjectMeta{Name: s.id}},
+					`{"spec":{"nodeSelector":{"matchExpressions":[{"key":"unselected","operator":"`+name+`"}]}}}`)
+			}
+		}
+		return s.exclusively("pool", func() { s.lasts(a, operator("doesNotExist"), operator("DoesNotExist")) })
+	}},
+	{"a NodeHealth is garbled", 2, func(s *soak, a aim) bool {
+		return s.patchJSON(&v1alpha1.NodeHealth{ObjectMeta: metav1.ObjectMeta{Name: a.host.Name()}},
+			`{"status":{"findings":[{"code":"xid-13","since":"2026-01-01t00:00:00z"}]}}`)
 	}},
 	{"the API server is stopped", 1, func(s *soak, a aim) bool {
 		return s.exclusively("API server", func() { s.lasts(a, s.StopAPIServer, s.bringKubernetesBack) })
@@ -125,6 +144,17 @@ func (s *soak) lasts(a aim, begin, end func()) {
 func (s *soak) onReplica(a aim, do func(*dev.Controller)) bool {
 	c := s.replica(a.any % len(s.replicas))
 	return c != nil && !ended(c) && s.exclusively(c, func() { do(c) })
+}
+
+func (s *soak) loseReadiness(a aim) bool {
+	partition := func(cut bool) func() {
+		return func() {
+			for _, m := range s.hosts() {
+				m.Partition(s.ctx, cut)
+			}
+		}
+	}
+	return s.exclusively("network", func() { s.lasts(a, partition(true), partition(false)) })
 }
 
 // bringKubernetesBack also has the kubelets post their GPUs, as they do at their next sync.

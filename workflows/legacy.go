@@ -10,6 +10,7 @@ import (
 // A run replays with the commands of the release that wrote its history. Protocol 0 differs from today's in these:
 //   - several steps share one activity's name
 //   - a run that listens has a timer too, and no timer is longer than legacyMaxWait
+//   - one workflow task applies any number of commands
 //   - search attributes are written after each look
 //   - the Node workflow passes every message on to its child, and pauses a second after any failure of that
 //

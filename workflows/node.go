@@ -42,6 +42,8 @@ type node struct {
 	pending, told []task.Caller
 	// updatedAt is the history's length when an update was last answered, or 0 once that answer is stored.
 	updatedAt int
+	// commands counts those that were applied at the history's length commandsAt, and so in one workflow task.
+	commands, commandsAt int
 }
 
 func (n *node) serve(ctx workflow.Context) (contract.Outcome, error) {
@@ -135,6 +137,11 @@ func (n *node) applyCommand(ctx workflow.Context, m *message) error {
 	input := task.OperatorCommand{Target: n.target, ID: text.Digest(n.target.Run, m.id), Name: m.name, Command: command, Seen: n.now.Seen}
 	if m.seen != nil {
 		input.Seen = *m.seen // a recheck that was queued ahead of the command may have shown the run more
+	} else {
+		input.SentAfter = workflow.GetInfo(ctx).WorkflowStartTime
+	}
+	if err := n.paceCommands(ctx); err != nil {
+		return err
 	}
 	if err := callLocal(ctx, n.run, task.ApplyCommand, m.name, input); err != nil {
 		n.answer(ctx, m, contract.Answer{Message: "the run has ended before it could store that; send the command again"})
@@ -146,6 +153,19 @@ func (n *node) applyCommand(ctx workflow.Context, m *message) error {
 	}
 	n.wakeCallers(ctx)
 	return nil
+}
+
+// paceCommands ends the workflow task before it applies more commands than the record remembers.
+func (n *node) paceCommands(ctx workflow.Context) (err error) {
+	if length := workflow.GetInfo(ctx).GetCurrentHistoryLength(); length != n.commandsAt {
+		n.commands, n.commandsAt = 0, length
+	}
+	if n.commands == task.CommandsPerTask && !n.legacy {
+		err = workflow.Sleep(ctx, minWait)
+		n.commands, n.commandsAt = 0, workflow.GetInfo(ctx).GetCurrentHistoryLength()
+	}
+	n.commands++
+	return err
 }
 
 func (n *node) look(ctx workflow.Context) (err error) {

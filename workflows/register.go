@@ -5,9 +5,14 @@
 package workflows
 
 import (
+	"strings"
+
+	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/interceptor"
 	"go.temporal.io/sdk/workflow"
 
+	"github.com/gpuward/gpuward/internal/temporal/task"
+	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -24,6 +29,32 @@ func Register(r Registry) {
 	r.RegisterWorkflowWithOptions(repair, workflow.RegisterOptions{Name: contract.WorkflowRepair})
 	r.RegisterWorkflowWithOptions(certification, workflow.RegisterOptions{Name: contract.WorkflowCertification})
 	r.RegisterWorkflowWithOptions(poolTeardown, workflow.RegisterOptions{Name: contract.WorkflowPoolTeardown})
+	if dynamic, ok := r.(dynamicRegistry); ok {
+		dynamic.RegisterDynamicWorkflow(otherType, workflow.DynamicRegisterOptions{})
+	}
+}
+
+type dynamicRegistry interface {
+	RegisterDynamicWorkflow(fn any, options workflow.DynamicRegisterOptions)
+}
+
+// otherType takes every type that is not registered. Without it, a misspelt one would fail its first task for ever.
+func otherType(ctx workflow.Context, args converter.EncodedValues) (any, error) {
+	var input converter.RawValue
+	if args.HasValues() {
+		if err := args.Get(&input); err != nil {
+			return nil, err
+		}
+	}
+	switch name := workflow.GetInfo(ctx).WorkflowType.Name; task.WorkflowType(name) {
+	case "":
+		return nil, refusal("there is no workflow type %q; the types are %s", text.Line(name, 100), strings.Join(task.WorkflowTypes(), ", "))
+	case contract.WorkflowNode:
+		return nodeWorkflow(ctx, input)
+	case contract.WorkflowPoolTeardown:
+		return poolTeardown(ctx, input)
+	}
+	return runStages(ctx, input) // it was started by hand, and so has no stages of its own
 }
 
 // Interceptors deliver the workflows' signals.

@@ -27,6 +27,7 @@ func repair(ctx workflow.Context, input converter.RawValue) (contract.Outcome, e
 		await(task.NodeReady),
 		inspection(task.ToJudgeAttempt, task.JudgeAttempt),
 		inspection(task.ToVerifyBoot, task.MarkVerified),
+		await(task.Quiet), // where the fault has kept coming back
 
 		// Where the pool wants a test before the release.
 		on(task.DoPlanTest, planTest),
@@ -36,7 +37,7 @@ func repair(ctx workflow.Context, input converter.RawValue) (contract.Outcome, e
 		on(task.DoReleaseHolds, releaseHolds),
 
 		// These can come between any two stages.
-		await(task.NextCheck, task.DriverUpgrade, task.BreakerReset, task.MaintenanceEnd),
+		await(task.NextCheck, task.DriverUpgrade, task.BreakerReset, task.MaintenanceEnd, task.NodeDeletion),
 		await(task.NodeResume, task.PoolResume, task.FleetResume, task.Person),
 	)
 }

@@ -21,7 +21,11 @@ func (c *Cluster) updateNode(ctx context.Context, target task.Target, mode edit.
 	}
 	info := activity.GetInfo(ctx)
 	run := plan.RunOf(target.Node, info.WorkflowExecution.ID, info.WorkflowType.Name, info.WorkflowExecution.RunID)
-	return c.editor().Edit(ctx, edit.Request{Node: target.Node, UID: target.UID, Read: mode, Run: run}, plan.InWorkflow(change))
+	e, err := c.editor().Edit(ctx, edit.Request{Node: target.Node, UID: target.UID, Read: mode, Run: run}, plan.InWorkflow(change))
+	if err == nil && e.Withdrawn != nil {
+		c.withdrawFromHistories(ctx, e)
+	}
+	return e, err
 }
 
 // assessment is an activity's result after an edit. A node that is out of reach ends the work, and is no error.

@@ -43,12 +43,11 @@ func (c *Cluster) advice(e edit.Result) string {
 // bisection has the same name for every node of the group, so that applying it twice makes one run.
 func bisection(entry index.Entry, h record.Hold, taints []corev1.Taint) (string, error) {
 	var group []string
-	for node, listing := range entry.Result.Nodes {
-		if slices.ContainsFunc(listing.Failures, func(f certification.Failure) bool { return f.Variant == h.Variant }) {
+	for _, node := range entry.Result.Failed() {
+		if run, _ := entry.Result.For(node); slices.ContainsFunc(run.Failures, func(f certification.Failure) bool { return f.Variant == h.Variant }) {
 			group = append(group, node)
 		}
 	}
-	slices.Sort(group)
 	heading := ""
 	if len(group) > maxBisected {
 		heading, group = fmt.Sprintf("# The first %d of the group's %d nodes.\n", maxBisected, len(group)), group[:maxBisected]

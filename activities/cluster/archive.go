@@ -3,16 +3,13 @@ package cluster
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/internal/kube/edit"
-	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -27,59 +24,6 @@ const (
 
 	keyHistory, keyEvidence = "history.json", "evidence.json"
 )
-
-// consultHistories takes either of two steps. CheckRepeatLimit stops a repair that the GPUs have needed too often, and
-// StartAttempt adds it to their histories as it begins to count.
-func (c *Cluster) consultHistories(ctx context.Context, in task.StepResult) (task.Assessment, error) {
-	e, err := c.updateNode(ctx, in.Target, edit.ReadNodeLive, nil)
-	if err != nil || e.Step.Key != in.Key {
-		return c.assessment(in.Target, e, err)
-	}
-	earlier := 0
-	for _, gpus := range e.Subjects() {
-		count, err := c.addToHistory(ctx, e, gpus)
-		if refusedForGood(err) {
-			c.Events.RecordOnce(edit.NodeEvent(e.Node, "HistoryUnavailable", fmt.Sprintf("repeated repairs are not counted: %v", err), true))
-		} else if err != nil {
-			return task.Assessment{}, err
-		}
-		earlier = max(earlier, count)
-	}
-	transition := (*plan.NodeState).StartAttempt
-	if e.Step.Do == task.DoCheckRepeatLimit {
-		transition = func(s *plan.NodeState) { s.CheckRepeatLimit(earlier) }
-	}
-	e, err = c.updateNode(ctx, in.Target, edit.ReadNodeLive, plan.IfDue(in.Key, transition))
-	return c.assessment(in.Target, e, err)
-}
-
-func (c *Cluster) addToHistory(ctx context.Context, e edit.Result, gpus []v1alpha1.GPU) (earlier int, err error) {
-	stored := c.archiveConfigMap(e, kindHistory, ladder.HistoryKey(e.Node.Name, gpus))
-	err = c.Live.Get(ctx, client.ObjectKeyFromObject(stored), stored)
-	if client.IgnoreNotFound(err) != nil {
-		return 0, err
-	}
-	isNew := apierrors.IsNotFound(err)
-	var history ladder.History
-	if !isNew && (json.Unmarshal([]byte(stored.Data[keyHistory]), &history) != nil || history.Version > 1) {
-		return 0, apierrors.NewBadRequest(fmt.Sprintf("ConfigMap %s/%s cannot be read by this release", stored.Namespace, stored.Name))
-	}
-	repair, since := e.Repair()
-	earlier = history.Earlier(repair, since)
-	if e.Step.Do != task.DoStartAttempt || !history.Add(repair) {
-		return earlier, nil
-	}
-	history.GPUs = gpus
-	data, _ := json.Marshal(history) // plain data
-	stored.Data = map[string]string{keyHistory: string(data)}
-	if !isNew {
-		return earlier, c.Live.Update(ctx, stored)
-	}
-	if err := c.pruneOldest(ctx, stored.Name, maxHistories-1, labels.Set{v1alpha1.LabelKind: kindHistory}); err != nil {
-		return earlier, err
-	}
-	return earlier, c.Live.Create(ctx, stored)
-}
 
 // saveEvidence stores what the agent has collected or, if it gave no answer, its last report.
 func (c *Cluster) saveEvidence(ctx context.Context, in task.StepResult) (task.Assessment, error) {

@@ -13,9 +13,11 @@ import (
 	"github.com/gpuward/gpuward/internal/certification/index"
 	"github.com/gpuward/gpuward/internal/kube/edit"
 	"github.com/gpuward/gpuward/internal/kube/events"
+	"github.com/gpuward/gpuward/internal/kube/machines"
 	"github.com/gpuward/gpuward/internal/kube/reconcile"
 	"github.com/gpuward/gpuward/internal/ops/metrics"
 	"github.com/gpuward/gpuward/internal/ops/settings"
+	"github.com/gpuward/gpuward/internal/pool/census"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 )
 
@@ -44,6 +46,7 @@ func (c *Cluster) Reconciler() *reconcile.Reconciler {
 		c.reconciler = &reconcile.Reconciler{RegistryStock: c.registryStock, Editor: &edit.Editor{
 			Live: c.Live, Cache: c.Cache, Namespace: c.Namespace, Certifications: c.Certifications,
 			Events: c.Events, Metrics: c.Metrics, Settings: &c.Settings,
+			Machines: machines.New(c.Live, c.Cache, c.Namespace), Losses: census.NewLosses(),
 		}}
 	})
 	return c.reconciler

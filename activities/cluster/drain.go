@@ -2,9 +2,11 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,6 +16,7 @@ import (
 	"github.com/gpuward/gpuward/internal/kube/edit"
 	"github.com/gpuward/gpuward/internal/kube/events"
 	"github.com/gpuward/gpuward/internal/kube/objects"
+	"github.com/gpuward/gpuward/internal/node/drain"
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -32,11 +35,27 @@ func (c *Cluster) podsOn(ctx context.Context, node string) ([]corev1.Pod, error)
 func (c *Cluster) actOnPods(ctx context.Context, in task.StepResult) (task.Assessment, error) {
 	return c.pollStep(ctx, in, func(ctx context.Context, e edit.Result) (plan.Transition, error) {
 		pods, err := c.podsOn(ctx, in.Node)
+		for i := range pods {
+			err = errors.Join(err, c.checkOwner(ctx, e, &pods[i]))
+		}
 		if err != nil {
 			return nil, err
 		}
 		return e.PodRound(e.Step, pods, podActions{ctx, c}), nil
 	})
+}
+
+// checkOwner makes a workload of a pod that could block a reset, and only claims to be a DaemonSet's.
+func (c *Cluster) checkOwner(ctx context.Context, e edit.Result, pod *corev1.Pod) error {
+	if !drain.Daemon(pod) || (!drain.UsesGPU(pod, e.Resource()) && !drain.KeepsGPUsOpen(pod, e.Stack().GPUHolderLabels)) {
+		return nil
+	}
+	owner, set := metav1.GetControllerOf(pod), &appsv1.DaemonSet{}
+	err := client.IgnoreNotFound(c.Live.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: owner.Name}, set))
+	if set.UID != owner.UID {
+		pod.OwnerReferences = nil
+	}
+	return err
 }
 
 // podActions are the planner's PodActions for one round.

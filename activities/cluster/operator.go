@@ -19,6 +19,7 @@ import (
 	"github.com/gpuward/gpuward/internal/kube/objects"
 	"github.com/gpuward/gpuward/internal/node/drain"
 	"github.com/gpuward/gpuward/internal/node/ladder"
+	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/stack"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -39,15 +40,45 @@ func (c *Cluster) replacePod(ctx context.Context, in task.StepResult, e edit.Res
 	switch old := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return string(pod.UID) == a.Subject }); {
 	case old < 0 && slices.ContainsFunc(pods, replacementReady):
 		return ended(task.Finished, "")
-	case !e.Now.Before(a.Deadline):
-		return ended(task.Failed, "no new %s pod was Ready within the rung's timeout", what)
-	case old < 0 || pods[old].DeletionTimestamp != nil:
-		return nil, nil
-	case a.Action == v1alpha1.ActionRollback:
-		return c.moveDriver(ctx, e)
-	default:
-		return nil, client.IgnoreNotFound(c.Live.Delete(ctx, &pods[old], client.Preconditions{UID: &pods[old].UID}))
+	case old >= 0 && pods[old].DeletionTimestamp == nil:
+		if ran, acted, err := c.removePod(ctx, e, &pods[old]); ran != nil || (err != nil && e.Now.Before(a.Deadline)) {
+			return ran, err
+		} else if acted && !e.Now.Before(a.Deadline) {
+			return nil, c.restartTimeout(ctx, in)
+		}
 	}
+	if e.Now.Before(a.Deadline) {
+		return nil, nil
+	}
+	return ended(task.Failed, "no new %s pod was Ready within the rung's timeout", what)
+}
+
+// removePod deletes the pod or, for a rollback, moves the node to another driver. It reports whether it has just done so.
+func (c *Cluster) removePod(ctx context.Context, e edit.Result, pod *corev1.Pod) (ran *task.RunResult, acted bool, err error) {
+	if e.Step.Attempt.Action != v1alpha1.ActionRollback {
+		err = client.IgnoreNotFound(c.Live.Delete(ctx, pod, client.Preconditions{UID: &pod.UID}))
+		return nil, err == nil, err
+	}
+	driver, err := c.lastGoodDriver(ctx, e)
+	key := e.Pool.Spec.Repair.DriverLabel
+	switch {
+	case err != nil:
+	case driver == nil:
+		ran, err = ended(task.Failed, "no NVIDIADriver offers version %s any more", e.Step.Attempt.Version)
+	case e.Node.Labels[key] != driver.NodeSelector[key]:
+		patch := map[string]metav1.ObjectMeta{"metadata": {UID: e.Node.UID, Labels: map[string]string{key: driver.NodeSelector[key]}}}
+		err = c.editor().MergePatch(ctx, e.Node.DeepCopy(), patch)
+		acted = err == nil
+	}
+	return ran, acted, err
+}
+
+// restartTimeout is for an action that an outage has put off until after its deadline.
+func (c *Cluster) restartTimeout(ctx context.Context, in task.StepResult) error {
+	_, err := c.updateNode(ctx, in.Target, edit.ReadNodeLive, plan.IfDue(in.Key, func(s *plan.NodeState) {
+		s.ClaimAttempt(s.Record.Incident.Attempt.Subject)
+	}))
+	return err
 }
 
 // choosePod makes sure that the pod will come back before anything is deleted.
@@ -119,22 +150,6 @@ func (c *Cluster) lastGoodDriver(ctx context.Context, e edit.Result) (*placement
 		}
 	}
 	return nil, nil
-}
-
-func (c *Cluster) moveDriver(ctx context.Context, e edit.Result) (*task.RunResult, error) {
-	driver, err := c.lastGoodDriver(ctx, e)
-	if err != nil {
-		return nil, err
-	}
-	if driver == nil {
-		return ended(task.Failed, "no NVIDIADriver offers version %s any more", e.Step.Attempt.Version)
-	}
-	key := e.Pool.Spec.Repair.DriverLabel
-	if e.Node.Labels[key] == driver.NodeSelector[key] {
-		return nil, nil
-	}
-	patch := map[string]metav1.ObjectMeta{"metadata": {UID: e.Node.UID, Labels: map[string]string{key: driver.NodeSelector[key]}}}
-	return nil, c.editor().MergePatch(ctx, e.Node.DeepCopy(), patch)
 }
 
 func replacementReady(pod corev1.Pod) bool {

@@ -45,7 +45,7 @@ func (c *Cluster) claimSubject(ctx context.Context, in task.StepResult, subject 
 		step := s.Next()
 		claimed = step.Key == in.Key && s.Record.Incident.Attempt.Subject == ""
 		if claimed {
-			s.Record.Incident.Attempt.Subject = subject
+			s.ClaimAttempt(subject)
 		}
 		return nil
 	})

@@ -45,17 +45,23 @@ func (c *Cluster) manageTest(ctx context.Context, in task.StepResult) (task.Asse
 
 // concludeTest first stops a test that still runs, since it would keep the GPUs.
 func (c *Cluster) concludeTest(ctx context.Context, e edit.Result) (plan.Transition, error) {
-	t := e.Record.TestRun
 	if e.TestVerdict == "" {
-		object := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: t.Namespace, Name: t.Name}}
-		object.SetGroupVersionKind(testKind(t))
-		err := c.Live.Delete(ctx, object, client.PropagationPolicy(metav1.DeletePropagationBackground))
-		if err != nil && !apierrors.IsNotFound(err) && !meta.IsNoMatchError(err) {
+		if err := c.deleteTest(ctx, e); err != nil && !apierrors.IsNotFound(err) && !meta.IsNoMatchError(err) {
 			return nil, err
 		}
 	}
 	// The verdict is the one from before the deletion.
 	return func(s *plan.NodeState) { s.ConcludeTest(e.TestVerdict, e.TestMessage) }, nil
+}
+
+// deleteTest leaves an object that gpuward has not made for this node, whatever the record says.
+func (c *Cluster) deleteTest(ctx context.Context, e edit.Result) error {
+	t, object := e.Record.TestRun, &metav1.PartialObjectMetadata{}
+	object.SetGroupVersionKind(testKind(t))
+	if err := c.Live.Get(ctx, client.ObjectKey{Namespace: t.Namespace, Name: t.Name}, object); err != nil || !objects.MadeFor(e.Node.Name, object) {
+		return err
+	}
+	return c.Live.Delete(ctx, object, client.Preconditions{UID: &object.UID}, client.PropagationPolicy(metav1.DeletePropagationBackground))
 }
 
 func testKind(t *record.TestRun) schema.GroupVersionKind {
@@ -67,6 +73,9 @@ func testKind(t *record.TestRun) schema.GroupVersionKind {
 
 func (c *Cluster) buildTest(e edit.Result) (client.Object, error) {
 	t, taints := e.Record.TestRun, testTaints(e.Node)
+	if !e.TestFits(c.Namespace) {
+		return nil, errors.New("neither the pool nor a failed Certification calls for it in that namespace")
+	}
 	if t.Job {
 		job, err := objects.ProofJob(e.Pool.Spec.Proof.Job, e.Node.Name, taints)
 		if err != nil {

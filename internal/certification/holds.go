@@ -20,8 +20,11 @@ type Run struct {
 	// Own marks a run that gpuward made.
 	Own     bool
 	Started time.Time
-	// Ended is zero until the run has a completion time.
-	Ended time.Time
+	// Ended is zero until the run has a completion time. If that time is after Written, it is in DatedAhead instead.
+	Ended, DatedAhead time.Time
+	// Written is when the API server stored the run's conditions, by its own clock. Revision is the resourceVersion.
+	Written  time.Time
+	Revision string
 	// Unreadable is true if one of its lists could not be read, and so may hide a failure.
 	Unreadable bool
 	Failures   []Failure
@@ -65,73 +68,57 @@ type Decision struct {
 type claim struct {
 	record.Source
 	variant, message string
-	// listed is false for a claim that only the record remembers.
-	listed bool
+	// run is nil for a claim that only the record remembers.
+	run *Run
 	// wanted is false if the policies let it go.
 	wanted bool
 }
 
 // Decide is a pure function, and does not depend on the order of in.Runs.
 func Decide(in Input) Decision {
-	d := Decision{Answered: maps.Clone(in.Answered)}
-	passes := d.latestPasses(in)
+	d := Decision{Answered: notAhead(in.Answered, in.Now), LookAgain: nextPass(in.Runs, in.Now)}
 	claims := d.listedClaims(in)
 	addRemembered(claims, in)
 	for _, id := range slices.Sorted(maps.Keys(claims)) {
 		slices.SortFunc(claims[id], oldestFirst)
 		standing := slices.DeleteFunc(claims[id], func(c claim) bool {
-			return d.answer(id, c, passes[c.variant]) || !c.wanted
+			return d.answer(id, c, passedAfter(in.Runs, c.variant, c.At, c.run, in.Now)) || !c.wanted
 		})
 		if len(standing) > 0 {
 			d.Holds = append(d.Holds, hold(id, standing, in))
 		}
 	}
+	d.makeRoom(claims)
 	return d
-}
-
-// latestPasses dates each variant's last pass. A run that has not ended proves nothing: it may yet
-// fail the same variant.
-func (d *Decision) latestPasses(in Input) map[string]time.Time {
-	passes := map[string]time.Time{}
-	for _, run := range in.Runs {
-		if run.Ended.IsZero() || run.Unreadable || len(run.Passed) == 0 {
-			continue
-		}
-		if run.Ended.After(in.Now) {
-			if d.LookAgain.IsZero() || run.Ended.Before(d.LookAgain) {
-				d.LookAgain = run.Ended
-			}
-			continue
-		}
-		for _, variant := range run.Passed {
-			failedToo := slices.ContainsFunc(run.Failures, func(f Failure) bool { return f.Variant == variant })
-			if !failedToo && run.Ended.After(passes[variant]) {
-				passes[variant] = run.Ended
-			}
-		}
-	}
-	return passes
 }
 
 func (d *Decision) listedClaims(in Input) map[string][]claim {
 	claims := map[string][]claim{}
-	for _, run := range in.Runs {
+	for r, run := range in.Runs {
 		for _, f := range run.Failures {
-			c := claim{Source: source(run, f), variant: f.Variant, message: f.Message, listed: true}
+			c := claim{Source: source(run, f), variant: f.Variant, message: f.Message, run: &in.Runs[r]}
 			old := find(in.Held, f.ID())
 			// A run that reopens still shows its old rows, and they keep their old date.
 			if i := slices.IndexFunc(old.Sources, c.sameRow); c.Open && i >= 0 && !old.Sources[i].Open {
 				c.Result = old.Sources[i].Result
 			}
-			matched, err := in.Match(f)
-			if err != nil {
-				d.PolicyError, matched = err, old.ID != ""
+			if c.Open || !c.At.Before(d.Answered[f.ID()].Before) { // spares the policies a failure that is long dealt with
+				c.wanted = d.match(in, f, old.ID != "") && !f.Recovered
 			}
-			c.wanted = matched && !f.Recovered
 			claims[f.ID()] = append(claims[f.ID()], c)
 		}
 	}
 	return claims
+}
+
+// match changes nothing where a policy fails.
+func (d *Decision) match(in Input, f Failure, held bool) bool {
+	matched, err := in.Match(f)
+	if err != nil {
+		d.PolicyError = err
+		return held
+	}
+	return matched
 }
 
 func source(run Run, f Failure) record.Source {
@@ -149,15 +136,15 @@ func (c claim) sameRow(s record.Source) bool { return s.UID == c.UID && s.Digest
 func addRemembered(claims map[string][]claim, in Input) {
 	for _, h := range in.Held {
 		for _, s := range h.Sources {
-			if slices.ContainsFunc(claims[h.ID], func(c claim) bool { return c.listed && c.UID == s.UID }) {
+			if slices.ContainsFunc(claims[h.ID], func(c claim) bool { return c.run != nil && c.UID == s.UID }) {
 				continue
 			}
 			i := slices.IndexFunc(in.Runs, func(r Run) bool { return r.UID == s.UID })
 			if i < 0 && !s.Own && !in.KeepOnDelete {
 				continue
 			}
-			if i < 0 && s.Open {
-				s.At = in.Now // its start would make an earlier pass look later
+			if i < 0 && (s.Open || s.At.After(in.Now)) {
+				s.At = in.Now // its start would make an earlier pass look later, and a date ahead a later one earlier
 			}
 			if i < 0 || !in.Runs[i].Ended.IsZero() {
 				s.Open = false

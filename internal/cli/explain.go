@@ -55,7 +55,11 @@ func printStanding(p *page, e status.Explanation, now time.Time) {
 	}
 	p.field("Node", e.Name)
 	p.field("Pool", e.Pool)
-	p.field("Phase", string(e.Phase))
+	if e.StillServes() {
+		p.field("Phase", "should be "+string(e.Phase)+", but has no taint and is still in service")
+	} else {
+		p.field("Phase", string(e.Phase))
+	}
 	p.field("Out for", age(now, e.Since))
 	p.field("Incident", e.Incident)
 	p.field("Tried", strings.Join(tried, ", "))
@@ -86,7 +90,11 @@ func printCauses(p *page, e status.Explanation, now time.Time) {
 		p.section("FINDING", "CALLS FOR", "MESSAGE")
 	}
 	for _, finding := range e.Findings {
-		p.row(finding.ID, string(finding.Repair), finding.Message)
+		callsFor := string(finding.Repair)
+		if finding.Ignored != "" {
+			callsFor = "nothing: " + finding.Ignored
+		}
+		p.row(finding.ID, callsFor, finding.Message)
 	}
 	if len(e.Timeline) > 0 {
 		p.section("TIME", "EVENT", "BY", "MESSAGE")

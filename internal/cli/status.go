@@ -174,6 +174,9 @@ func printTasks(p *page, fleet status.Status) {
 		if pool.WouldHold > 0 {
 			add("kubectl describe gpupool "+pool.Name, fmt.Sprintf("the pool only observes, and would hold %d of its nodes", pool.WouldHold))
 		}
+		if pool.ReadinessLost != "" {
+			add("kubectl get nodes -o wide", "in pool "+pool.Name+", "+pool.ReadinessLost)
+		}
 		if pool.Halted != "" {
 			add("kubectl describe gpupool "+pool.Name, "disruption is halted: "+pool.Halted)
 		}

@@ -70,6 +70,14 @@ func Of(code, detail string) (Row, bool) {
 	return Row{}, false
 }
 
+// Unlisted returns xid for xid-999: the family of a numbered code that has no row of its own. For any other it is empty.
+func Unlisted(code string) string {
+	if _, listed := index[key{code: code}]; listed {
+		return ""
+	}
+	return strings.TrimSuffix(family(code), "-*")
+}
+
 // Xid is the code of a GPU's numbered error.
 func Xid(number int) string { return "xid-" + strconv.Itoa(number) }
 

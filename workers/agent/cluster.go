@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/gpuward/gpuward/activities/host"
+	"github.com/gpuward/gpuward/internal/kube/informer"
 	"github.com/gpuward/gpuward/internal/ops/process"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -90,8 +91,8 @@ func (c *cluster) run(ctx context.Context) {
 
 // watch calls saw with each state of the one object that has the node's name, and with nil once it is deleted.
 func (c *cluster) watch(ctx context.Context, client *rest.RESTClient, resource string, kind runtime.Object, saw func(any)) {
-	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(client, resource, "", fields.OneTermEqualSelector("metadata.name", c.name)),
+	_, watcher := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: informer.Relisting(cache.NewListWatchFromClient(client, resource, "", fields.OneTermEqualSelector("metadata.name", c.name))),
 		ObjectType:    kind,
 		Handler: cache.ResourceEventHandlerFuncs{
 			AddFunc:    saw,
@@ -99,7 +100,7 @@ func (c *cluster) watch(ctx context.Context, client *rest.RESTClient, resource s
 			DeleteFunc: func(any) { saw(nil) },
 		},
 	})
-	informer.RunWithContext(ctx)
+	watcher.RunWithContext(ctx)
 }
 
 func (c *cluster) sawNode(object any) {

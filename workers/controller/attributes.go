@@ -13,12 +13,51 @@ import (
 	"go.temporal.io/api/workflowservice/v1"
 	"go.temporal.io/sdk/client"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 
 	"github.com/gpuward/gpuward/internal/ops/sleep"
 	"github.com/gpuward/gpuward/internal/temporal/conn"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 )
+
+// attributeDoubts gets a value when Temporal refuses a call as invalid, as it does once it has lost the search attributes
+// with its database.
+type attributeDoubts chan struct{}
+
+func (d attributeDoubts) intercept(
+	ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption,
+) error {
+	err := invoke(ctx, method, request, reply, conn, options...)
+	_, asking := request.(*workflowservice.CountWorkflowExecutionsRequest)
+	if hasCode(err, codes.InvalidArgument) && !asking {
+		select {
+		case d <- struct{}{}:
+		default:
+		}
+	}
+	return err
+}
+
+func (c *controller) register(ctx context.Context) {
+	byNode := registerAttributes(ctx, c.temporal, task.ByNode, c.log)
+	c.cluster.Searchable.Store(byNode)
+	c.cluster.SearchableByIncident.Store(byNode && registerAttributes(ctx, c.temporal, task.ByIncident, c.log))
+}
+
+// keepRegistered registers the attributes again or, where that is refused, has the runs go on without them.
+func (c *controller) keepRegistered(ctx context.Context, doubts attributeDoubts) error {
+	for sleep.For(ctx, 2*time.Second) {
+		select {
+		case <-ctx.Done():
+		case <-doubts:
+			if c.cluster.Searchable.Load() {
+				c.register(ctx)
+			}
+		}
+	}
+	return nil
+}
 
 // registerAttributes reports whether workflows may set the search attributes. It waits out an outage,
 // so that only the server's own refusal leaves them out.

@@ -27,7 +27,6 @@ import (
 	"github.com/gpuward/gpuward/internal/pool/dra"
 	"github.com/gpuward/gpuward/internal/temporal/conn"
 	"github.com/gpuward/gpuward/internal/temporal/gateway"
-	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/starters"
 	"github.com/gpuward/gpuward/workflows"
 	"github.com/gpuward/gpuward/workflows/contract"
@@ -72,7 +71,8 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 		return err
 	}
 	sdk := metrics.NewSDK()
-	temporal, err := conn.DialWithMetrics(log, sdk)
+	doubts := make(attributeDoubts, 1)
+	temporal, err := conn.DialWithMetrics(log, sdk, doubts.intercept)
 	if err != nil {
 		return err
 	}
@@ -97,7 +97,7 @@ func Run(ctx context.Context, options Options, log *zap.Logger) error {
 		c.cluster.Events.Run(running, c.starter.Yield)
 		return nil
 	})
-	group.Go(func() error { return c.work(running) })
+	group.Go(func() error { return c.work(running, doubts) })
 	if err := group.Wait(); ctx.Err() == nil {
 		return err
 	}
@@ -130,7 +130,7 @@ func build(options Options, temporal client.Client, log *zap.Logger) (*controlle
 }
 
 // work starts the rest once the watches have seen the cluster. Nothing here waits for Temporal but the worker.
-func (c *controller) work(ctx context.Context) error {
+func (c *controller) work(ctx context.Context, doubts attributeDoubts) error {
 	if !c.manager.GetCache().WaitForCacheSync(ctx) {
 		return ctx.Err()
 	}
@@ -153,8 +153,8 @@ func (c *controller) work(ctx context.Context) error {
 		}
 	})
 	group.Go(func() error {
-		c.cluster.Searchable.Store(registerAttributes(ctx, c.temporal, task.ByNode, c.log))
-		c.cluster.SearchableByIncident.Store(c.cluster.Searchable.Load() && registerAttributes(ctx, c.temporal, task.ByIncident, c.log))
+		c.register(ctx)
+		group.Go(func() error { return c.keepRegistered(ctx, doubts) })
 		conn.RunWorker(ctx, c.log, c.newWorker)
 		return nil
 	})

@@ -17,6 +17,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/gpuward/gpuward/internal/kube/informer"
+	"github.com/gpuward/gpuward/internal/kube/machines"
 	"github.com/gpuward/gpuward/internal/ops/process"
 	"github.com/gpuward/gpuward/internal/ops/settings"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -44,6 +45,10 @@ func newManager(options Options) (manager.Manager, client.Client, error) {
 			&batchv1.Job{}:         {Label: ours, Transform: cache.TransformStripManagedFields()},
 			// This watch starts only if a count of capacity comes to need it.
 			&corev1.Pod{}: {Field: fields.ParseSelectorOrDie("spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"), Transform: informer.Object},
+			&corev1.ConfigMap{}: {
+				Namespaces: map[string]cache.Config{options.Namespace: {}},
+				Label:      labels.SelectorFromSet(labels.Set{v1alpha1.LabelKind: machines.Kind}), Transform: cache.TransformStripManagedFields(),
+			},
 			&corev1.Secret{}: {
 				Namespaces: map[string]cache.Config{options.Namespace: {}},
 				Field:      fields.OneTermEqualSelector("metadata.name", settings.Secret),

@@ -82,7 +82,7 @@ type subject struct {
 	judged bool
 	// mayEnd are the boots that gpuward had cause to end.
 	mayEnd []string
-	// unbudgeted is true from the deletion of the Node, which frees its slot, to its next release.
+	// unbudgeted is true from the loss of the Node or its record, which frees its slot, to its next release.
 	unbudgeted bool
 }
 

@@ -68,6 +68,9 @@ func (c *Checker) see(node *corev1.Node) {
 		c.violate(markChanged, node.Name, "it has %q, and was left with %q", is, left)
 	}
 	r := recordOf(node)
+	if before != nil && r.UID == "" && recordOf(before).UID != "" {
+		s.unbudgeted = true // its slot has gone with its record
+	}
 	started := r.AttemptIn(record.Started)
 	if started != nil && overdue(node, started) {
 		s.overdue = started.ID
@@ -83,8 +86,9 @@ func (c *Checker) see(node *corev1.Node) {
 	if boot := verifiedBoot(node); s.host != nil && boot != "" && !slices.Contains(s.host.Served(), boot) {
 		c.violate(unverified, node.Name, "boot %s counts as verified, and the service never ran in it", boot)
 	}
-	// A Node may have joined and been released while the watch was broken.
-	if !held(node) && ((before != nil && held(before)) || (before == nil && verifiedBoot(node) != "")) {
+	// Whoever takes the record away may take the taints too. The write that follows must not leave it at that.
+	// A Node may also have joined and been released while the watch was broken.
+	if !held(node) && verifiedBoot(node) != "" && (before == nil || held(before) || verifiedBoot(before) == "") {
 		c.checkRelease(s)
 	}
 }

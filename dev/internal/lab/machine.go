@@ -85,6 +85,17 @@ func (m *Machine) Sync(ctx context.Context) {
 	_ = Persist(ctx, func() error { return m.Kubelet.Post(ctx, kubelet.Status{GPUs: new(m.node.GPUs)}) }) // the Node may be gone
 }
 
+// Partition has the Node show as the control plane sees it while the network is cut, or once it is back.
+func (m *Machine) Partition(ctx context.Context, cut bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	ready := corev1.ConditionTrue
+	if cut || m.node.NotReady {
+		ready = corev1.ConditionUnknown
+	}
+	_ = Persist(ctx, func() error { return m.Kubelet.Post(ctx, kubelet.Status{Ready: ready}) }) // the Node may be gone
+}
+
 // Rejoin deletes the Node and registers it again, as the host now stands.
 func (m *Machine) Rejoin(ctx context.Context) error {
 	m.mu.Lock()

@@ -2,12 +2,15 @@ package sim
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuward/gpuward/dev/internal/checker"
 	"github.com/gpuward/gpuward/internal/host/health"
+	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -48,6 +51,27 @@ var faults = []fault{
 			h.cutPower(10 * time.Minute)
 			h.swapGPU(0)
 			h.gpuCure = ""
+		}
+	}},
+	{"a GPU that is gone after a power cut", checker.Fault{Lasting: true}, func(h *host) func() {
+		h.gpuCure = incurable
+		putBack := h.removeGPU()
+		return func() {
+			putBack()
+			h.gpuCure = ""
+		}
+	}},
+	{"a person's report", checker.Fault{Lasting: true}, func(h *host) func() {
+		h.annotate(v1alpha1.AnnotationReport, "it is slow")
+		h.hold() // a report that no controller has seen would go with its Node
+		return func() { h.change(func(o *corev1.Node) { delete(o.Annotations, v1alpha1.AnnotationReport) }) }
+	}},
+	{"a Node condition", checker.Fault{Lasting: true}, func(h *host) func() {
+		h.setCondition("Broken", corev1.ConditionTrue)
+		h.broken = true
+		return func() {
+			h.broken = false
+			h.setCondition("Broken", corev1.ConditionFalse)
 		}
 	}},
 	{"a failed certification", checker.Fault{Lasting: true}, func(h *host) func() {
@@ -96,14 +120,21 @@ var accidents = []accident{
 		w.host.cutPower(span)
 		return span
 	}},
-	{"a node loses readiness", func(e *episode, w *worker) time.Duration {
-		span := e.upTo(5 * time.Minute)
-		w.setCondition(corev1.NodeReady, corev1.ConditionUnknown)
-		w.after(span, func() {
-			if w.host.up {
-				w.setCondition(corev1.NodeReady, corev1.ConditionTrue)
-			}
-		})
+	{"a node loses readiness", func(e *episode, w *worker) time.Duration { return w.loseReadiness(e.upTo(5 * time.Minute)) }},
+	{"the pool loses readiness three times", (*episode).blips},
+	{"a Node is replaced from a manifest", func(_ *episode, w *worker) time.Duration { return w.forget(w.replace) }},
+	{"a Node is deleted and registers again", func(_ *episode, w *worker) time.Duration { return w.forget(w.registerAgain) }},
+	{"a Node's label is gone for a while", func(e *episode, w *worker) time.Duration {
+		span := e.upTo(time.Hour)
+		w.label(labelSelected, "")
+		w.after(span, func() { w.label(labelSelected, "true") })
+		return span
+	}},
+	{"the pool's selector is refused for a while", func(e *episode, _ *worker) time.Duration {
+		span, selector := e.upTo(time.Hour), &e.w.pool.Spec.NodeSelector
+		selector.MatchExpressions = []metav1.LabelSelectorRequirement{{Key: labelSelected, Operator: "in"}}
+		e.w.poolChanged()
+		e.w.after(span, func() { selector.MatchExpressions = nil })
 		return span
 	}},
 	{"the controller's clock jumps", func(e *episode, _ *worker) time.Duration {
@@ -114,6 +145,42 @@ var accidents = []accident{
 		w.host.hostSkew = e.upTo(2*maxSkew) - maxSkew
 		return 0
 	}},
+}
+
+func (n *node) loseReadiness(span time.Duration) time.Duration {
+	n.setCondition(corev1.NodeReady, corev1.ConditionUnknown)
+	n.after(span, func() {
+		if n.host.up {
+			n.setCondition(corev1.NodeReady, corev1.ConditionTrue)
+		}
+	})
+	return span
+}
+
+// blips has all nodes lose readiness three times. That must count against none of them, if enough were in service to tell.
+func (e *episode) blips(*worker) time.Duration {
+	const pause = 30 * time.Second
+	for i := range 3 {
+		e.w.after(time.Duration(i)*pause, func() {
+			serving := slices.DeleteFunc(slices.Clone(e.w.nodes), func(n *node) bool { return !e.checker.Settled(n.name()) || !plan.Ready(n.object) })
+			for _, n := range e.w.nodes {
+				n.loseReadiness(pause / 2)
+			}
+			for _, n := range serving {
+				if len(serving) >= int(e.w.pool.Spec.Breaker.Min) && !e.w.losses.Shared(n.name()) {
+					e.w.fail("blamed for a common cause: %s", n.name())
+				}
+			}
+		})
+	}
+	return 3 * pause
+}
+
+// forget takes the node's record away, which ends its runs.
+func (w *worker) forget(accident func()) time.Duration {
+	accident()
+	w.restart()
+	return 0
 }
 
 // outage stops a server, unless it is down already.

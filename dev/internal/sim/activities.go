@@ -47,10 +47,11 @@ func (n *node) round(run plan.Run, key string) task.Assessment {
 				transition(s)
 			}
 		case task.DoCheckRepeatLimit:
-			s.CheckRepeatLimit(n.consultHistories(s, false))
+			earlier, _ := n.consultHistories(s, false)
+			s.CheckRepeatLimit(earlier)
 		case task.DoStartAttempt:
-			n.consultHistories(s, true)
-			s.StartAttempt()
+			_, keys := n.consultHistories(s, true)
+			s.StartAttempt(keys...)
 		case task.DoSaveEvidence:
 			s.EvidenceSaved("gpuward/evidence", nil)
 		case task.DoRunRung: // a hook that cycles the power
@@ -67,7 +68,7 @@ func (n *node) round(run plan.Run, key string) task.Assessment {
 	}))
 }
 
-func (n *node) consultHistories(s *plan.NodeState, add bool) (earlier int) {
+func (n *node) consultHistories(s *plan.NodeState, add bool) (earlier int, keys []string) {
 	repair, since := s.Repair()
 	for _, gpus := range s.Subjects() {
 		key := ladder.HistoryKey(n.name(), gpus)
@@ -76,15 +77,19 @@ func (n *node) consultHistories(s *plan.NodeState, add bool) (earlier int) {
 		if add {
 			n.histories[key].Add(repair)
 		}
+		keys = append(keys, key)
 	}
-	return earlier
+	return earlier, keys
 }
 
-// certify publishes the result of somebody's Certification.
+// certify publishes the result of somebody's Certification, whose engine has the host's clock if that is ahead.
 func (n *node) certify(passed bool) {
 	const variant = "nccl-loopback"
 	run := certification.Run{Namespace: "tenant", Name: fmt.Sprint("run-", len(n.runs)), Ended: n.now.Truncate(time.Second)}
-	run.UID = run.Name
+	run.UID, run.Written, run.Revision = run.Name, run.Ended, fmt.Sprint(1+len(n.runs))
+	if skew := n.host.hostSkew; skew > time.Second {
+		run.DatedAhead = run.Ended.Add(skew)
+	}
 	if passed {
 		run.Passed = []string{variant}
 	} else {

@@ -28,7 +28,8 @@ const (
 )
 
 // fleetPool has the budget, the breaker and drains on. Each round's faults are new ones, so none counts as a repeat.
-var fleetPool = fmt.Sprintf(`{verification: {gpus: %d}, budget: {max: %d, maxNeedsHuman: 100%%}, faults: {repeatWindow: 1m},
+var fleetPool = fmt.Sprintf(`{verification: {gpus: %d}, budget: {max: %d, maxNeedsHuman: 100%%},
+  faults: {repeatWindow: 1m, conditions: [{type: Broken, for: 0s, action: human}]},
   repair: {drain: {rules: [{podSelector: {matchLabels: {kind: job}}, mode: Finish}]}, ladder: [{action: restart},
     {action: reinstall}, {action: rollback}, {action: reset-gpu, for: [GPU], approval: false}, {action: reboot, for: [GPU]}]}}`,
 	gpusPerHost, fleetBudget)
@@ -136,7 +137,30 @@ func (e *episode) playRound(limit int) (faults int) {
 	}
 	e.stormy = false
 	e.recover()
+	if e.chance(4) {
+		e.flap(w.nodes[e.random.IntN(fleetSize)])
+	}
 	return faults
+}
+
+// flap has a fault come and go on a fleet at rest. The node may be released only until the fault's third return.
+func (e *episode) flap(n *node) {
+	w := e.w
+	e.counts["faults that come and go"]++
+	w.annotatePool(v1alpha1.AnnotationBreakerReset, w.now.String())
+	for returns := range 4 + e.random.IntN(4) {
+		for _, status := range []corev1.ConditionStatus{corev1.ConditionTrue, corev1.ConditionFalse} {
+			n.setCondition("Broken", status)
+			w.runUntil(w.now.Add(time.Minute + e.upTo(5*time.Minute)))
+		}
+		if serves := e.checker.Settled(n.name()); serves != (returns < 3) && len(e.problems()) == 0 {
+			w.fail("flapping misjudged: after %d returns of its fault, that %s serves is %t", returns, n.name(), serves)
+		}
+		if e.chance(4) {
+			n.replace()
+		}
+	}
+	e.recover()
 }
 
 // recover lets time pass until every node serves, or a rule is broken.

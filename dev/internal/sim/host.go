@@ -36,6 +36,8 @@ type host struct {
 	hostSkew time.Duration
 
 	started bool
+	// broken is true while a detector on the host sets the Node condition Broken.
+	broken bool
 	// serviceCure and gpuCure are the gentlest actions that cure the present faults, or empty.
 	serviceCure, gpuCure v1alpha1.Action
 	binaryMissing        bool

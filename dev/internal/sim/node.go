@@ -33,7 +33,9 @@ type node struct {
 	verdict record.TestVerdict
 	host    *host
 
-	member budget.Member
+	// machine is what the controller remembers apart from the record, as JSON.
+	machine []byte
+	member  budget.Member
 	// notes are all that the planner has announced.
 	notes []record.Entry
 	watch alarm
@@ -44,7 +46,7 @@ type node struct {
 // join registers a node whose host has just started.
 func (w *world) join(name string) *node {
 	n := &node{world: w, object: &corev1.Node{ObjectMeta: metav1.ObjectMeta{
-		Name: name, UID: types.UID(name), CreationTimestamp: metav1.NewTime(w.now),
+		Name: name, UID: types.UID(name), CreationTimestamp: metav1.NewTime(w.now), Labels: map[string]string{labelSelected: "true"},
 	}}}
 	n.watch = alarm{clock: &w.clock, do: n.hold}
 	n.deadline = alarm{clock: &w.clock, do: n.hold}
@@ -77,7 +79,9 @@ func (n *node) change(do func(*corev1.Node)) {
 }
 
 func (n *node) store(changed *corev1.Node) {
+	before := n.object
 	n.object = changed
+	n.remember(before)
 	n.onWrite(n)
 	n.touch()
 	n.host.poll()
@@ -86,7 +90,7 @@ func (n *node) store(changed *corev1.Node) {
 func (n *node) setCondition(kind corev1.NodeConditionType, status corev1.ConditionStatus) {
 	n.change(func(o *corev1.Node) {
 		others := slices.DeleteFunc(o.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind })
-		condition := corev1.NodeCondition{Type: kind, Status: status, LastTransitionTime: metav1.NewTime(n.now.Truncate(time.Second))}
+		condition := corev1.NodeCondition{Type: kind, Status: status, LastTransitionTime: metav1.NewTime(n.now.Add(n.host.hostSkew).Truncate(time.Second))}
 		o.Status.Conditions = slices.Concat(others, []corev1.NodeCondition{condition})
 		if kind == corev1.NodeReady && status == corev1.ConditionTrue {
 			o.Status.NodeInfo.BootID = n.host.BootID()
@@ -113,11 +117,11 @@ func (n *node) hold() {
 func (n *node) edit(run plan.Run, change plan.Change) (*plan.NodeState, task.Step) {
 	n.now = n.now.Add(time.Millisecond)
 	inputs := plan.Inputs{
-		Now: n.controllerTime(), Node: n.object, Pool: n.pool, Health: n.report, FleetPause: n.fleetPause,
-		CertificationsKnown: true, Runs: n.runs, Policies: policies, Rules: rules,
-		Leaving: n.object.Labels[v1alpha1.LabelManaged] == "false",
+		Now: n.controllerTime(), Node: n.object, Pool: n.pool, Health: n.report, FleetPause: n.fleetPause, LossShared: n.losses.Shared(n.name()),
+		CertificationsKnown: true, Runs: certification.Reduce(slices.Clone(n.runs), n.controllerTime()), Policies: policies, Rules: rules,
 	}
 	r := n.record()
+	inputs.Machine, inputs.Leaving = n.standing(r)
 	if r == nil && inputs.Leaving {
 		return nil, task.Step{Do: task.Done}
 	}
@@ -132,6 +136,11 @@ func (n *node) edit(run plan.Run, change plan.Change) (*plan.NodeState, task.Ste
 	}
 	if metadata.DiffersFrom(n.object) {
 		n.write(s, metadata)
+	}
+	if w := s.Withdrawn; w != nil {
+		for _, key := range w.Histories {
+			n.histories[key].Remove(w.Repair)
+		}
 	}
 	if !s.NeedsBreakerCount {
 		return s, step

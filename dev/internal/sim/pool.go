@@ -14,6 +14,7 @@ import (
 	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/internal/node/policy"
 	"github.com/gpuward/gpuward/internal/pool/budget"
+	"github.com/gpuward/gpuward/internal/pool/census"
 	"github.com/gpuward/gpuward/internal/temporal/wake"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/k8s/chart"
@@ -30,6 +31,7 @@ type world struct {
 	// fleetPause is the setting that pauses every pool.
 	fleetPause string
 	histories  map[string]*ladder.History
+	losses     *census.Losses
 	poolSync   alarm
 
 	// skew is how far the controller's clock is ahead.
@@ -51,6 +53,7 @@ var (
 // newWorld has an enforcing pool with this spec, which is in YAML.
 func newWorld(spec string) (*world, error) {
 	w := &world{clock: clock{now: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)}, histories: map[string]*ladder.History{}}
+	w.losses = census.NewLosses()
 	w.poolSync = alarm{clock: &w.clock, do: w.syncPool}
 	w.pool = &v1alpha1.GPUPool{ObjectMeta: metav1.ObjectMeta{Name: "pool"}}
 	w.pool.Status.EnforcingSince = new(metav1.NewTime(w.now.Add(-time.Hour)))
@@ -69,7 +72,7 @@ var poolSchema = sync.OnceValues(func() (apiextensionsv1.JSONSchemaProps, error)
 // setSpec replaces the pool's spec. The defaults are those of the shipped CRD.
 func (w *world) setSpec(spec string) error {
 	schema, err := poolSchema()
-	fields := map[string]any{"mode": v1alpha1.ModeEnforce}
+	fields := map[string]any{"mode": v1alpha1.ModeEnforce, "nodeSelector": metav1.LabelSelector{MatchLabels: map[string]string{labelSelected: "true"}}}
 	if err = cmp.Or(err, yaml.Unmarshal([]byte(spec), &fields)); err != nil {
 		return err
 	}
@@ -78,7 +81,9 @@ func (w *world) setSpec(spec string) error {
 	w.pool.Spec = v1alpha1.GPUPoolSpec{}
 	w.pool.Generation++
 	w.poolChanged()
-	return cmp.Or(err, yaml.UnmarshalStrict(data, &w.pool.Spec))
+	err = cmp.Or(err, yaml.UnmarshalStrict(data, &w.pool.Spec))
+	w.pool.Status.NodeSelector = w.pool.Spec.NodeSelector.DeepCopy()
+	return err
 }
 
 // addDefaults does as the API server: a default is filled in where its field is absent, and gets its own defaults.
@@ -124,17 +129,17 @@ func (w *world) syncPool() {
 	status := &w.pool.Status
 	before, breaker := status.Budget, status.Breaker.Reset
 	budget.ResetBreaker(w.pool, w.controllerTime())
-	var census budget.Census
+	var members budget.Census
 	for _, n := range w.nodes {
-		census.Add(n.phase(), "", 1)
+		members.Add(n.phase(), "", 1)
 		if n.member.Ticket != "" {
-			census.Ticketed = append(census.Ticketed, n.member)
+			members.Ticketed = append(members.Ticketed, n.member)
 		}
 	}
 	inUse := slices.DeleteFunc(slices.Clone(before.Slots), func(slot v1alpha1.Slot) bool {
-		return !slices.ContainsFunc(census.Ticketed, func(m budget.Member) bool { return m.Ticket == slot.Ticket })
+		return !slices.ContainsFunc(members.Ticketed, func(m budget.Member) bool { return m.Ticket == slot.Ticket })
 	})
-	status.Budget = budget.Grant(w.pool.Spec.Budget, inUse, census)
+	status.Budget = budget.Grant(w.pool.Spec.Budget, inUse, members)
 	for _, n := range w.nodes {
 		granted := !slices.Equal(before.Slots, status.Budget.Slots) || before.Halted != status.Budget.Halted
 		if breaker != status.Breaker.Reset || (granted && n.member.Ticket != "") {

@@ -21,6 +21,7 @@ type run struct {
 	details    string
 	outcome    contract.Outcome
 	err        error
+	ended      bool
 }
 
 type recorder struct {
@@ -49,7 +50,7 @@ func (i *inbound) Init(next interceptor.WorkflowOutboundInterceptor) error {
 func (i *inbound) ExecuteWorkflow(ctx workflow.Context, in *interceptor.ExecuteWorkflowInput) (any, error) {
 	result, err := i.Next.ExecuteWorkflow(ctx, in)
 	i.outcome, _ = result.(contract.Outcome)
-	i.err = err
+	i.err, i.ended = err, true
 	i.note(ctx)
 	return result, err
 }

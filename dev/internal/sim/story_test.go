@@ -9,8 +9,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.temporal.io/sdk/testsuite"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/temporal/task"
@@ -125,12 +123,4 @@ func (s *story) changePool(spec string) {
 	if err := s.setSpec(spec); err != nil {
 		s.t.Fatal(err)
 	}
-}
-
-func (s *story) label(key, value string) {
-	s.change(func(o *corev1.Node) { metav1.SetMetaDataLabel(&o.ObjectMeta, key, value) })
-}
-
-func (s *story) annotate(key, value string) {
-	s.change(func(o *corev1.Node) { metav1.SetMetaDataAnnotation(&o.ObjectMeta, key, value) })
 }

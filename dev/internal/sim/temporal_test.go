@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"log/slog"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -151,8 +152,12 @@ func (s *story) deliver() {
 	}
 }
 
+// signal leaves out a run that is only about to start, which looks for itself, and which the environment cannot signal.
 func (s *story) signal(id string, input any) {
-	if s.env != nil && s.env.SignalWorkflowByID(id, contract.Recheck, input) == nil {
+	open := slices.ContainsFunc(s.runs, func(r *run) bool {
+		return !r.ended && (r.kind == contract.WorkflowNode) == (id != contract.WorkID(s.name()))
+	})
+	if s.env != nil && open && s.env.SignalWorkflowByID(id, contract.Recheck, input) == nil {
 		s.signals++
 	}
 }
@@ -174,7 +179,7 @@ func (s *story) startRun() {
 			abandon()
 		}
 	})
-	s.env, s.armed = env, time.Time{}
+	s.env, s.yield, s.armed = env, nil, time.Time{}
 	workflows.Register(env)
 	s.registerActivities()
 	env.OnSignalExternalWorkflow(mock.Anything, "by-hand", mock.Anything, contract.Recheck, mock.Anything).Return(nil).Maybe()

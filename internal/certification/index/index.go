@@ -1,13 +1,16 @@
 // Package index keeps what every NVCRE Certification says, by node. The work for one change
-// grows with that Certification, not with the fleet.
+// grows with that Certification, and that for one look at a node with neither.
 package index
 
 import (
 	"maps"
 	"slices"
+	"strings"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/lru"
 
 	"github.com/gpuward/gpuward/internal/certification"
 	"github.com/gpuward/gpuward/internal/certification/nvcre"
@@ -50,28 +53,71 @@ type store struct {
 	mu      sync.Mutex
 	known   bool
 	entries map[string]Entry
-	// nodes links a Certification to each node that it has ever listed or that a hold ties to it,
-	// since those must hear of its deletion too.
+	// nodes links a Certification to each node that a hold or a test ties to it, since those must hear of its deletion.
 	nodes      links
 	configMaps links
+	// relevant has, by node, the runs that matter. It is emptied when any Certification changes.
+	relevant *lru.Cache
 }
 
-// Runs returns the Certifications that list the node, and those behind its holds. Known is false
-// until all have been read once.
-func (s *store) Runs(node string, held []record.Hold) (runs []certification.Run, known bool) {
+// maxRelevant is above the size of any fleet, and bounds the nodes that are remembered after they have gone.
+const maxRelevant = 50_000
+
+type relevantKey struct{ node, namespaces string }
+
+// Runs returns the Certifications in these namespaces, or in any, that matter to the node, and those that gpuward has
+// made for it. The record may be nil. Known is false until all have been read once.
+func (s *store) Runs(node string, r *record.Record, namespaces []string) (runs []certification.Run, known bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, h := range held {
-		for _, source := range h.Sources {
-			if key := source.Namespace + "/" + source.Name; s.entries[key].Result != nil {
-				s.nodes.add(key, node)
-			}
+	counts := func(namespace string) bool { return len(namespaces) == 0 || slices.Contains(namespaces, namespace) }
+	runs = slices.Clone(s.listing(relevantKey{node, strings.Join(namespaces, " ")}, counts))
+	for _, source := range sourcesOf(r) {
+		key := source.Namespace + "/" + source.Name
+		result := s.entries[key].Result
+		if result == nil {
+			continue
 		}
-	}
-	for key := range s.nodes.from[node] {
-		runs = append(runs, s.entries[key].Result.For(node))
+		run, _ := result.For(node)
+		run.Own = source.Own && (source.UID == run.UID || (source.UID == "" && result.Subject == node))
+		switch i := slices.IndexFunc(runs, func(other certification.Run) bool { return other.UID == run.UID }); {
+		case i >= 0:
+			runs[i].Own = runs[i].Own || run.Own
+		case run.Own || counts(run.Namespace):
+			runs = append(runs, run)
+		}
+		s.nodes.add(key, node)
 	}
 	return runs, s.known
+}
+
+// sourcesOf names the runs behind the holds, and the last test. Only the record says which runs are gpuward's own.
+func sourcesOf(r *record.Record) (sources []record.Source) {
+	if r == nil {
+		return nil
+	}
+	for _, h := range r.Holds {
+		sources = append(sources, h.Sources...)
+	}
+	if t := r.TestRun; t != nil && !t.Job {
+		sources = append(sources, record.Source{Namespace: t.Namespace, Name: t.Name, Own: true})
+	}
+	return sources
+}
+
+func (s *store) listing(key relevantKey, counts func(namespace string) bool) (runs []certification.Run) {
+	if cached, ok := s.relevant.Get(key); ok || len(s.entries) == 0 {
+		runs, _ = cached.([]certification.Run)
+		return runs
+	}
+	for _, entry := range s.entries {
+		if run, listed := entry.Result.For(key.node); listed && counts(run.Namespace) {
+			runs = append(runs, run)
+		}
+	}
+	runs = certification.Reduce(runs, time.Now())
+	s.relevant.Add(key, runs)
+	return runs
 }
 
 // Get returns one Certification.
@@ -91,25 +137,25 @@ func (s *store) Known() bool {
 	return s.known
 }
 
-// put stores an entry, or removes the key if the entry is empty. It returns the nodes concerned.
+// put stores an entry, or removes the key if the entry is empty. It returns the nodes concerned, beside those that
+// the entry lists.
 func (s *store) put(key string, entry Entry) []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.relevant.Clear()
+	concerned := slices.Collect(maps.Keys(s.nodes.to[key]))
 	if entry.Result == nil {
-		concerned := slices.Collect(maps.Keys(s.nodes.to[key]))
 		delete(s.entries, key)
 		s.nodes.drop(key)
 		s.configMaps.drop(key)
 		return concerned
 	}
 	s.entries[key] = entry
-	for node := range entry.Result.Nodes {
-		s.nodes.add(key, node)
+	if subject := entry.Result.Subject; subject != "" {
+		s.nodes.add(key, subject)
+		concerned = append(concerned, subject)
 	}
-	if entry.Result.Subject != "" {
-		s.nodes.add(key, entry.Result.Subject)
-	}
-	return slices.Collect(maps.Keys(s.nodes.to[key]))
+	return concerned
 }
 
 func (s *store) keys() []string {

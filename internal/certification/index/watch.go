@@ -11,16 +11,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/metadata/metadatainformer"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/keymutex"
+	"k8s.io/utils/lru"
 
 	"github.com/gpuward/gpuward/internal/certification/nvcre"
 	"github.com/gpuward/gpuward/internal/kube/events"
+	"github.com/gpuward/gpuward/internal/kube/informer"
 	"github.com/gpuward/gpuward/internal/kube/queue"
 	"github.com/gpuward/gpuward/internal/ops/metrics"
 	"github.com/gpuward/gpuward/internal/ops/sleep"
@@ -59,7 +63,7 @@ func New(config *rest.Config, recorder *events.Recorder, m *metrics.Metrics, log
 		return nil, err
 	}
 	return &Index{
-		store:   store{entries: map[string]Entry{}, nodes: newLinks(), configMaps: newLinks()},
+		store:   store{entries: map[string]Entry{}, nodes: newLinks(), configMaps: newLinks(), relevant: lru.New(maxRelevant)},
 		objects: objects.Resource(nvcre.Resource), metadata: meta, core: core,
 		events: recorder, metrics: m, log: log, queue: queue.New(time.Minute), reading: keymutex.NewHashed(64),
 	}, nil
@@ -97,24 +101,35 @@ func (x *Index) becomeKnown() {
 
 // watch needs only names and versions: the objects are read live, so a late event cannot bring back an old state.
 func (x *Index) watch(ctx context.Context) error {
-	factory := metadatainformer.NewSharedInformerFactoryWithOptions(x.metadata, 0, metadatainformer.WithTransform(nameOnly))
-	defer factory.Shutdown()
-	_, certErr := factory.ForResource(nvcre.Resource).Informer().AddEventHandler(onKey(x.queue.Add))
-	_, listErr := factory.ForResource(corev1.SchemeGroupVersion.WithResource("configmaps")).Informer().AddEventHandler(onKey(func(configMap string) {
+	certifications, certErr := x.watchNames(nvcre.Resource, x.queue.Add)
+	lists, listErr := x.watchNames(corev1.SchemeGroupVersion.WithResource("configmaps"), func(configMap string) {
 		for _, key := range x.dependents(configMap) {
 			x.queue.Add(key)
 		}
-	}))
+	})
 	if err := errors.Join(certErr, listErr); err != nil {
 		return err
 	}
-	factory.Start(ctx.Done())
-	cache.WaitForCacheSync(ctx.Done(), factory.ForResource(nvcre.Resource).Informer().HasSynced)
+	go certifications.RunWithContext(ctx)
+	go lists.RunWithContext(ctx)
+	cache.WaitForCacheSync(ctx.Done(), certifications.HasSynced)
 	for _, key := range x.keys() {
 		x.queue.Add(key) // it may have been deleted before the watch began
 	}
 	x.queue.Run(ctx, 4, func(ctx context.Context, key string) error { return x.read(ctx, key) })
 	return nil
+}
+
+func (x *Index) watchNames(resource schema.GroupVersionResource, changed func(key string)) (cache.SharedIndexInformer, error) {
+	objects := x.metadata.Resource(resource)
+	names := cache.NewSharedIndexInformer(informer.Relisting(&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return objects.List(ctx, options)
+		},
+		WatchFuncWithContext: objects.Watch,
+	}), &metav1.PartialObjectMetadata{}, 0, nil)
+	_, err := names.AddEventHandler(onKey(changed))
+	return names, errors.Join(err, names.SetTransform(nameOnly))
 }
 
 func nameOnly(object any) (any, error) {
@@ -170,19 +185,29 @@ func (x *Index) read(ctx context.Context, key string) error {
 	defer x.reading.UnlockKey(key) //nolint:errcheck // it cannot fail
 	namespace, name, _ := cache.SplitMetaNamespaceKey(key)
 	var entry Entry
+	var listed []string
 	switch object, err := x.objects.Namespace(namespace).Get(ctx, name, metav1.GetOptions{}); {
 	case apierrors.IsNotFound(err):
 	case err != nil:
 		return fmt.Errorf("cannot read Certification %s: %w", key, err)
 	default:
-		object.SetManagedFields(nil)
-		entry = Entry{Object: object, Result: nvcre.Read(object, x.fetcher(ctx, key, namespace))}
+		entry.Result, listed = nvcre.Read(object, x.fetcher(ctx, key, namespace))
+		entry.Object = withoutNames(object)
 		x.report(entry)
 	}
-	for _, node := range x.put(key, entry) {
+	for _, node := range append(listed, x.put(key, entry)...) {
 		x.listener.Touch(node)
 	}
 	return nil
+}
+
+// withoutNames keeps what a rerun needs. The target, and kubectl's copy of it, may name the whole fleet.
+func withoutNames(object *unstructured.Unstructured) *unstructured.Unstructured {
+	object.SetManagedFields(nil)
+	object.SetAnnotations(nil)
+	unstructured.RemoveNestedField(object.Object, "status")
+	unstructured.RemoveNestedField(object.Object, "spec", "target")
+	return object
 }
 
 func (x *Index) fetcher(ctx context.Context, key, namespace string) nvcre.Fetch {
@@ -200,15 +225,22 @@ func (x *Index) fetcher(ctx context.Context, key, namespace string) nvcre.Fetch 
 	}
 }
 
+// ownReasons are the Events' reasons for the problems of a result that could be read.
+var ownReasons = map[nvcre.Cause]string{nvcre.OutsideTarget: "ResultIgnored", nvcre.DatedAhead: "DatedAhead"}
+
 func (x *Index) report(entry Entry) {
 	if entry.Object.GetDeletionTimestamp() != nil {
 		return // its lists go first
 	}
 	for _, problem := range entry.Result.Problems {
-		if x.events.RecordOnce(events.Event{
+		event := events.Event{
 			Object: events.About(entry.Object.GetAPIVersion(), entry.Object.GetKind(), entry.Object),
-			Reason: "ResultUnreadable", Message: problem.Detail + "; the holds that stand are kept", Warning: true,
-		}) {
+			Reason: ownReasons[problem.Cause], Message: problem.Detail, Warning: true,
+		}
+		if event.Reason == "" {
+			event.Reason, event.Message = "ResultUnreadable", problem.Detail+"; the holds that stand are kept"
+		}
+		if x.events.RecordOnce(event) {
 			x.metrics.CertificationErrors.WithLabelValues(string(problem.Cause)).Inc()
 		}
 	}

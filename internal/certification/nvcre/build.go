@@ -1,6 +1,7 @@
 package nvcre
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -90,12 +91,14 @@ func New(namespace, name string, spec Spec, nodes []string, taints []corev1.Tain
 // Verdict says how a run that gpuward made ended for its node, or "" while it has not. Only the
 // node's name in every category's succeeded list is a pass.
 func (r *Result) Verdict(node string, now time.Time) (record.TestVerdict, string) {
-	run := r.For(node)
+	run, _ := r.For(node)
 	switch {
-	case run.Ended.IsZero() || run.Ended.After(now):
+	case run.Ended.IsZero():
 		return "", ""
 	case len(run.Failures) > 0:
 		return record.Failed, run.Failures[0].ID() + ": " + run.Failures[0].Message
+	case cmp.Or(run.DatedAhead, run.Ended).After(now):
+		return "", ""
 	case run.Unreadable:
 		return "", "" // the list is read again when it changes, until the deadline
 	case len(run.Passed) > 0 && len(run.Passed) >= len(r.Variants):

@@ -30,9 +30,11 @@ const (
 	TooLarge      Cause = "too_large"
 	BadStatus     Cause = "bad_status"
 	BadAnnotation Cause = "bad_annotation"
+	OutsideTarget Cause = "outside_target"
+	DatedAhead    Cause = "dated_ahead"
 )
 
-// Problem is a part of a Certification that could not be read.
+// Problem is a part of a Certification that could not be read, or is not taken as it stands.
 type Problem struct {
 	Cause  Cause
 	Detail string

@@ -2,15 +2,19 @@
 package nvcre
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpuward/gpuward/internal/certification"
 	"github.com/gpuward/gpuward/internal/node/policy"
@@ -37,9 +41,9 @@ const maxCode = 63
 type Result struct {
 	// Run has the fields that are the same for every node.
 	Run certification.Run
-	// Nodes has what the lists say of each node that they name.
-	Nodes map[string]*Listing
-	// Subject is the node that gpuward made this Certification for, if it did.
+	// nodes has what the lists say of each node that they name.
+	nodes listings
+	// Subject is the node that gpuward made this Certification for, if it did. Anybody can claim that.
 	Subject string
 	// Terminal is true once the run has ended, with a completion time or without.
 	Terminal bool
@@ -50,24 +54,21 @@ type Result struct {
 	Problems []*Problem
 }
 
-// Listing is what a Certification says of one node.
-type Listing struct {
-	Failures []certification.Failure
-	// Passed has one entry for each category that passed the node.
-	Passed []string
-}
-
-// For returns the result as it concerns one node.
-func (r *Result) For(node string) certification.Run {
-	run := r.Run
-	if listing := r.Nodes[node]; listing != nil {
-		run.Failures, run.Passed = listing.Failures, listing.Passed
-	}
-	return run
+// reader has what is needed only while a Result is read.
+type reader struct {
+	*Result
+	fetch Fetch
+	// targets is empty unless the spec names its nodes.
+	targets  sets.Set[string]
+	listings map[string]*Listing
+	outside  sets.Set[string]
 }
 
 type storedCertification struct {
 	Spec struct {
+		Target struct {
+			NodeNames []string `json:"nodeNames"`
+		} `json:"target"`
 		Categories []struct {
 			Variant string `json:"variant"`
 		} `json:"categories"`
@@ -93,33 +94,77 @@ type reference struct {
 // Fetch returns the binaryData of a ConfigMap in the Certification's namespace.
 type Fetch func(name string) (map[string][]byte, *Problem)
 
-// Read never fails: what it cannot read becomes a Problem, and the rest still counts.
-func Read(object *unstructured.Unstructured, fetch Fetch) *Result {
-	r := &Result{Nodes: map[string]*Listing{}, Subject: object.GetAnnotations()[v1alpha1.AnnotationNode]}
-	r.Run = certification.Run{
-		Namespace: object.GetNamespace(), Name: object.GetName(), UID: string(object.GetUID()),
-		Own: r.Subject != "", Started: object.GetCreationTimestamp().UTC(),
+// Read never fails: what it cannot read becomes a Problem, and the rest still counts. It also returns the listed names.
+func Read(object *unstructured.Unstructured, fetch Fetch) (*Result, []string) {
+	r := reader{fetch: fetch, listings: map[string]*Listing{}, outside: sets.New[string](), Result: &Result{
+		Subject: object.GetAnnotations()[v1alpha1.AnnotationNode],
+		Run: certification.Run{
+			Namespace: object.GetNamespace(), Name: object.GetName(), UID: string(object.GetUID()),
+			Started: object.GetCreationTimestamp().UTC(), Written: written(object), Revision: object.GetResourceVersion(),
+		},
+	}}
+	r.read(object)
+	r.nodes = pack(r.listings)
+	if outside := sets.List(r.outside); len(outside) > 0 {
+		r.Problems = append(r.Problems, &Problem{Cause: OutsideTarget, Detail: fmt.Sprintf(
+			"its lists name %d nodes that its spec.target.nodeNames does not, and count for none of them: %s",
+			len(outside), text.Line(strings.Join(outside, ", "), 300))})
 	}
+	return r.Result, slices.Collect(maps.Keys(r.listings))
+}
+
+// written is when the API server last stored the conditions. Unlike the time of a first read, that outlasts a restart.
+func written(object *unstructured.Unstructured) (latest time.Time) {
+	for _, entry := range object.GetManagedFields() {
+		conditions := entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:conditions"`))
+		if conditions && entry.Time != nil && entry.Time.After(latest) {
+			latest = entry.Time.UTC()
+		}
+	}
+	return latest
+}
+
+func (r *reader) read(object *unstructured.Unstructured) {
 	var cert storedCertification
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &cert); err != nil {
 		r.note(&Problem{Cause: BadStatus, Detail: "its status cannot be read: " + err.Error()})
-		return r
+		return
 	}
 	for _, c := range cert.Spec.Categories {
 		r.Variants = append(r.Variants, c.Variant)
 	}
+	r.targets = sets.New(cert.Spec.Target.NodeNames...)
 	r.readConditions(cert.Status.Conditions)
 	if r.Terminal && r.Run.Ended.IsZero() {
-		return r // a verdict without a date cannot be ordered against any other
+		return // a verdict without a date cannot be ordered against any other
 	}
 	recovered := r.recovered(object.GetAnnotations())
+	r.clampDates()
 	for _, c := range cert.Status.Categories {
 		if c.Status == "Succeeded" || c.Status == "Failed" {
-			r.readFailed(c, fetch, recovered)
-			r.readSucceeded(c, fetch)
+			r.readFailed(c, recovered)
+			r.readSucceeded(c)
 		}
 	}
-	return r
+}
+
+// clampDates takes no run to have started or ended after it was written.
+func (r *Result) clampDates() {
+	run := &r.Run
+	if run.Written.IsZero() {
+		return
+	}
+	if run.Started.After(run.Written) {
+		run.Started = run.Written
+	}
+	if run.Ended.After(run.Written) {
+		run.DatedAhead = run.Ended
+		run.Ended = run.Written
+	}
+	if run.DatedAhead.Sub(run.Written) > time.Minute {
+		r.Problems = append(r.Problems, &Problem{Cause: DatedAhead, Detail: fmt.Sprintf(
+			"it is dated %s, and was written at %s; check the clock of NVCRE's node", run.DatedAhead.Format(time.RFC3339), run.Written.Format(time.RFC3339))})
+	}
 }
 
 func (r *Result) readConditions(conditions []metav1.Condition) {
@@ -158,8 +203,8 @@ func (r *Result) recovered(annotations map[string]string) map[string]bool {
 	return set
 }
 
-func (r *Result) readFailed(c category, fetch Fetch, recovered map[string]bool) {
-	for _, row := range readList(r, c.Failed, failedKey, fetch, parseFailed) {
+func (r *reader) readFailed(c category, recovered map[string]bool) {
+	for _, row := range readList(r.Result, c.Failed, failedKey, r.fetch, parseFailed) {
 		f := certification.Failure{
 			Domain: text.Line(c.Domain, maxCode), Variant: text.Line(c.Variant, maxCode),
 			Reason: text.Line(row.Reason, maxCode), Message: text.Line(row.Message, policy.MaxInput),
@@ -171,18 +216,23 @@ func (r *Result) readFailed(c category, fetch Fetch, recovered map[string]bool) 
 	}
 }
 
-func (r *Result) readSucceeded(c category, fetch Fetch) {
-	for _, name := range readList(r, c.Succeeded, succeededKey, fetch, parseSucceeded) {
+func (r *reader) readSucceeded(c category) {
+	for _, name := range readList(r.Result, c.Succeeded, succeededKey, r.fetch, parseSucceeded) {
 		listing := r.listing(name)
 		listing.Passed = append(listing.Passed, text.Line(c.Variant, maxCode))
 	}
 }
 
-func (r *Result) listing(node string) *Listing {
-	if r.Nodes[node] == nil {
-		r.Nodes[node] = &Listing{}
+// listing returns one that counts for nothing if the run cannot have tested the node. Anybody may have edited a list.
+func (r *reader) listing(node string) *Listing {
+	if len(r.targets) > 0 && !r.targets.Has(node) {
+		r.outside.Insert(node)
+		return &Listing{}
 	}
-	return r.Nodes[node]
+	if r.listings[node] == nil {
+		r.listings[node] = &Listing{}
+	}
+	return r.listings[node]
 }
 
 func (r *Result) note(p *Problem) {

@@ -20,7 +20,7 @@ func read(t *testing.T, categories string) *Result {
 		{type: Succeeded, status: "False", lastTransitionTime: "2027-01-01T00:00:00Z"}, {type: Failed, status: "True", lastTransitionTime: "2026-01-01T00:00:00Z"}]}}`), &object); err != nil {
 		t.Fatal(err)
 	}
-	return Read(&object, func(name string) (map[string][]byte, *Problem) {
+	result, _ := Read(&object, func(name string) (map[string][]byte, *Problem) {
 		if name == "denied" {
 			return nil, &Problem{Cause: Unreadable}
 		}
@@ -30,6 +30,7 @@ func read(t *testing.T, categories string) *Result {
 		_ = writer.Close()
 		return map[string][]byte{failedKey: packed.Bytes(), succeededKey: packed.Bytes()}, nil
 	})
+	return result
 }
 
 func TestOnlyANameInEveryCategorysListIsAPass(t *testing.T) {
@@ -50,7 +51,8 @@ func TestOnlyANameInEveryCategorysListIsAPass(t *testing.T) {
 
 func TestWhatCanBeReadCountsBesideWhatCannot(t *testing.T) {
 	r := read(t, `{variant: v, status: Failed, failedNodesRef: {name: denied}}, {variant: v, status: Failed, failedNodesRef: {name: '[{"name":"a","reason":"slow"}]'}}`)
-	if got := fmt.Sprint(r.For("a").Failures[0].ID(), " ", r.Problems[0].Cause, " ", r.Run.Ended.Year()); got != "v/slow unreadable 2026" {
+	run, _ := r.For("a")
+	if got := fmt.Sprint(run.Failures[0].ID(), " ", r.Problems[0].Cause, " ", r.Run.Ended.Year()); got != "v/slow unreadable 2026" {
 		t.Fatal(got)
 	}
 	if r := read(t, `"not a category"`); len(r.Problems) != 1 || r.Problems[0].Cause != BadStatus {

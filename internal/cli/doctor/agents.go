@@ -84,6 +84,8 @@ func (d *Doctor) silentAgents(ctx context.Context) (problems []string, err error
 		wanted := n.Object.Annotations[v1alpha1.AnnotationAgentWanted] == "true"
 		if problem := pods.problemOn(n.Object); problem != "" {
 			problems = append(problems, problem)
+		} else if report := d.snapshot.Reports[n.Name]; report != nil && report.BootID == "" {
+			problems = append(problems, fmt.Sprintf("for node %s, %s; delete that NodeHealth, and look at who wrote it", n.Name, report.GPUsUnknown))
 		} else if d.report(n) == nil {
 			problems = append(problems, fmt.Sprintf("the agent of node %s has not reported on this boot; look at its pod and its log", n.Name))
 		} else if wanted && d.TemporalErr == nil && asked < maxAgentsAsked && n.Record.AttemptIn(record.Started) == nil {

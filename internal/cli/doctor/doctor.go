@@ -86,6 +86,8 @@ func (d *Doctor) Examine(ctx context.Context) Report {
 		{"unwatched-nodes", Warning, d.KubeErr == nil, d.unwatchedNodes},
 		{"rungs", Warning, d.KubeErr == nil, d.rungs},
 		{"gpu-count", Warning, d.KubeErr == nil, d.gpuCount},
+		{"stored-holds", Failed, d.KubeErr == nil, d.unstoredHolds},
+		{"certification-namespaces", Warning, d.KubeErr == nil, d.certificationNamespaces},
 	} {
 		check := Check{Name: c.name, Result: Unknown, Problems: []string{}}
 		if c.possible {

@@ -138,6 +138,15 @@ func remembered(r *record.Record) []certification.Run {
 	return runs
 }
 
+// StillServes reports whether the node has a hold, and the controller has yet to store any taint for it.
+func (n Node) StillServes() bool {
+	if !n.Pending || len(n.Holds) == 0 {
+		return false
+	}
+	keys, taints := n.facts.Pool.Spec.Taints, n.Object.Spec.Taints
+	return !plan.HasTaint(taints, string(keys.Unverified)) && !plan.HasTaint(taints, string(keys.Quarantined))
+}
+
 func (n *Node) setHolds(held []record.Hold) {
 	for _, h := range held {
 		n.Holds, n.Out = append(n.Holds, contract.Hold{ID: h.ID, Message: h.Message, Since: h.Since, Gate: h.Gate}), true

@@ -6,7 +6,9 @@ import (
 	"time"
 
 	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/pool/budget"
+	"github.com/gpuward/gpuward/internal/pool/census"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -34,6 +36,8 @@ type Pool struct {
 	WouldHold int32 `json:"wouldHold,omitempty"`
 	// Halted says why the budget gives out no slot.
 	Halted string `json:"halted,omitempty"`
+	// ReadinessLost tells of many nodes that have lately lost readiness together.
+	ReadinessLost string `json:"readinessLost,omitempty"`
 }
 
 // Status leaves out the nodes that are in service and wait for nobody, unless all is set.
@@ -55,7 +59,7 @@ func (s *Snapshot) Status(all bool) Status {
 		status.Pools = append(status.Pools, Pool{
 			Name: p.Name, Mode: p.Spec.Mode, Nodes: members[p.Name], Out: out[p.Name], Disrupted: p.Status.Budget.InUse, Budget: p.Status.Budget.Limit,
 			BreakerOpen: budget.BreakerOpen(p), Paused: plan.PauseOf(p.Annotations), Halted: p.Status.Budget.Halted,
-			WouldHold: cmp.Or(p.Status.Observed, &v1alpha1.Observed{}).WouldHold,
+			WouldHold: cmp.Or(p.Status.Observed, &v1alpha1.Observed{}).WouldHold, ReadinessLost: census.DescribeLoss(p),
 		})
 	}
 	return status
@@ -92,6 +96,8 @@ type Finding struct {
 	ID      string          `json:"id"`
 	Message string          `json:"message,omitempty"`
 	Repair  v1alpha1.Action `json:"repair,omitempty"`
+	// Ignored says why the finding holds nothing, where that is not for want of a repair.
+	Ignored string `json:"ignored,omitempty"`
 }
 
 // Moment is one line of a timeline.
@@ -108,7 +114,11 @@ func (n Node) Explain() Explanation {
 	e := Explanation{Node: n, Findings: []Finding{}, Timeline: []Moment{}}
 	if n.facts != nil {
 		for _, finding := range n.facts.Findings() {
-			e.Findings = append(e.Findings, Finding{ID: finding.ID, Message: finding.Message, Repair: finding.MinAction})
+			e.Findings = append(e.Findings, Finding{ID: finding.ID, Message: finding.Message, Repair: finding.MinAction, Ignored: n.facts.Ignored(finding)})
+		}
+		findings, reasons := n.facts.PassedOver()
+		for i, finding := range findings {
+			e.Findings = append(e.Findings, Finding{ID: record.FaultID(finding), Message: finding.Message, Ignored: reasons[i]})
 		}
 	}
 	if incident := n.Record.OpenIncident(); incident != nil {

@@ -50,7 +50,7 @@ func (l *Log) Follow(r *record.Record) (changed bool) {
 		e := &l.Ledger[i]
 		before := *e
 		e.Dismissed = e.Dismissed || r.Dismisses(finding)
-		e.Ended = e.Ended || e.Since.Before(r.Adopted)
+		e.Ended = e.Ended || r.PassesOver(finding)
 		changed = changed || *e != before
 	}
 	return changed

@@ -114,6 +114,9 @@ func Parse(data []byte) (*Config, error) {
 	if secondDocument.Match(data) {
 		return nil, errors.New("it has more than one YAML document")
 	}
+	if expandedSize(data) > maxExpanded {
+		return nil, fmt.Errorf("its aliases expand to more than %d bytes", maxExpanded)
+	}
 	asJSON, err := yaml.YAMLToJSONStrict(data)
 	if err != nil {
 		return nil, err

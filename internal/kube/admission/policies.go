@@ -24,8 +24,7 @@ const maxRivals = 50
 
 // active reports whether the pool takes in new nodes.
 func active(pool *v1alpha1.GPUPool) bool {
-	_, err := metav1.LabelSelectorAsSelector(&pool.Spec.NodeSelector)
-	return err == nil && ownership.Enforces(pool) && pool.DeletionTimestamp == nil
+	return ownership.Selector(pool) != nil && ownership.Enforces(pool) && pool.DeletionTimestamp == nil
 }
 
 // policiesOf returns the pool's policies by name.
@@ -56,7 +55,7 @@ JSONPatch{op: "add", path: "/metadata/annotations/" + jsonpatch.escapeKey(%[2]q)
 		{Name: "in-the-pool", Expression: selects(pool, "object")},
 		{Name: "not-opted-out", Expression: managed("object")},
 		{Name: "not-gated", Expression: ungated(key)},
-		// NodeRestriction would take the new taint for the kubelet's own doing, and refuse its write.
+		// The chart's policy would take the annotation for the kubelet's own doing, and refuse its write.
 		{Name: "no-update-by-a-kubelet", Expression: `request.operation == "CREATE" || !request.userInfo.?username.orValue("").startsWith("system:node:")`},
 		{Name: "new-and-not-to-be-adopted", Expression: fmt.Sprintf(`request.operation == "CREATE" || (%s == "" && %s && !(%s && %s))`,
 			annotation(v1alpha1.AnnotationRecord), newer, selects(pool, "oldObject"), managed("oldObject"))},
@@ -77,8 +76,8 @@ func yieldTo(pool *v1alpha1.GPUPool, all []v1alpha1.GPUPool) (conditions []api.M
 
 // disjoint is true only where it is plain that no node is in both pools.
 func disjoint(a, b *v1alpha1.GPUPool) bool {
-	for key, value := range a.Spec.NodeSelector.MatchLabels {
-		if other, ok := b.Spec.NodeSelector.MatchLabels[key]; ok && other != value {
+	for key, value := range ownership.Selector(a).MatchLabels {
+		if other, ok := ownership.Selector(b).MatchLabels[key]; ok && other != value {
 			return true
 		}
 	}
@@ -117,7 +116,7 @@ func policy(resource string, operations []admissionv1.OperationType, patch strin
 
 // selects is the pool's selector in CEL.
 func selects(pool *v1alpha1.GPUPool, node string) string {
-	selector, terms := pool.Spec.NodeSelector, []string{}
+	selector, terms := ownership.Selector(pool), []string{}
 	for _, key := range slices.Sorted(maps.Keys(selector.MatchLabels)) {
 		terms = append(terms, labelIn(node, key, selector.MatchLabels[key]))
 	}

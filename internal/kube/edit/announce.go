@@ -1,7 +1,6 @@
 package edit
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -12,7 +11,7 @@ import (
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/pool/budget"
-	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/internal/pool/census"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -42,20 +41,6 @@ func (ed *Editor) announce(s *plan.NodeState) {
 	}
 }
 
-// announceFindings counts each new finding, and is all that becomes of one which calls for no action.
-func (ed *Editor) announceFindings(s *plan.NodeState) {
-	for _, finding := range s.Findings() {
-		occurrence := text.Digest(string(s.Node.UID), finding.ID, finding.Since.String())
-		if !ed.Events.First(occurrence, finding.Since.Time) {
-			continue
-		}
-		ed.Metrics.Findings.WithLabelValues(s.Pool.Name, finding.Code, cmp.Or(string(finding.MinAction), "none")).Inc()
-		if finding.MinAction == "" {
-			ed.Events.Record(NodeEvent(s.Node, "Finding", fmt.Sprintf("%s calls for no action: %s", finding.ID, finding.Message), false))
-		}
-	}
-}
-
 // NodeEvent is an Event about a Node.
 func NodeEvent(node *corev1.Node, reason, message string, warning bool) events.Event {
 	return events.Event{Object: events.About("v1", "Node", node), Reason: reason, Message: message, Warning: warning}
@@ -76,7 +61,7 @@ func (ed *Editor) AnnouncePool(pool *v1alpha1.GPUPool, before *v1alpha1.GPUPoolS
 		say(
 			"BreakerOpened",
 			fmt.Sprintf("%d nodes faulted within %s, so no disruptive step starts. To go on: kubectl annotate --overwrite gpupool %s %s=\"$(date)\"",
-				len(now.Breaker.Faults), pool.Spec.Breaker.Window, pool.Name, v1alpha1.AnnotationBreakerReset),
+				len(now.Breaker.Faults), budget.Window(pool), pool.Name, v1alpha1.AnnotationBreakerReset),
 			true,
 		)
 	}
@@ -85,6 +70,9 @@ func (ed *Editor) AnnouncePool(pool *v1alpha1.GPUPool, before *v1alpha1.GPUPoolS
 	}
 	if now.Budget.Halted != "" && before.Budget.Halted == "" {
 		say("DisruptionHalted", now.Budget.Halted, true)
+	}
+	if lost := now.ReadinessLost; lost != nil && (before.ReadinessLost == nil || !before.ReadinessLost.Since.Equal(&lost.Since)) {
+		say("ReadinessLost", census.DescribeLoss(pool), true)
 	}
 	if now.Conflicts != nil && before.Conflicts == nil {
 		say("NodeConflict", meta.FindStatusCondition(now.Conditions, v1alpha1.ConditionConflict).Message, true)

@@ -3,6 +3,7 @@
 package edit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -14,10 +15,12 @@ import (
 
 	"github.com/gpuward/gpuward/internal/certification/index"
 	"github.com/gpuward/gpuward/internal/kube/events"
+	"github.com/gpuward/gpuward/internal/kube/machines"
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/ops/metrics"
 	"github.com/gpuward/gpuward/internal/ops/settings"
 	"github.com/gpuward/gpuward/internal/ops/sleep"
+	"github.com/gpuward/gpuward/internal/pool/census"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 )
 
@@ -34,8 +37,11 @@ type Editor struct {
 	Events         *events.Recorder
 	Metrics        *metrics.Metrics
 	Settings       *settings.Store
+	Machines       *machines.Store
+	Losses         *census.Losses
 
 	policies policyCache
+	findings findingLimits
 	// counting lines up this process's writes to a breaker, which would otherwise only conflict.
 	counting sync.Mutex
 }
@@ -58,14 +64,17 @@ type Result struct {
 // Edit applies a change, which may be nil. It also puts a new fault to the breaker, and holds the node if that admits it.
 func (ed *Editor) Edit(ctx context.Context, request Request, change plan.Change) (Result, error) {
 	e, err := ed.editUntilStored(ctx, request, change)
-	if err != nil || !e.NeedsBreakerCount || e.Pool == nil {
+	// A record that is refused must not keep the fault from its taint.
+	if (err != nil && !errors.Is(err, errNotStored)) || !e.NeedsBreakerCount || e.Pool == nil {
 		return e, err
 	}
+	changeErr := err
 	if err := ed.countFault(ctx, e.Pool.Name, request.Node); err != nil {
 		return e, err
 	}
 	request.Read = ReadAllLive
-	return ed.editUntilStored(ctx, request, nil)
+	e, err = ed.editUntilStored(ctx, request, nil)
+	return e, cmp.Or(err, changeErr)
 }
 
 func (ed *Editor) editUntilStored(ctx context.Context, request Request, change plan.Change) (Result, error) {
@@ -95,7 +104,7 @@ func (ed *Editor) editOnce(ctx context.Context, request Request, change plan.Cha
 	}
 	e := Result{s, step}
 	if err := ed.store(ctx, e, request.Run); err != nil {
-		return Result{}, err
+		return e, err
 	}
 	ed.announce(s)
 	ed.measureEdit(e)

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
-
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -69,7 +68,7 @@ func (ed *Editor) load(ctx context.Context, name string, mode ReadMode) (*plan.N
 	if err != nil {
 		return nil, &UnreadableError{node, err}
 	}
-	s := plan.New(plan.Inputs{Now: time.Now().UTC().Truncate(time.Millisecond), Node: node}, r)
+	s := plan.New(plan.Inputs{Now: time.Now().UTC().Truncate(time.Millisecond), Node: node, LossShared: ed.Losses.Shared(name)}, r)
 	repairing := mode == ReadAllLive || (mode == ReadNodeLive && r != nil && r.OpenIncident() != nil)
 	err = ed.loadPool(ctx, s, false)
 	if mode >= ReadNodeLive && (errors.Is(err, ErrUnmanaged) || s.Leaving) {
@@ -116,6 +115,12 @@ func (ed *Editor) loadPool(ctx context.Context, s *plan.NodeState, useLive bool)
 	present, held := "", false
 	if s.Record != nil {
 		present, held = s.Record.Pool, len(s.Record.Holds) > 0
+	} else {
+		if s.Machine, err = ed.Machines.Get(ctx, s.Node.Name); err != nil {
+			return err
+		}
+		present = ownership.Recall(pools, s.Node, s.Machine)
+		held = present != ""
 	}
 	s.Pool = ownership.Owner(pools, s.Node, present, held)
 	s.Leaving = false
@@ -146,10 +151,12 @@ func (ed *Editor) LoadEvidence(ctx context.Context, s *plan.NodeState, mode Read
 			return err
 		}
 	}
-	var held []record.Hold
 	var test *record.TestRun
+	known := s.Record
 	if s.Record != nil {
-		held, test = s.Record.Holds, s.Record.OpenTest()
+		test = s.Record.OpenTest()
+	} else if s.Machine != nil {
+		known = &s.Machine.Record
 	}
 	if mode == ReadAllLive || (mode == ReadNodeLive && test != nil && !test.Job) {
 		if err := ed.Certifications.CatchUp(ctx); err != nil {
@@ -162,7 +169,7 @@ func (ed *Editor) LoadEvidence(ctx context.Context, s *plan.NodeState, mode Read
 			return err
 		}
 	}
-	s.Runs, s.CertificationsKnown = ed.Certifications.Runs(s.Node.Name, held)
+	s.Runs, s.CertificationsKnown = ed.Certifications.Runs(s.Node.Name, known, s.Pool.Spec.Certification.Namespaces)
 	s.Policies, s.Rules = ed.policies.get(s.Pool)
 	return nil
 }
@@ -190,5 +197,13 @@ func (ed *Editor) verdict(ctx context.Context, s *plan.NodeState, t *record.Test
 		return record.NoVerdict, deleted, client.IgnoreNotFound(err)
 	}
 	verdict, message := objects.JobVerdict(&job)
-	return verdict, message, nil
+	if verdict != record.Failed {
+		return verdict, message, nil
+	}
+	var pods corev1.PodList
+	err := ed.Live.List(ctx, &pods, client.InNamespace(job.Namespace), client.MatchingLabels{batchv1.ControllerUidLabel: string(job.UID)})
+	if why := objects.Disrupted(pods.Items); why != "" {
+		return record.NoVerdict, why, err
+	}
+	return verdict, message, err
 }

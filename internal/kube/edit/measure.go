@@ -17,6 +17,7 @@ import (
 var phaseReasons = map[v1alpha1.Phase][]string{
 	v1alpha1.PhaseReady: {
 		record.ReasonAdopted,
+		record.ReasonRecalled,
 		record.ReasonReleased,
 	},
 	v1alpha1.PhaseVerifying:   {record.ReasonGated},
@@ -51,7 +52,7 @@ func (ed *Editor) measureEdit(e Result) {
 		}
 	}
 	for _, note := range e.Notes {
-		if a, outcome := before.AttemptIn(record.Started), attemptOutcomes[note.Reason]; a != nil && outcome != "" {
+		if a, outcome := cmp.Or(before.Incident, &record.Incident{}).Attempt, attemptOutcomes[note.Reason]; a != nil && outcome != "" {
 			ed.Metrics.Attempts.WithLabelValues(e.Pool.Name, string(a.Action), outcome).Inc()
 		}
 	}

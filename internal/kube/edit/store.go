@@ -3,7 +3,9 @@ package edit
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -13,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
 // store writes the taints and the record in one patch. If that is refused, new taints go alone:
@@ -21,7 +24,7 @@ func (ed *Editor) store(ctx context.Context, e Result, run plan.Run) error {
 	marks, err := e.Write(e.Step, run)
 	if err == nil {
 		err = ed.Patch(ctx, e.Node, marks)
-		if !apierrors.IsInvalid(err) && !apierrors.IsForbidden(err) && !apierrors.IsRequestEntityTooLargeError(err) && !apierrors.IsBadRequest(err) {
+		if !refused(err) {
 			return err
 		}
 	}
@@ -31,12 +34,30 @@ func (ed *Editor) store(ctx context.Context, e Result, run plan.Run) error {
 			alone.Taints = plan.WithTaint(alone.Taints, key)
 		}
 	}
-	if err := ed.Patch(ctx, e.Node, alone); apierrors.IsConflict(err) {
-		return err
+	effect := "the record cannot be stored, so nothing is released"
+	if !errors.Is(err, errRecordDropped) { // else the taints are on
+		if err := ed.Patch(ctx, e.Node, alone); apierrors.IsConflict(err) {
+			return err
+		} else if err != nil {
+			effect = "the taint cannot be stored, so the node is still in service"
+		}
 	}
 	ed.Metrics.Errors.WithLabelValues("record_refused").Inc()
-	ed.Events.RecordOnce(NodeEvent(e.Node, "RecordRefused", fmt.Sprintf("the record cannot be stored, so nothing is released: %v", err), true))
-	return fmt.Errorf("cannot store the record of node %s: %w", e.Node.Name, err)
+	ed.Events.RecordOnce(NodeEvent(e.Node, "RecordRefused", fmt.Sprintf("%s: %v", effect, err), true))
+	return fmt.Errorf("%w of node %s: %w", errNotStored, e.Node.Name, err)
+}
+
+var (
+	errNotStored     = errors.New("cannot store the record")
+	errRecordDropped = errors.New("an admission webhook or policy has dropped or changed the annotation " + v1alpha1.AnnotationRecord)
+	errTaintDropped  = errors.New("an admission webhook or policy has dropped the taint")
+)
+
+// refused is true if the API server, or something in its admission chain, will not have the write. A webhook that
+// fails gives an internal error.
+func refused(err error) bool {
+	return errors.Is(err, errRecordDropped) || errors.Is(err, errTaintDropped) || apierrors.IsInvalid(err) || apierrors.IsForbidden(err) ||
+		apierrors.IsRequestEntityTooLargeError(err) || apierrors.IsBadRequest(err) || apierrors.IsInternalError(err)
 }
 
 // nodePatch is a JSON merge patch. The UID and the resourceVersion are its preconditions.
@@ -66,11 +87,21 @@ func (ed *Editor) Patch(ctx context.Context, node *corev1.Node, marks plan.Desir
 	if p.Spec == nil && len(p.Metadata.Labels)+len(p.Metadata.Annotations) == 0 {
 		return nil
 	}
-	err := ed.MergePatch(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name}}, p)
-	if apierrors.IsNotFound(err) {
-		return ErrGone
+	stored := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name}}
+	lacks := func(t corev1.Taint) bool {
+		return t.Effect == corev1.TaintEffectNoSchedule && !plan.HasTaint(stored.Spec.Taints, t.Key)
 	}
-	return err
+	switch err := ed.MergePatch(ctx, stored, p); {
+	case apierrors.IsNotFound(err):
+		return ErrGone
+	case err != nil:
+		return err
+	case slices.ContainsFunc(marks.Taints, lacks):
+		return errTaintDropped
+	case stored.Annotations[v1alpha1.AnnotationRecord] != marks.Annotations[v1alpha1.AnnotationRecord]:
+		return errRecordDropped
+	}
+	return nil
 }
 
 // MergePatch sends a value as a JSON merge patch.

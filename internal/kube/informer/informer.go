@@ -2,6 +2,7 @@ package informer
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -21,7 +22,7 @@ const pageSize = 250
 // server cannot stream a list, client-go would read the fleet in one reply, and transform it only then.
 // Of pods it has only those that take a device.
 func NewInformer(source cache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers cache.Indexers) cache.SharedIndexInformer {
-	whole := cache.ToListerWatcherWithContext(source)
+	whole := Relisting(source)
 	return cache.NewSharedIndexInformer(&cache.ListWatch{
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			events, err := whole.WatchWithContext(ctx, options)
@@ -34,6 +35,7 @@ func NewInformer(source cache.ListerWatcher, kind runtime.Object, resync time.Du
 	}, kind, resync, indexers)
 }
 
+// paged follows the pages itself. After a page has expired, client-go asks once more, and takes that reply for the whole list.
 func paged(whole cache.ListerWithContext) cache.ListWithContextFunc {
 	return func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		// The server ignores a limit at version 0, and takes any other version with a limit for an exact one.
@@ -44,11 +46,22 @@ func paged(whole cache.ListerWithContext) cache.ListWithContextFunc {
 		if options.ResourceVersion == "0" {
 			options.ResourceVersion = "1"
 		}
-		page, err := whole.ListWithContext(ctx, options)
-		if err != nil {
-			return nil, err
+		var items []runtime.Object
+		for {
+			page, err := whole.ListWithContext(ctx, options)
+			if err != nil {
+				return nil, err
+			}
+			small, err := shrink(page)
+			if err != nil {
+				return nil, err
+			}
+			items = append(items, small...)
+			options.ResourceVersion, options.ResourceVersionMatch = "", ""
+			if options.Continue, err = meta.NewAccessor().Continue(page); options.Continue == "" {
+				return page, errors.Join(err, meta.SetList(page, items))
+			}
 		}
-		return page, shrink(page)
 	}
 }
 
@@ -58,15 +71,12 @@ func idle(object runtime.Object) bool {
 	return ok && len(capacity.Devices(pod)) == 0
 }
 
-func shrink(page runtime.Object) error {
-	items, err := meta.ExtractList(page)
-	if err != nil {
-		return err
-	}
+func shrink(page runtime.Object) ([]runtime.Object, error) {
+	items, err := meta.ExtractListWithAlloc(page)
 	items = slices.DeleteFunc(items, idle)
 	for i := range items {
 		small, _ := Object(items[i])
 		items[i] = small.(runtime.Object)
 	}
-	return meta.SetList(page, items)
+	return items, err
 }

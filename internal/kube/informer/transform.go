@@ -49,7 +49,7 @@ func node(n *corev1.Node) {
 	pack(n)
 	n.ManagedFields, n.Status = nil, corev1.NodeStatus{
 		Capacity: devices(n.Status.Capacity), Allocatable: devices(n.Status.Allocatable), Conditions: slices.Clone(n.Status.Conditions),
-		NodeInfo: corev1.NodeSystemInfo{BootID: n.Status.NodeInfo.BootID},
+		NodeInfo: corev1.NodeSystemInfo{BootID: n.Status.NodeInfo.BootID, SystemUUID: n.Status.NodeInfo.SystemUUID},
 	}
 	if equality.Semantic.DeepEqual(n.Status.Capacity, n.Status.Allocatable) {
 		n.Status.Capacity = n.Status.Allocatable
@@ -61,7 +61,7 @@ func node(n *corev1.Node) {
 }
 
 func health(h *v1alpha1.NodeHealth) {
-	h.ManagedFields, h.OwnerReferences = nil, nil
+	h.ObjectMeta = metav1.ObjectMeta{Name: h.Name, UID: h.UID, ResourceVersion: h.ResourceVersion} // its agent chooses the rest
 	for i := range h.Status.GPUs {
 		gpu := &h.Status.GPUs[i]
 		gpu.Address, gpu.Model = shared(gpu.Address), shared(gpu.Model)

@@ -30,6 +30,13 @@ func ProofJob(template *runtime.RawExtension, node string, taints []corev1.Taint
 	}
 	pod := &job.Spec.Template.Spec
 	pod.NodeName = ""
+	// A pod that is preempted or evicted says nothing of the GPUs, so another takes its place.
+	if job.Spec.PodFailurePolicy == nil && pod.RestartPolicy == corev1.RestartPolicyNever && job.Spec.PodReplacementPolicy == nil {
+		job.Spec.PodFailurePolicy = &batchv1.PodFailurePolicy{Rules: []batchv1.PodFailurePolicyRule{{
+			Action:          batchv1.PodFailurePolicyActionIgnore,
+			OnPodConditions: []batchv1.PodFailurePolicyOnPodConditionsPattern{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue}},
+		}}}
+	}
 	place(pod, corev1.NodeSelectorOpIn, node)
 	for _, taint := range taints {
 		pod.Tolerations = append(pod.Tolerations, corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists, Effect: taint.Effect})
@@ -121,4 +128,25 @@ func JobVerdict(job *batchv1.Job) (record.TestVerdict, string) {
 		}
 	}
 	return "", ""
+}
+
+// Disrupted says why the pods of a failed Job prove nothing, or is empty if one has failed by itself.
+// A pod that its kubelet refuses or evicts has a reason, and one whose container has failed has none.
+func Disrupted(pods []corev1.Pod) (why string) {
+	for _, pod := range pods {
+		cause := pod.Status.Reason
+		for _, c := range pod.Status.Conditions {
+			if c.Type == corev1.DisruptionTarget && c.Status == corev1.ConditionTrue {
+				cause = cmp.Or(cause, c.Reason, string(c.Type))
+			}
+		}
+		switch {
+		case pod.Status.Phase != corev1.PodFailed:
+		case cause == "" || cause == batchv1.JobReasonDeadlineExceeded: // a test that hangs has failed
+			return ""
+		default:
+			why = text.Line(fmt.Sprintf("its pod %s did not get to finish: %s", pod.Name, cause), record.MaxMessage)
+		}
+	}
+	return why
 }

@@ -33,6 +33,12 @@ func OwnedBy(pool string, object metav1.Object) bool {
 	return slices.ContainsFunc(object.GetOwnerReferences(), OwnerNamed(pool))
 }
 
+// MadeFor reports whether some pool has made the object for this node.
+func MadeFor(node string, object metav1.Object) bool {
+	return object.GetAnnotations()[v1alpha1.AnnotationNode] == node &&
+		slices.ContainsFunc(object.GetOwnerReferences(), func(r metav1.OwnerReference) bool { return OwnerNamed(r.Name)(r) })
+}
+
 // ListOwned returns the metadata of the pool's objects of one kind. A kind that the cluster lacks has none.
 func ListOwned(
 	ctx context.Context,

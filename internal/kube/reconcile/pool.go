@@ -27,7 +27,8 @@ func (rc *Reconciler) SyncPool(ctx context.Context, name string, view View) erro
 		return client.IgnoreNotFound(err)
 	}
 	before, now := pool.Status.DeepCopy(), time.Now()
-	if valid := meta.FindStatusCondition(pool.Status.Conditions, v1alpha1.ConditionValid); valid == nil || valid.ObservedGeneration != pool.Generation {
+	valid := meta.FindStatusCondition(pool.Status.Conditions, v1alpha1.ConditionValid)
+	if valid == nil || valid.ObservedGeneration != pool.Generation || pool.Status.NodeSelector == nil {
 		accept(pool)
 	}
 	if err := rc.noteMode(ctx, pool, now); err != nil {
@@ -37,6 +38,7 @@ func (rc *Reconciler) SyncPool(ctx context.Context, name string, view View) erro
 		return client.IgnoreNotFound(err)
 	}
 	budget.ResetBreaker(pool, now)
+	rc.Losses.Note(pool, now)
 	census, err := rc.survey(ctx, pool, view)
 	if err != nil {
 		return err

@@ -7,6 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
 
 	"github.com/gpuward/gpuward/internal/certification/nvcre"
 	"github.com/gpuward/gpuward/internal/kube/objects"
@@ -18,7 +20,7 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// accept takes in a new spec. Policies or rules that are refused leave the last good ones in force.
+// accept takes in a new spec. A selector, policies or rules that are refused leave the last good ones in force.
 func accept(pool *v1alpha1.GPUPool) {
 	status := &pool.Status
 	_, policyErr := policy.Compile(pool.Spec.Certification.Policies)
@@ -33,8 +35,14 @@ func accept(pool *v1alpha1.GPUPool) {
 	} else {
 		ruleErr = fmt.Errorf("%w; the last good rules stay in force", ruleErr)
 	}
+	_, selectorErr := metav1.LabelSelectorAsSelector(&pool.Spec.NodeSelector)
+	if selectorErr == nil {
+		status.NodeSelector = pool.Spec.NodeSelector.DeepCopy()
+	} else {
+		selectorErr = fmt.Errorf("nodeSelector: %w; the last good selector stays in force", selectorErr)
+	}
 	valid := metav1.Condition{Type: v1alpha1.ConditionValid, Status: metav1.ConditionTrue, Reason: "Accepted", ObservedGeneration: pool.Generation}
-	if err := errors.Join(policyErr, ruleErr, checkSpec(&pool.Spec)); err != nil {
+	if err := errors.Join(selectorErr, policyErr, ruleErr, checkSpec(&pool.Spec), checkSpans(&pool.Spec), checkNames(&pool.Spec)); err != nil {
 		valid.Status, valid.Reason, valid.Message = metav1.ConditionFalse, "Refused", text.Line(strings.ReplaceAll(err.Error(), "\n", "; "), 4096)
 	}
 	meta.SetStatusCondition(&status.Conditions, valid)
@@ -48,8 +56,6 @@ func checkSpec(spec *v1alpha1.GPUPoolSpec) error {
 			problems = append(problems, fmt.Errorf("%s: %w", field, err))
 		}
 	}
-	_, err := metav1.LabelSelectorAsSelector(&spec.NodeSelector)
-	in("nodeSelector", err)
 	for _, rung := range spec.Repair.Ladder {
 		if rung.Hook != nil && rung.Hook.Job != nil {
 			in("repair.ladder.hook.job", objects.CheckJob(rung.Hook.Job))
@@ -65,4 +71,45 @@ func checkSpec(spec *v1alpha1.GPUPoolSpec) error {
 		in("proof.certification", err)
 	}
 	return errors.Join(problems...)
+}
+
+// checkSpans refuses a zero that would switch a brake off, or fail every step at once.
+func checkSpans(spec *v1alpha1.GPUPoolSpec) (err error) {
+	positive := func(field string, span v1alpha1.Duration) {
+		if span != "" && span.Value() == 0 {
+			err = errors.Join(err, fmt.Errorf("%s must be above zero; the default is in force", field))
+		}
+	}
+	positive("breaker.window", spec.Breaker.Window)
+	positive("certification.recovery.deadline", spec.Certification.Recovery.Deadline)
+	for i, rung := range spec.Repair.Ladder {
+		positive(fmt.Sprintf("repair.ladder[%d].timeout", i), rung.Timeout)
+	}
+	if !spec.Repair.Drain.Force {
+		positive("repair.drain.timeout", spec.Repair.Drain.Timeout)
+	}
+	if spec.Proof != nil {
+		positive("proof.deadline", spec.Proof.Deadline)
+	}
+	return err
+}
+
+// checkNames covers a pool that was stored before the CRD checked its names, too.
+func checkNames(spec *v1alpha1.GPUPoolSpec) (err error) {
+	qualified := func(field, name string) {
+		if name != "" && len(validation.IsQualifiedName(name)) > 0 {
+			err = errors.Join(err, fmt.Errorf("%s: %q is no name that a Node can have, such as example.com/name", field, name))
+		}
+	}
+	resource := ptr.Deref(spec.ResourceName, "")
+	qualified("resourceName", resource)
+	qualified("repair.driverLabel", spec.Repair.DriverLabel)
+	qualified("capacity.typeLabel", spec.Capacity.TypeLabel)
+	if spec.Budget.Per != nil {
+		qualified("budget.per.label", spec.Budget.Per.Label)
+	}
+	if string(spec.Taints.Unverified) == resource || string(spec.Taints.Quarantined) == resource {
+		err = errors.Join(err, fmt.Errorf("taints: GPU pods tolerate %s, and gpuward would remove that taint from the nodes; choose another key", resource))
+	}
+	return err
 }

@@ -73,17 +73,25 @@ func Stuck(pod *corev1.Pod, after time.Duration, now time.Time) bool {
 	return pod.DeletionTimestamp != nil && now.After(pod.DeletionTimestamp.Add(after))
 }
 
-// UsesGPU reports whether the pod asks for the pool's resource, another of the same vendor (as with MIG), or a DRA claim.
+// UsesGPU reports whether the pod asks for the pool's resource, for a share of such a GPU, or for any DRA claim.
 func UsesGPU(pod *corev1.Pod, resource string) bool {
-	vendor, _, _ := strings.Cut(resource, "/")
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		for name, quantity := range container.Resources.Limits {
-			if strings.HasPrefix(string(name), vendor+"/") && !quantity.IsZero() {
+			if isGPU(string(name), resource) && !quantity.IsZero() {
 				return true
 			}
 		}
 	}
-	return resource == "" && len(pod.Spec.ResourceClaims) > 0
+	return len(pod.Spec.ResourceClaims) > 0
+}
+
+// isGPU goes by the vendor, except for NVIDIA, whose Network Operator offers network cards under the same prefix.
+func isGPU(name, resource string) bool {
+	vendor, _, _ := strings.Cut(resource, "/")
+	if vendor == "nvidia.com" {
+		return name == resource || strings.HasPrefix(name, "nvidia.com/gpu") || strings.HasPrefix(name, "nvidia.com/mig-")
+	}
+	return strings.HasPrefix(name, vendor+"/")
 }
 
 // KeepsGPUsOpen reports whether the pod is a daemon that runs only while one of these Node labels is "true".

@@ -2,6 +2,8 @@
 package ladder
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -11,11 +13,15 @@ import (
 
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/node/stack"
+	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
 // ProfileGPUOperator is the host profile whose service repairs are done through the GPU Operator's pods.
 const ProfileGPUOperator = "gpu-operator"
+
+// defaultTimeout stands in for a rung's timeout of zero, which the pool refuses.
+const defaultTimeout = 15 * time.Minute
 
 func below(a, b v1alpha1.Action) bool { return Severity(a) < Severity(b) }
 
@@ -40,6 +46,8 @@ type Input struct {
 type Choice struct {
 	Action  v1alpha1.Action
 	Version string
+	// CountsAs is set where the attempt is not counted under its action.
+	CountsAs v1alpha1.Action
 	Rule
 	// Skipped says which rungs were passed over, and why.
 	Skipped []string
@@ -70,6 +78,7 @@ func Next(in Input) Choice {
 			continue
 		}
 		choice.Action, choice.Version, choice.Rule = rung.Action, version, in.rule(rung)
+		choice.CountsAs = in.countsAs(rung.Action)
 		return choice
 	}
 	if rung, ok := in.updateRung(); ok && in.worst.Symptom == v1alpha1.SymptomService && in.updateEarned() {
@@ -115,12 +124,23 @@ func (in Input) updateEarned() bool {
 		!slices.Contains(in.Record.Incident.Exhausted, v1alpha1.ActionUpdate)
 }
 
+// RestartPlugin counts the restarts of the device plugin apart from those of the host's service.
+const RestartPlugin v1alpha1.Action = "restart-device-plugin"
+
+func (in Input) countsAs(action v1alpha1.Action) v1alpha1.Action {
+	if action == v1alpha1.ActionRestart && in.inCluster(action) && in.Service.Profile != ProfileGPUOperator {
+		return RestartPlugin
+	}
+	return ""
+}
+
 func (in Input) spent(rung v1alpha1.Rung) bool {
-	if slices.Contains(in.Record.Incident.Exhausted, rung.Action) {
+	counter := cmp.Or(in.countsAs(rung.Action), rung.Action)
+	if slices.Contains(in.Record.Incident.Exhausted, counter) {
 		return true
 	}
 	attempts := ptr.Deref(rung.Attempts, intstr.FromInt32(1))
-	return attempts.StrVal != v1alpha1.Unlimited && in.Record.Incident.Spent[rung.Action] >= attempts.IntValue()
+	return attempts.StrVal != v1alpha1.Unlimited && in.Record.Incident.Spent[counter] >= attempts.IntValue()
 }
 
 // applicable returns the version to install, or why the action cannot be used.
@@ -170,7 +190,7 @@ func (in Input) rule(rung v1alpha1.Rung) Rule {
 	traits := TraitsOf(rung.Action)
 	drain := ptr.Deref(rung.Drain, traits.Severe || in.replacesDriver(rung.Action))
 	return Rule{
-		Timeout: rung.Timeout.Value(), Approval: ptr.Deref(rung.Approval, traits.Severe), Drain: drain,
+		Timeout: cmp.Or(rung.Timeout.Value(), defaultTimeout), Approval: ptr.Deref(rung.Approval, traits.Severe), Drain: drain,
 		Disruptive: drain || !traits.Gentle,
 		InCluster:  in.inCluster(rung.Action), Hook: rung.Hook,
 	}
@@ -183,4 +203,14 @@ func Backoff(repair v1alpha1.Repair, tries int) time.Duration {
 		pause *= 2
 	}
 	return min(pause, limit)
+}
+
+// HookDigest changes with what the ladder's hook would do. It is empty for any other action.
+func HookDigest(repair v1alpha1.Repair, action v1alpha1.Action) string {
+	rung, _ := Input{Repair: repair}.find(action)
+	if rung.Hook == nil {
+		return ""
+	}
+	data, _ := json.Marshal(rung.Hook) // plain data
+	return text.Digest(string(data))
 }

@@ -1,6 +1,7 @@
 package ladder
 
 import (
+	"cmp"
 	"fmt"
 	"testing"
 	"time"
@@ -28,7 +29,7 @@ func climb(in Input) string {
 	var steps []string
 	for choice := Next(in); choice.Action != "" && len(steps) < 8; choice = Next(in) {
 		steps = append(steps, string(choice.Action)+choice.Version)
-		if in.Record.Incident.Spent[choice.Action]++; choice.Action == v1alpha1.ActionUpdate {
+		if in.Record.Incident.Spent[cmp.Or(choice.CountsAs, choice.Action)]++; choice.Action == v1alpha1.ActionUpdate {
 			break
 		}
 	}

@@ -42,11 +42,22 @@ func HistoryKey(node string, gpus []v1alpha1.GPU) string {
 
 // Add notes a repair unless it is there, and reports whether it was new.
 func (h *History) Add(repair PastRepair) bool {
-	if slices.ContainsFunc(h.Repairs, func(r PastRepair) bool { return r.Incident == repair.Incident && r.Action == repair.Action }) {
+	if slices.ContainsFunc(h.Repairs, repair.same) {
 		return false
 	}
 	h.Version, h.Repairs = 1, append(h.Repairs[max(0, len(h.Repairs)-maxRepairs+1):], repair)
 	return true
+}
+
+// Remove takes back a repair that never ran, and reports whether it was there.
+func (h *History) Remove(repair PastRepair) bool {
+	before := len(h.Repairs)
+	h.Repairs = slices.DeleteFunc(h.Repairs, repair.same)
+	return len(h.Repairs) < before
+}
+
+func (r PastRepair) same(other PastRepair) bool {
+	return r.Incident == other.Incident && r.Action == other.Action
 }
 
 // Earlier counts the other incidents after since that needed the same repair.

@@ -14,12 +14,11 @@ import (
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
-const maxBadVersions = 8
-
 func traitsOf(a *record.Attempt) ladder.Traits { return ladder.TraitsOf(a.Action) }
 
 // StartAttempt makes the intended attempt count. It is stored before anything is done to the host.
-func (s *NodeState) StartAttempt() {
+// Histories are the keys of the GPUs' histories to which it has been added.
+func (s *NodeState) StartAttempt(histories ...string) {
 	incident, choice := s.Record.Incident, s.Choice()
 	a := incident.Attempt
 	a.State, a.Blocker = record.Started, ""
@@ -27,7 +26,8 @@ func (s *NodeState) StartAttempt() {
 	if incident.Spent == nil {
 		incident.Spent = map[v1alpha1.Action]int{}
 	}
-	incident.Spent[a.Action]++
+	a.Histories, a.AwaitsRerun = histories, len(s.Record.HoldsOf(record.Fault)) == 0
+	incident.Spent[a.Counter()]++
 	incident.Progress = s.Now
 	if a.Action == v1alpha1.ActionUpdate {
 		incident.Before = s.report().Service.Version
@@ -39,6 +39,13 @@ func (s *NodeState) StartAttempt() {
 	}
 	s.summarizeStart(a)
 	s.note(record.ReasonAttemptStarted, "%s (attempt %s)", strings.TrimSpace(string(a.Action)+" "+a.Version), a.ID)
+}
+
+// ClaimAttempt stores what the controller is about to act on. The timeout counts from now: an outage may have come
+// between the attempt's start and its action.
+func (s *NodeState) ClaimAttempt(subject string) {
+	a := s.Record.Incident.Attempt
+	a.Subject, a.Deadline = subject, s.Now.Add(a.Timeout)
 }
 
 func (s *NodeState) reconcileStarted(a *record.Attempt) {
@@ -94,7 +101,7 @@ func (s *NodeState) lost(a *record.Attempt) bool {
 func (s *NodeState) runStep(a *record.Attempt) task.Step {
 	open, _ := ladder.WindowOpen(s.Pool.Spec.Repair.Windows, s.Now)
 	unwanted := len(s.Record.HoldsOf(record.Fault)) == 0 && !s.recoveryWantsRepair()
-	lapsed := unwanted || s.brake(a.Disruptive).on() || (a.Disruptive && (!open || !s.hasSlot(a)))
+	lapsed := unwanted || s.hookChanged(a) || s.brake(a.Disruptive).on() || (a.Disruptive && (!open || !s.hasSlot(a)))
 	run := &task.HostRun{
 		Attempt: a.ID, Action: a.Action, BootID: a.Boot, Version: a.Version, Timeout: a.Timeout, Devices: s.devicesToReset(a),
 		AttachOnly:    lapsed || (a.InCluster && (len(s.needs()) == 0 || a.Boot != s.boot())),
@@ -146,20 +153,22 @@ func (s *NodeState) RecordResult(ran task.RunResult) {
 			s.Record.Holds[i].Repaired = s.Record.Holds[i].Repaired || s.Record.Holds[i].Attempt == a.ID
 		}
 	default:
-		a.CommandEnded = true
+		a.CommandEnded, a.CommandFailed = true, true
 		s.warn(record.ReasonCommandFailed, "the %s failed: %s", a.Action, ran.Detail)
 	}
-	if a.CommandEnded && traitsOf(a).EndsBoot {
-		a.Deadline = s.Now.Add(a.Timeout) // the agent may have got the request late
+	if a.CommandEnded && (traitsOf(a).EndsBoot || (!a.CommandFailed && s.reached(a.Deadline))) {
+		a.Deadline = s.Now.Add(a.Timeout) // it may have run late, and its effect takes time to show
 	}
 }
 
 func (s *NodeState) refund(a *record.Attempt) {
-	spent := s.Record.Incident.Spent
-	spent[a.Action]--
-	if spent[a.Action] <= 0 {
-		delete(spent, a.Action)
+	incident := s.Record.Incident
+	incident.Spent[a.Counter()]--
+	if incident.Spent[a.Counter()] <= 0 {
+		delete(incident.Spent, a.Counter())
+		s.Withdrawn = &Withdrawal{Repair: ladder.PastRepair{Incident: incident.ID, Action: a.Action}, Histories: a.Histories}
 	}
+	a.AwaitsRerun = false
 	s.Record.Drop(string(record.RepairRunning))
 	s.summarizeRefund()
 }
@@ -168,64 +177,6 @@ func (s *NodeState) refund(a *record.Attempt) {
 func (s *NodeState) exhaust(a *record.Attempt) {
 	incident := s.Record.Incident
 	a.State, incident.Progress = record.Judged, s.Now
-	incident.Exhausted = append(incident.Exhausted, a.Action)
+	incident.Exhausted = append(incident.Exhausted, a.Counter())
 	dequeue(a)
-}
-
-func (s *NodeState) judgeAttempt(fresh bool, stateOf func(record.Hold) state) {
-	a := s.Record.AttemptIn(record.Started)
-	if a == nil {
-		return
-	}
-	if s.lost(a) {
-		s.warn(record.ReasonAttemptFailed, "the node has not come back from the %s (attempt %s)", a.Action, a.ID)
-		s.judged(a, faulty)
-		if traitsOf(a).EndsBoot {
-			s.exhaust(a) // the first may still be on its way
-		}
-		return
-	}
-	result := cured
-	for _, h := range s.Record.HoldsOf(record.Fault) {
-		result = max(result, stateOf(h))
-	}
-	switch {
-	case !fresh || !a.CommandEnded || result == unknown || s.tooEarly(a, result):
-		return
-	case result == cured:
-		s.note(record.ReasonAttemptSucceeded, "the node is healthy after the %s (attempt %s)", a.Action, a.ID)
-	default:
-		s.warn(record.ReasonAttemptFailed, "the %s did not help (attempt %s)", a.Action, a.ID)
-	}
-	s.judged(a, result)
-}
-
-// tooEarly gives an attempt its whole timeout where its effect shows late. A power cycle comes some
-// time after the hook has answered, even if the node has recovered, and others take their time to update the Node.
-func (s *NodeState) tooEarly(a *record.Attempt, result state) bool {
-	slow := !slices.ContainsFunc(s.faultsIn(faulty), func(h record.Hold) bool { return h.Code != codeCondition && h.Code != codeUnallocatable })
-	return s.Now.Before(a.Deadline) && ((slow && result == faulty) || (traitsOf(a).TakesNodeDown && !traitsOf(a).EndsBoot && a.Boot == s.boot()))
-}
-
-func (s *NodeState) judged(a *record.Attempt, result state) {
-	incident := s.Record.Incident
-	a.State, incident.Progress, incident.Repaired = record.Judged, s.Now, true
-	s.summarizeResult(result == cured)
-	if changesDriver(a) {
-		s.Record.DriverChanged = s.Now
-	}
-	dequeue(a)
-	if s.hold(record.RepairRunning) != nil {
-		s.Record.Drop(string(record.RepairRunning)) // a person has cleared the node, and wants no proof
-	} else {
-		s.askProof(v1alpha1.AfterRepair)
-	}
-	if a.Action != v1alpha1.ActionUpdate {
-		return
-	}
-	incident.Update, incident.Spent, incident.Exhausted = a.Version, nil, nil
-	if result != cured {
-		bad := append(slices.Clone(s.Record.BadVersions), a.Version) // learnBaseline takes it back if the new round ends well
-		s.Record.BadVersions = bad[max(0, len(bad)-maxBadVersions):]
-	}
 }

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"fmt"
+
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -13,6 +15,7 @@ func (s *NodeState) Awaits(step task.Step) task.Awaited {
 		return task.Person
 	case step.WaitingFor.NeedsPerson():
 		return step.WaitingFor
+	case step.WaitingFor == task.NodeDeletion:
 	case BlockedDrain(s.Record) != nil, step.Do == task.Wait && step.Final:
 		return task.Person
 	}
@@ -36,4 +39,13 @@ func AwaitsPass(r *record.Record, pool *v1alpha1.GPUPool) *record.Hold {
 		}
 	}
 	return nil
+}
+
+// ApprovalRequest asks for the approval that the node's attempt waits for, or is empty if it waits for none.
+func ApprovalRequest(node string, r *record.Record) string {
+	a := r.AttemptIn(record.Intended)
+	if a == nil || !a.NeedsApproval {
+		return ""
+	}
+	return fmt.Sprintf("the %s of incident %s waits for: gpuward approve %s", a.Action, r.Incident.ID, node)
 }

@@ -124,3 +124,26 @@ func TestTheTimeInTheQueueCountsTowardsNoDeadline(t *testing.T) {
 		}
 	})
 }
+
+func TestAnOutageBeforeAHookIsCalledTakesNothingFromItsTimeout(t *testing.T) {
+	m := modelOf(t, false, false)
+	m.settle()
+	m.node.Status.Conditions[0].Status = corev1.ConditionUnknown
+	for m.edit(nil); m.step.Do != task.DoRunRung; m.edit(nil) {
+		if step := m.step; step.Do == task.Wait || step.Do == task.Done {
+			m.now = m.now.Add(time.Minute)
+		} else {
+			m.edit(func(s *NodeState) { m.take(s, step) })
+		}
+	}
+	m.now = m.now.Add(20 * time.Minute)
+	m.edit(func(s *NodeState) { s.ClaimAttempt("job") })
+	if left := m.record().Incident.Attempt.Deadline.Sub(m.now); left != 15*time.Minute {
+		t.Fatalf("the hook has %s", left)
+	}
+	m.now = m.now.Add(20 * time.Minute)
+	m.settle()
+	if a := m.record().Incident.Attempt; a.State != record.Started {
+		t.Fatalf("the hook was judged as soon as it had answered: %s", m.stored)
+	}
+}

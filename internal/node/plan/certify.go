@@ -36,8 +36,13 @@ func (s *NodeState) holdCertifications() {
 	s.certified = certification.Decide(s.certificationInput())
 	s.Record.Answered, s.PolicyError = s.certified.Answered, s.certified.PolicyError
 	for _, h := range s.certified.Holds {
-		if s.Record.Hold(h.ID) == nil {
+		switch old := s.Record.Hold(h.ID); {
+		case old == nil:
 			s.warn(record.ReasonQuarantined, "%s in Certification %s/%s: %s", h.ID, h.Sources[0].Namespace, h.Sources[0].Name, h.Message)
+		case old.Stamp() == h.Stamp():
+			h.Renewed = old.Renewed
+		default:
+			h.Renewed = s.Now
 		}
 		s.Record.Put(h)
 	}
@@ -127,7 +132,7 @@ func (s *NodeState) recoveryStep(due []record.Hold) task.Step {
 		newest = latest(newest, h.Sources[len(h.Sources)-1].At)
 	}
 	// A pass in the same second as the failure would release nothing.
-	notBefore, deadline := newest.Add(time.Second), s.QuarantinedSince().Add(s.Pool.Spec.Certification.Recovery.Deadline.Value())
+	notBefore, deadline := newest.Add(time.Second), s.QuarantinedSince().Add(s.rerunDeadline())
 	switch i := slices.IndexFunc(due, s.outOfReruns); {
 	case i >= 0:
 		return needsHuman("%s has had its %d reruns%s; start a Certification for more, or send clear",
@@ -141,9 +146,14 @@ func (s *NodeState) recoveryStep(due []record.Hold) task.Step {
 	case s.Now.Before(notBefore):
 		step := waiting(contract.WorkflowCertification, task.Backoff, "waiting until a rerun can be dated after the failure")
 		step.Until = notBefore
-		return step
+		return s.dueBy(step, latest(deadline, s.Record.Incident.Progress.Add(s.rerunDeadline())))
 	}
 	return s.planTestStep("a rerun of "+due[0].Variant, s.Record.Incident.Progress)
+}
+
+// rerunDeadline has the default in place of zero, which the pool refuses.
+func (s *NodeState) rerunDeadline() time.Duration {
+	return cmp.Or(s.Pool.Spec.Certification.Recovery.Deadline.Value(), 3*time.Hour)
 }
 
 func (s *NodeState) lastTestResult() string {
@@ -175,10 +185,11 @@ func (s *NodeState) PlanTest(namespace string) {
 	t := &record.TestRun{Name: "gpuward-" + name + "-" + s.unique(), State: record.Intended, Boot: s.boot()}
 	if due := s.recoverable(); len(due) > 0 {
 		t.Variant, t.Namespace = due[0].Variant, due[0].Sources[len(due[0].Sources)-1].Namespace
-		t.Deadline = s.Now.Add(s.Pool.Spec.Certification.Recovery.Deadline.Value())
+		t.Deadline = s.Now.Add(s.rerunDeadline())
 	} else {
 		proof := s.Pool.Spec.Proof
-		t.Namespace, t.Job, t.Deadline = cmp.Or(proof.Namespace, namespace), proof.Job != nil, s.Now.Add(proof.Deadline.Value())
+		t.Namespace, t.Job = cmp.Or(proof.Namespace, namespace), proof.Job != nil
+		t.Deadline = s.Now.Add(cmp.Or(proof.Deadline.Value(), time.Hour))
 	}
 	s.Record.TestRun = t
 }

@@ -27,9 +27,6 @@ func (s *NodeState) Seen() task.Seen {
 	return seen
 }
 
-// maxAppliedCommands covers the commands that one workflow task can have applied before it is run again.
-const maxAppliedCommands = 4
-
 // ApplyCommand applies a person's command once, and audits it. A refused command changes nothing.
 func (s *NodeState) ApplyCommand(order task.OperatorCommand) contract.Answer {
 	applied := s.Record.AppliedCommands
@@ -39,7 +36,7 @@ func (s *NodeState) ApplyCommand(order task.OperatorCommand) contract.Answer {
 	answer := s.applyCommand(order)
 	if answer.Applied {
 		applied = append(applied, record.AppliedCommand{ID: order.ID, Answer: text.Line(answer.Message, 200)})
-		s.Record.AppliedCommands = applied[max(0, len(applied)-maxAppliedCommands):]
+		s.Record.AppliedCommands = applied[max(0, len(applied)-task.CommandsPerTask):]
 	}
 	return answer
 }
@@ -56,7 +53,7 @@ func (s *NodeState) applyCommand(order task.OperatorCommand) contract.Answer {
 		err = fmt.Errorf("%q is not the node's open incident; the status query shows which is", command.Incident)
 	case order.Name == contract.Clear:
 		audit = record.ReasonCleared
-		done, err = s.clear(command.Hold, order.Seen)
+		done, err = s.clear(order)
 	case order.Name == contract.Approve:
 		audit = record.ReasonApproved
 		done, err = s.approve(order.Seen, cmp.Or(by, "someone"))
@@ -91,18 +88,18 @@ func (s *NodeState) approve(seen task.Seen, by string) (string, error) {
 	return fmt.Sprintf("approved the %s (attempt %s)", a.Action, a.ID), nil
 }
 
-func (s *NodeState) clear(id string, seen task.Seen) (string, error) {
-	targets, err := s.toClear(id)
+func (s *NodeState) clear(order task.OperatorCommand) (string, error) {
+	targets, err := s.toClear(order.Command.Hold)
 	if err != nil {
 		return "", err
 	}
 	var cleared, newer, standing []string
 	for _, h := range targets {
-		if !slices.Contains(seen.Holds, h.Stamp()) {
+		if !slices.Contains(order.Seen.Holds, h.Stamp()) || (!order.SentAfter.IsZero() && h.NewerThan(order.SentAfter)) {
 			newer = append(newer, h.ID)
 			continue
 		}
-		if h.Kind == record.Fault && s.stateOf(h, s.report()) == faulty {
+		if h.Kind == record.Fault && h.Code != codeReported && s.stateOf(h, s.report()) == faulty {
 			standing = append(standing, h.ID)
 		}
 		s.dropByHand(h)
@@ -155,6 +152,9 @@ func (s *NodeState) dropByHand(h record.Hold) {
 		}
 	case record.Fault:
 		s.dismiss(h)
+		delete(s.Record.Flaps, h.ID)
+	case record.Flapping:
+		s.Record.Flaps = nil
 	case record.Certification:
 		s.Record.Answered = certification.Clear(s.certificationInput(), h.ID)
 	default:

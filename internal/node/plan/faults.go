@@ -2,15 +2,13 @@ package plan
 
 import (
 	"slices"
-	"strings"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuward/gpuward/internal/finding"
 	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/pool/budget"
+	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -27,7 +25,9 @@ func (s *NodeState) open(f Finding) bool {
 
 func (s *NodeState) holdFaults() {
 	s.reconcileAllocatable()
-	s.forgetEndedConditions()
+	s.reconcileConditions()
+	s.readOldLines()
+	s.forgetSuppressed()
 	if s.upgrading() || s.inMaintenance() {
 		return
 	}
@@ -48,6 +48,7 @@ func (s *NodeState) holdFaults() {
 			held.Remedy = hold.Remedy // the pool's rules may have changed
 		case held != nil:
 			hold.Since, hold.Marked, hold.Evicted, hold.GPUs = held.Since, held.Marked, held.Evicted, max(hold.GPUs, held.GPUs)
+			hold.Renewed = s.Now
 			s.Record.Put(hold)
 		case !s.open(f) || s.crowdedOut(f):
 		case f.Code == finding.InitFailed && s.gpuState(hold, s.report()) == cured && len(s.report().GPUs) >= hold.GPUs:
@@ -57,6 +58,7 @@ func (s *NodeState) holdFaults() {
 		case s.admits(f):
 			s.Record.Put(hold)
 			s.warn(record.ReasonQuarantined, "%s: %s", f.ID, f.Message)
+			s.countReturn(f.ID)
 		}
 	}
 }
@@ -66,15 +68,6 @@ func (s *NodeState) crowdedOut(f Finding) bool {
 	held := s.Record.HoldsOf(record.Fault)
 	return len(held) >= maxFaults &&
 		slices.ContainsFunc(held, func(h record.Hold) bool { return ladder.Severity(h.MinAction) >= ladder.Severity(f.MinAction) })
-}
-
-// forgetEndedConditions lets a condition count again however soon it returns. Its time has whole seconds, or is absent.
-func (s *NodeState) forgetEndedConditions() {
-	for id := range s.Record.Dismissed {
-		if strings.HasPrefix(id, codeCondition+":") && s.conditionState(id) == cured {
-			delete(s.Record.Dismissed, id)
-		}
-	}
 }
 
 // knownGPUs counts those that NVML lists and those that an open finding names. A node that has no
@@ -94,12 +87,25 @@ func (s *NodeState) knownGPUs() int {
 
 // admits puts a node's first fault to the breaker. Soft evidence quarantines only once it has been counted.
 func (s *NodeState) admits(f Finding) bool {
-	if len(s.Record.HoldsOf(record.Fault)) > 0 || s.requested(contract.WorkflowRepair) || f.Code == codeReported ||
-		budget.BreakerAdmits(s.Pool, s.Node.Name, f.Since.Time, s.Now) {
+	since, reset := f.Since.Time, text.Digest(s.Pool.Status.Breaker.Reset)
+	if s.Record.Suppressed != "" && s.Record.Suppressed != reset {
+		since = time.Time{} // the last reset came after it, whatever the node's clock says
+	}
+	out := len(s.Record.HoldsOf(record.Fault)) > 0 || s.hold(record.Flapping) != nil || s.deleting()
+	if out || s.requested(contract.WorkflowRepair) || f.Code == codeReported || budget.BreakerAdmits(s.Pool, s.Node.Name, since, s.Now) {
 		return true
 	}
 	s.NeedsBreakerCount = !budget.BreakerOpen(s.Pool)
+	if !s.NeedsBreakerCount && !f.BypassesBreaker && f.Since.After(s.Now) {
+		s.Record.Suppressed = reset
+	}
 	return f.BypassesBreaker
+}
+
+func (s *NodeState) forgetSuppressed() {
+	if s.Record.Suppressed != "" && (len(s.Record.HoldsOf(record.Fault)) > 0 || !slices.ContainsFunc(s.Findings(), s.open)) {
+		s.Record.Suppressed = ""
+	}
 }
 
 // SuppressedFindings returns the findings that would hold the node but for the open breaker.
@@ -143,7 +149,7 @@ func (s *NodeState) stateOf(h record.Hold, report *v1alpha1.NodeHealthStatus) st
 	case h.Code == codeReported:
 		return faultyIf(s.reportedByPerson() != nil && !s.repaired(h))
 	case h.Code == codeCondition:
-		return s.conditionState(h.ID)
+		return s.conditionState(h)
 	case report == nil:
 		return unknown
 	case h.Symptom == v1alpha1.SymptomService:
@@ -187,19 +193,6 @@ func (s *NodeState) pluginState(h record.Hold, report *v1alpha1.NodeHealthStatus
 	return faultyIf(s.Resource() != "" && s.allocatable() < present)
 }
 
-func (s *NodeState) conditionState(id string) state {
-	for _, fault := range s.Pool.Spec.Faults.Conditions {
-		if id != codeCondition+":"+fault.Type {
-			continue
-		}
-		if s.condition(fault.Type).Status == corev1.ConditionUnknown {
-			return unknown
-		}
-		return faultyIf(!s.conditionDue(fault).IsZero())
-	}
-	return cured // the pool no longer lists it
-}
-
 func serviceState(report *v1alpha1.NodeHealthStatus) state {
 	switch report.Service.State {
 	case v1alpha1.ServiceHealthy, v1alpha1.ServiceNone:
@@ -226,4 +219,5 @@ func (s *NodeState) dismiss(h record.Hold) {
 		s.Record.Dismissed = map[string]time.Time{}
 	}
 	s.Record.Dismissed[h.ID] = h.Finding
+	s.clearCondition(h.ID)
 }

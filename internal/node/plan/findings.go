@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -69,8 +68,7 @@ func (s *NodeState) reported(report *v1alpha1.NodeHealthStatus) []Finding {
 		case f.Code == v1alpha1.FindingServiceMissing:
 			service.MinAction = v1alpha1.ActionReinstall
 			found = append(found, service)
-		case f.Logged && s.beforeAdoption(f.Since.Time):
-			// Someone may have dealt with it long ago. What is still wrong shows in the GPU's state.
+		case s.beforeAdoption(f): // what is still wrong shows in the GPU's state
 		case known && !f.Unconfirmed:
 			found = append(found, *s.judgedAs(f, builtIn.Symptom, builtIn.Verdict))
 		}
@@ -98,8 +96,42 @@ func (s *NodeState) unconfirmedProblem(report *v1alpha1.NodeHealthStatus) string
 }
 
 // beforeAdoption is false in an observing pool, which shows all that the log has.
-func (s *NodeState) beforeAdoption(at time.Time) bool {
-	return s.Pool.Spec.Mode == v1alpha1.ModeEnforce && at.Before(s.Record.Adopted)
+func (s *NodeState) beforeAdoption(f v1alpha1.Finding) bool {
+	return s.Pool.Spec.Mode == v1alpha1.ModeEnforce && s.Record.PassesOver(f)
+}
+
+func (s *NodeState) readOldLines() {
+	if old, report := s.Record.OldLines, s.report(); old != nil && !old.Read && report != nil && report.KernelLogUnknown == "" {
+		s.Record.ReadOldLines(report.Findings)
+	}
+}
+
+// Ignored says why a finding that calls for a repair holds nothing, or "".
+func (s *NodeState) Ignored(f Finding) string {
+	if f.MinAction == "" || s.open(f) {
+		return ""
+	}
+	return "it was cured or cleared"
+}
+
+// PassedOver returns the agent's findings that Findings leaves out, each with the reason.
+func (s *NodeState) PassedOver() (findings []v1alpha1.Finding, reasons []string) {
+	for _, f := range cmp.Or(s.report(), &v1alpha1.NodeHealthStatus{}).Findings {
+		var why string
+		switch _, known := finding.Of(f.Code, f.Detail); {
+		case f.Code == v1alpha1.FindingServiceUnhealthy || f.Code == v1alpha1.FindingServiceMissing:
+		case s.beforeAdoption(f):
+			why = "it was logged before the pool began to enforce"
+		case !known:
+			why = "this release does not know its code"
+		case f.Unconfirmed:
+			why = "no reading has told of it since a reset or a reboot"
+		}
+		if why != "" {
+			findings, reasons = append(findings, f), append(reasons, why)
+		}
+	}
+	return findings, reasons
 }
 
 // judgedAs applies the pool's rules over the built-in verdict.
@@ -147,41 +179,9 @@ func hasLostGPU(report *v1alpha1.NodeHealthStatus) bool {
 	return slices.ContainsFunc(report.Findings, func(f v1alpha1.Finding) bool { return f.Code == v1alpha1.FindingGPULost })
 }
 
-func (s *NodeState) condition(name string) corev1.NodeCondition {
-	if i := slices.IndexFunc(s.Node.Status.Conditions, func(c corev1.NodeCondition) bool { return string(c.Type) == name }); i >= 0 {
-		return s.Node.Status.Conditions[i]
-	}
-	return corev1.NodeCondition{}
-}
-
-// conditionDue is when the condition becomes a fault, or zero if it shows no trouble.
-func (s *NodeState) conditionDue(fault v1alpha1.ConditionFault) time.Time {
-	c := s.condition(fault.Type)
-	if string(c.Status) != fault.Status {
-		return time.Time{}
-	}
-	return cmp.Or(c.LastTransitionTime, s.Node.CreationTimestamp).UTC().Add(fault.For.Value())
-}
-
-func (s *NodeState) conditionFindings() []Finding {
-	var found []Finding
-	for _, fault := range s.Pool.Spec.Faults.Conditions {
-		if due := s.conditionDue(fault); s.reached(due) {
-			c := s.condition(fault.Type)
-			f := v1alpha1.Finding{
-				Code: codeCondition, Detail: fault.Type, Since: metav1.NewMicroTime(due.Add(-fault.For.Value())),
-				Message: text.Line(cmp.Or(strings.Trim(c.Reason+": "+c.Message, ": "), "its status is "+fault.Status), record.MaxMessage),
-			}
-			v := finding.Verdict{Action: finding.Action(fault.Action), Urgency: finding.Urgency(fault.Urgency)}
-			found = append(found, *s.judgedAs(f, v1alpha1.SymptomOutside, v))
-		}
-	}
-	return found
-}
-
 // reportedByPerson is the report annotation. Like a logged fault, it ends only by repair or by a person.
 func (s *NodeState) reportedByPerson() *Finding {
-	report, reported := s.Node.Annotations[v1alpha1.AnnotationReport]
+	report, reported := s.annotation(v1alpha1.AnnotationReport)
 	if !reported || s.removeReport {
 		return nil
 	}

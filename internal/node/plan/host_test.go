@@ -112,9 +112,10 @@ func (h *host) takeStep(step task.Step) {
 	}
 }
 
-// adopt starts the node's record afresh, as that of a node which is older than its pool.
+// adopt starts the node's record afresh, as that of a node whose pool has just begun to enforce.
 func (h *host) adopt() {
 	h.now, h.stored, h.node.CreationTimestamp = h.now.Add(time.Second), "", metav1.NewTime(h.now.Add(-48*time.Hour))
+	h.pool.Status.EnforcingSince = new(metav1.NewTime(h.now))
 	h.pass(time.Second)
 }
 

@@ -3,6 +3,7 @@ package plan
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gpuward/gpuward/internal/node/ladder"
@@ -92,6 +93,7 @@ func (s *NodeState) ApplyInspection(reading *task.Reading) {
 	s.judgeAttempt(fresh, stateOf)
 	if fresh && s.Pause == "" && s.Record.AttemptIn(record.Started) == nil {
 		s.dropCured(stateOf)
+		s.dropIfQuiet()
 		s.verify(reading)
 	}
 	if fresh || !s.ready() {
@@ -101,10 +103,14 @@ func (s *NodeState) ApplyInspection(reading *task.Reading) {
 }
 
 func (s *NodeState) dropCured(stateOf func(record.Hold) state) {
+	repaired := slices.ContainsFunc(s.Notes, func(note record.Entry) bool { return note.Reason == record.ReasonAttemptSucceeded })
 	for _, h := range s.Record.HoldsOf(record.Fault) {
 		if stateOf(h) == cured {
 			s.dismiss(h)
 			s.note(record.ReasonCured, "the fault (%s) is cured", h.ID)
+			if !repaired {
+				s.noteGone(h)
+			}
 		}
 	}
 }

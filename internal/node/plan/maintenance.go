@@ -17,7 +17,7 @@ const keyMaintenanceDrain = "maintenance-drain"
 
 // maintenanceAsked returns who wants the node for maintenance and why, or "".
 func (s *NodeState) maintenanceAsked() string {
-	value, asked := s.Node.Annotations[v1alpha1.AnnotationMaintenance]
+	value, asked := s.annotation(v1alpha1.AnnotationMaintenance)
 	if !asked {
 		return ""
 	}
@@ -72,7 +72,7 @@ func (s *NodeState) maintenanceDrainStep(h *record.Hold) task.Step {
 		Procedure: contract.WorkflowRepair, Do: task.DoDrain, Key: keyMaintenanceDrain, Phase: v1alpha1.PhaseDraining,
 		Doing: "draining the node for maintenance",
 	}
-	deadline := h.NotBefore.Add(s.Pool.Spec.Repair.Drain.Timeout.Value())
+	deadline := h.NotBefore.Add(s.drainTimeout())
 	if h.WaitForJobs {
 		step.Doing, deadline = "letting jobs finish before the maintenance", h.Since.Add(s.Pool.Spec.Repair.Drain.JobDeadline.Value())
 	}

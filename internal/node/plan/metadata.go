@@ -31,6 +31,7 @@ func (s *NodeState) DesiredMetadata(step task.Step) DesiredMetadata {
 	if s.Pool == nil && !s.unmanaged {
 		return m
 	}
+	maps.Copy(m.Annotations, s.restored)
 	s.setTaints(&m)
 	s.Record.Labels = override(m.Labels, s.Record.Labels, s.labelsToSwitchOff(), "false")
 	s.Record.Annotations = override(m.Annotations, s.Record.Annotations, s.scaleDownAnnotations(step), "true")
@@ -165,7 +166,7 @@ func (s *NodeState) scaleDownAnnotations(step task.Step) []string {
 	if s.hold(record.Maintenance) != nil {
 		return scaleDownGuards
 	}
-	if s.unmanaged || step.Phase == v1alpha1.PhaseNeedsHuman {
+	if s.unmanaged || s.deleting() || step.Phase == v1alpha1.PhaseNeedsHuman {
 		return nil
 	}
 	if len(s.Record.HoldsOf(record.Fault))+len(s.recoverable()) > 0 || s.Record.AttemptIn(record.Started) != nil || s.Record.OpenTest() != nil {

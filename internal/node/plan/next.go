@@ -55,27 +55,23 @@ func (s *NodeState) next() task.Step {
 	mark, evict := s.warningDue()
 	switch {
 	case mark || evict:
-		return task.Step{
-			Procedure: contract.WorkflowRepair,
-			Do:        task.DoWarnPods,
-			Key:       fmt.Sprint("alert/", evict),
-			Doing:     "alerting the pods that use the GPUs",
-		}
+		const doing = "alerting the pods that use the GPUs"
+		return task.Step{Procedure: contract.WorkflowRepair, Do: task.DoWarnPods, Key: fmt.Sprint("alert/", evict), Doing: doing}
 	case started != nil && !s.givesWayToMaintenance(started):
 		return s.attemptStep(started)
 	case s.Pause != "" && !s.Leaving:
 		return waiting("", task.NodeResume, "paused (%s); send resume to go on", s.Pause)
 	case trial != nil:
 		return s.testStep(trial)
+	case s.deleting() && len(s.Record.Holds) > 0:
+		step := waiting("", task.NodeDeletion, "the Node is being deleted, so nothing is done for it")
+		step.Final = true
+		return s.dueBy(step, s.Node.DeletionTimestamp.UTC().Add(s.Pool.Spec.Repair.Drain.JobDeadline.Value()))
 	case s.hold(record.Maintenance) != nil:
 		return s.maintenanceStep(s.hold(record.Maintenance))
 	case len(s.releasable()) > 0:
-		return task.Step{
-			Procedure: contract.WorkflowCertification,
-			Do:        task.DoReleaseHolds,
-			Key:       KeyRelease,
-			Doing:     "dropping the holds that no result supports any more",
-		}
+		const doing = "dropping the holds that no result supports any more"
+		return task.Step{Procedure: contract.WorkflowCertification, Do: task.DoReleaseHolds, Key: KeyRelease, Doing: doing}
 	case s.upgrading() && len(s.Record.Holds) > 0:
 		return waiting("", task.DriverUpgrade, "waiting for the GPU Operator to finish upgrading the driver")
 	case gate != nil && !gate.Inspected && s.ready():
@@ -86,6 +82,8 @@ func (s *NodeState) next() task.Step {
 		return s.repairStep()
 	case gate != nil:
 		return s.verifyStep(gate)
+	case s.hold(record.Flapping) != nil:
+		return s.quietStep(s.hold(record.Flapping))
 	}
 	return s.certifyStep()
 }

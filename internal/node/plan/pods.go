@@ -103,16 +103,21 @@ func (s *NodeState) drain(pods []corev1.Pod, act PodActions) Transition {
 		case drain.Stuck(pod, spec.StuckAfter.Value(), s.Now):
 			round.stuck = cmp.Or(round.stuck, "pod "+podID(pod))
 		default:
-			round.evict(pod, act, spec.Force && s.drainOverdue())
+			round.evict(pod, act, spec.Force && s.drainedFor(spec.Timeout.Value()))
 		}
 	}
 	return func(s *NodeState) { s.recordDrain(round) }
 }
 
-// drainOverdue reports whether the drain has run for the pool's whole timeout.
-func (s *NodeState) drainOverdue() bool {
+// drainTimeout has the default in place of zero, within which no pod could go.
+func (s *NodeState) drainTimeout() time.Duration {
+	return cmp.Or(s.Pool.Spec.Repair.Drain.Timeout.Value(), 10*time.Minute)
+}
+
+// drainedFor reports whether the drain has run for this long.
+func (s *NodeState) drainedFor(span time.Duration) bool {
 	began := s.Record.Incident.Attempt.Draining
-	return !began.IsZero() && s.Now.Sub(began) >= s.Pool.Spec.Repair.Drain.Timeout.Value()
+	return !began.IsZero() && s.Now.Sub(began) >= span
 }
 
 func (s *NodeState) recordDrain(round drainRound) {
@@ -142,10 +147,12 @@ func (s *NodeState) recordDrain(round drainRound) {
 
 // blocked sends a drain that has timed out to the back of the queue, so that it starves no other node.
 func (s *NodeState) blocked(a *record.Attempt, blocker string) {
-	spec := s.Pool.Spec.Repair.Drain
-	forcing := spec.Force && s.Now.Sub(a.Draining) < 2*spec.Timeout.Value()
+	limit := s.drainTimeout()
+	if spec := s.Pool.Spec.Repair.Drain; spec.Force {
+		limit += spec.Timeout.Value()
+	}
 	a.Blocker = blocker
-	if s.drainOverdue() && !forcing {
+	if s.drainedFor(limit) {
 		s.warn(record.ReasonDrainBlocked, "the drain for the %s is blocked by %s; the node gives up its slot and queues again", a.Action, blocker)
 		dequeue(a)
 		a.Blocked = true

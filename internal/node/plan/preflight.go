@@ -87,6 +87,8 @@ func (s *NodeState) brake(disruptive bool) brake {
 	switch {
 	case s.Leaving:
 		return brake{task.NextCheck, "the node is leaving its pool"}
+	case s.deleting():
+		return brake{task.NodeDeletion, "the Node is being deleted"}
 	case s.Pause != "":
 		return brake{task.NodeResume, fmt.Sprintf("the node is paused (%s)", s.Pause)}
 	case s.inMaintenance():
@@ -111,9 +113,13 @@ func (s *NodeState) hasSlot(a *record.Attempt) bool {
 func (s *NodeState) reconcileIntended(a *record.Attempt) {
 	choice := s.Choice()
 	inDoubt := choice.Action == "" && len(s.faultsIn(unknown)) > 0
-	if a.Boot != s.boot() || (!inDoubt && (choice.Action != a.Action || choice.Version != a.Version)) {
+	if a.Boot != s.boot() || s.deleting() || s.hookChanged(a) || (!inDoubt && (choice.Action != a.Action || choice.Version != a.Version)) {
 		s.Record.Incident.Attempt = nil
 		return
+	}
+	if !inDoubt {
+		a.CountsAs, a.Hook = choice.CountsAs, ladder.HookDigest(s.Pool.Spec.Repair, a.Action)
+		s.askApproval(a, choice)
 	}
 	_, blocked := s.blockedOn(a, choice)
 	lookFirst := s.ready() && ((s.gate() != nil && !s.gate().Inspected) || len(s.faultsIn(cured)) > 0)
@@ -122,6 +128,19 @@ func (s *NodeState) reconcileIntended(a *record.Attempt) {
 		dequeue(a)
 	case a.Ticket == "":
 		a.Ticket, a.Queued = s.unique(), s.Now
+	}
+}
+
+func (s *NodeState) hookChanged(a *record.Attempt) bool {
+	return a.Hook != "" && a.Hook != ladder.HookDigest(s.Pool.Spec.Repair, a.Action)
+}
+
+// askApproval tells a person once the attempt needs that, which a change of the pool can bring about at any time.
+func (s *NodeState) askApproval(a *record.Attempt, choice ladder.Choice) {
+	asked := a.NeedsApproval
+	a.NeedsApproval = a.RepeatsChecked && choice.Approval && !a.Approved
+	if a.NeedsApproval && !asked {
+		s.warn(record.ReasonApprovalNeeded, "%s", ApprovalRequest(s.Node.Name, s.Record))
 	}
 }
 

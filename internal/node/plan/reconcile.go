@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/gpuward/gpuward/internal/node/record"
-	"github.com/gpuward/gpuward/internal/pool/ownership"
+	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -24,30 +24,18 @@ func (s *NodeState) Reconcile() {
 	}
 	s.claim()
 	s.reconcilePause()
+	s.mendGate()
 	s.holdNewBoot()
 	s.holdLostReadiness()
 	s.reconcileDriver()
 	s.holdFaults()
+	s.reconcileQuiet()
 	s.holdCertifications()
 	s.holdUnexplainedTaints()
 	s.holdMaintenance()
 	s.learnBaseline()
 	s.reconcileIncident()
 	s.reconcileSummary()
-}
-
-func (s *NodeState) claim() {
-	if s.Record != nil {
-		s.Record.Pool = s.Pool.Name
-		return
-	}
-	s.Record = &record.Record{Version: record.Version, UID: string(s.Node.UID), Pool: s.Pool.Name, NeverReady: !s.ready()}
-	if ownership.Predates(s.Node, s.Pool) && !HasTaint(s.Node.Spec.Taints, string(s.Pool.Spec.Taints.Unverified)) {
-		s.Record.VerifiedBoot, s.Record.Adopted = s.boot(), s.Now
-		s.note(record.ReasonAdopted, "the node was there before pool %s began to enforce", s.Pool.Name)
-		return
-	}
-	s.closeGate(contract.WorkflowEnrollment, "the node has joined pool "+s.Pool.Name)
 }
 
 // reconcilePause tells of a pause that was set or lifted by its annotation. The time paused counts towards no deadline.
@@ -89,6 +77,18 @@ func (s *NodeState) closeGate(procedure, why string) {
 	s.note(record.ReasonGated, "%s", why)
 }
 
+// mendGate is for a gate that an earlier release has closed for a workflow type in lower case, which nothing verifies.
+func (s *NodeState) mendGate() {
+	gate := s.gate()
+	switch {
+	case gate == nil || gate.Procedure == contract.WorkflowRepair:
+	case task.WorkflowType(gate.Procedure) == contract.WorkflowEnrollment:
+		gate.Procedure = contract.WorkflowEnrollment
+	default:
+		gate.Procedure = contract.WorkflowReboot
+	}
+}
+
 func (s *NodeState) holdNewBoot() {
 	gate, why := s.gate(), "the node has rebooted"
 	switch {
@@ -109,38 +109,46 @@ func (s *NodeState) holdNewBoot() {
 	}
 	s.closeGate(procedure, why)
 	s.Record.ReadyLost, s.Record.Dismissed = nil, nil
+	if !s.Record.Adopted.IsZero() {
+		s.Record.ReadOldLines(nil) // the log has started over
+	}
 }
 
 func (s *NodeState) holdLostReadiness() {
-	held, verification := s.hold(record.NotReady) != nil, s.Pool.Spec.Verification
-	switch {
-	case s.ready() && held:
-		s.Record.Drop(string(record.NotReady))
-		s.note(record.ReasonReadyAgain, "the node is Ready again")
-		if gate := s.gate(); gate != nil && !gate.NotBefore.IsZero() {
-			gate.NotBefore = s.Now.Add(verification.StableFor.Value())
-		}
+	switch lost := s.hold(record.NotReady); {
+	case s.ready() && lost != nil:
+		s.readyAgain(*lost)
 	case s.ready():
 		s.Record.NeverReady = false
-	case !held && !s.Record.NeverReady:
-		s.Record.Put(record.Hold{ID: string(record.NotReady), Kind: record.NotReady, Gate: true, Since: s.Now, Message: "the node is not Ready"})
-		s.note(record.ReasonGated, "the node is not Ready")
-		s.countFlap(verification)
+	case lost == nil && !s.Record.NeverReady:
+		const why = "the node is not Ready"
+		s.Record.Put(record.Hold{ID: string(record.NotReady), Kind: record.NotReady, Gate: true, Since: s.Now, Message: why, Boot: s.boot()})
+		s.note(record.ReasonGated, why)
 	}
 }
 
-func (s *NodeState) countFlap(verification v1alpha1.Verification) {
-	lost := append(slices.DeleteFunc(s.Record.ReadyLost, func(at time.Time) bool {
-		return s.Now.Sub(at) > verification.FlapWindow.Value()
-	}), s.Now)
-	s.Record.ReadyLost = lost[max(0, len(lost)-int(verification.FlapLimit)):]
-	if len(lost) < int(verification.FlapLimit) {
-		return
-	}
-	if s.gate() == nil {
+// readyAgain counts the loss only now, when it is known whether other nodes have shared it.
+func (s *NodeState) readyAgain(lost record.Hold) {
+	verification := s.Pool.Spec.Verification
+	s.Record.Drop(lost.ID)
+	s.note(record.ReasonReadyAgain, "the node is Ready again")
+	flaps := !s.LossShared && lost.Boot == s.boot() && s.countLoss(lost.Since)
+	if flaps && s.gate() == nil {
 		s.closeGate(contract.WorkflowReboot, "the node keeps losing readiness")
 	}
-	s.gate().NotBefore = s.Now // moved on by StableFor each time that the node returns
+	if gate := s.gate(); gate != nil && (flaps || !gate.NotBefore.IsZero()) {
+		gate.NotBefore = s.Now.Add(verification.StableFor.Value())
+	}
+}
+
+// countLoss reports whether this loss of readiness is one too many.
+func (s *NodeState) countLoss(began time.Time) bool {
+	verification := s.Pool.Spec.Verification
+	lost := append(slices.DeleteFunc(s.Record.ReadyLost, func(at time.Time) bool {
+		return began.Sub(at) > verification.FlapWindow.Value()
+	}), began)
+	s.Record.ReadyLost = lost[max(0, len(lost)-int(verification.FlapLimit)):]
+	return len(lost) >= int(verification.FlapLimit)
 }
 
 // holdUnexplainedTaints gives a hold to a taint of ours that someone else put there, or that was stored
@@ -151,6 +159,7 @@ func (s *NodeState) holdUnexplainedTaints() {
 		return HasTaint(taints, string(key)) && s.Record.Gate.Key != string(key) && s.Record.Quarantine.Key != string(key)
 	}
 	if found(keys.Unverified) && !s.Record.Gated() {
+		s.warnOfForeignGate()
 		s.closeGate(contract.WorkflowReboot, "the node carries the gate")
 	}
 	if found(keys.Quarantined) && !s.Record.Quarantined() && s.CertificationsKnown {
@@ -166,7 +175,9 @@ func (s *NodeState) learnBaseline() {
 	if report == nil || slices.ContainsFunc(s.Findings(), s.open) || s.gate() != nil || len(s.Record.HoldsOf(record.Fault)) > 0 {
 		return
 	}
-	if len(s.Record.Inventory) == 0 && len(report.GPUs) > 0 {
+	// One that was recalled has only the GPUs' ids.
+	inventory := s.Record.Inventory
+	if len(inventory) == 0 || (inventory[0].Model == "" && len(inventory) == len(report.GPUs) && len(s.missingGPUs(report)) == 0) {
 		s.Record.Inventory = report.GPUs
 	}
 	if s.Record.Driver == "" {

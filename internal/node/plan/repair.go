@@ -69,21 +69,26 @@ func (s *NodeState) mayRelapse(closed *record.Incident) bool {
 	return s.Now.Sub(closed.Closed) < s.Pool.Spec.Repair.RelapseWindow.Value()
 }
 
-// trouble has the device and the symptom of each quarantine hold. Either is empty where the hold names none.
+// trouble has what each fault and each failed certification is about, and its symptom.
 func (s *NodeState) trouble() (devices []string, symptoms []v1alpha1.Symptom) {
 	for _, h := range s.Record.Holds {
-		if !h.Gate && h.Kind != record.AwaitingTest {
-			devices = append(devices, h.Device)
-			symptoms = append(symptoms, h.Symptom)
+		switch {
+		case h.Kind == record.Certification:
+			devices, symptoms = append(devices, h.Variant), append(symptoms, v1alpha1.SymptomCertification)
+		case h.Symptom == v1alpha1.SymptomGPU:
+			devices, symptoms = append(devices, h.Device), append(symptoms, h.Symptom)
+		case h.Kind == record.Fault:
+			devices, symptoms = append(devices, h.ID), append(symptoms, h.Symptom)
 		}
 	}
 	return devices, symptoms
 }
 
-// related is false only if both troubles are named in full, and have no name in common.
+// related reports whether two troubles have a name in common. An empty name, or an incident with none, matches any.
 func related[Name ~string](before, now []Name) bool {
-	return len(before) == 0 || len(now) == 0 || slices.Contains(before, "") ||
-		slices.ContainsFunc(now, func(name Name) bool { return name == "" || slices.Contains(before, name) })
+	return slices.ContainsFunc(now, func(name Name) bool {
+		return name == "" || len(before) == 0 || slices.Contains(before, "") || slices.Contains(before, name)
+	})
 }
 
 func union[Name ~string](a, b []Name) []Name {
@@ -164,9 +169,9 @@ func (s *NodeState) unclearBecause() string {
 
 func (s *NodeState) spent() []string {
 	var tried []string
-	for _, rung := range s.Pool.Spec.Repair.Ladder {
-		if n := s.Record.Incident.Spent[rung.Action]; n > 0 {
-			tried = append(tried, fmt.Sprintf("%s x%d", rung.Action, n))
+	for _, action := range slices.Insert(ladder.Actions(), 0, ladder.RestartPlugin) {
+		if n := s.Record.Incident.Spent[action]; n > 0 {
+			tried = append(tried, fmt.Sprintf("%s x%d", action, n))
 		}
 	}
 	return tried

@@ -53,13 +53,16 @@ func (s *NodeState) CheckRepeatLimit(earlier int) {
 	incident, faults := s.Record.Incident, s.Pool.Spec.Faults
 	a := incident.Attempt
 	a.RepeatsChecked = true
-	switch {
-	case earlier >= int(faults.RepeatLimit):
+	if earlier >= int(faults.RepeatLimit) {
 		incident.Repeated = fmt.Sprintf("the same GPUs have needed a %s in %d earlier incidents within %s", a.Action, earlier, faults.RepeatWindow)
 		incident.Attempt = nil
-	case s.Choice().Approval && !a.Approved:
-		s.warn(record.ReasonApprovalNeeded, "the %s of incident %s waits for: gpuward approve %s", a.Action, incident.ID, s.Node.Name)
 	}
+}
+
+// Withdrawal is a repair that never ran, with the keys of the histories that have counted it.
+type Withdrawal struct {
+	Repair    ladder.PastRepair
+	Histories []string
 }
 
 // EvidenceSaved notes where the evidence is, or why it is not.

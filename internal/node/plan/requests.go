@@ -20,6 +20,7 @@ func (s *NodeState) SubmitRequest(procedure string, caller record.Caller) error 
 	if s.Request(caller) != nil {
 		return nil
 	}
+	procedure = task.WorkflowType(procedure)
 	if len(s.Record.Requests) >= maxRequests {
 		answered := slices.IndexFunc(s.Record.Requests, func(r record.Request) bool { return r.Outcome != nil })
 		if answered < 0 {
@@ -36,7 +37,7 @@ func (s *NodeState) SubmitRequest(procedure string, caller record.Caller) error 
 		s.grantRound()
 	case contract.WorkflowCertification:
 		s.note(record.ReasonRequested, "%s", why)
-		s.grantTests(why)
+		s.Request(caller).Untested = !s.grantTests(why)
 	default:
 		s.closeGate(procedure, why)
 	}
@@ -63,17 +64,21 @@ func (s *NodeState) grantRound() {
 	}
 }
 
-// grantTests asks for a rerun of what holds the node, or else for the pool's proof.
-func (s *NodeState) grantTests(why string) {
+// grantTests asks for a rerun of what holds the node, or else for the pool's proof. It reports whether there is either.
+func (s *NodeState) grantTests(why string) bool {
 	if unproven := s.hold(record.AwaitingTest); unproven != nil {
 		unproven.Runs, unproven.Failed = 0, false
 	}
-	if slices.ContainsFunc(s.certified.Holds, s.SingleNode) {
+	switch {
+	case slices.ContainsFunc(s.certified.Holds, s.SingleNode):
 		incident := s.Record.Incident
 		incident.Reruns, incident.RerunAsked, incident.Progress = nil, true, s.Now
-	} else if s.Pool.Spec.Proof != nil && len(s.certified.Holds) == 0 {
+	case s.Pool.Spec.Proof != nil && len(s.certified.Holds) == 0:
 		s.holdForTest(true, why)
+	default:
+		return false
 	}
+	return true
 }
 
 // Request returns the caller's request, or nil.
@@ -148,12 +153,25 @@ func (s *NodeState) AnswerRequests() {
 	for i := range s.Record.Requests {
 		if request := &s.Record.Requests[i]; request.Outcome == nil && step.Final {
 			outcome := s.Outcome(step)
-			if last := s.lastEntry(); outcome.Result == contract.Ready && last.Reason == record.ReasonRequested {
-				outcome.Message = "nothing needed doing"
-			}
+			outcome.Message = s.answerText(request, outcome)
 			s.answer(request, outcome)
 		}
 	}
+}
+
+// answerText begins with what the workflow's name suggests, and has not happened.
+func (s *NodeState) answerText(request *record.Request, outcome contract.Outcome) string {
+	switch {
+	case request.Procedure == contract.WorkflowReboot:
+		return "nothing was rebooted, since Reboot only verifies the present boot: " + outcome.Message
+	case request.Untested && outcome.Result == contract.Ready:
+		return fmt.Sprintf("nothing was tested, since pool %s has no proof and no failed certification holds the node", s.Pool.Name)
+	case request.Untested:
+		return "nothing was tested: " + outcome.Message
+	case outcome.Result == contract.Ready && s.lastEntry().Reason == record.ReasonRequested:
+		return "nothing needed doing"
+	}
+	return outcome.Message
 }
 
 func (s *NodeState) answer(request *record.Request, outcome contract.Outcome) {

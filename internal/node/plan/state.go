@@ -28,6 +28,10 @@ type Inputs struct {
 	Leaving bool
 	// Health is the agent's report, of whichever boot, or nil.
 	Health *v1alpha1.NodeHealthStatus
+	// Machine is what is remembered under the name of a Node that has no record, or nil. The planner may change it.
+	Machine *record.Machine
+	// LossShared is true if many nodes of the pool, or a whole rack, lost readiness when this one did.
+	LossShared bool
 	// FleetPause says who paused every pool, and why. Empty means not paused.
 	FleetPause string
 
@@ -52,6 +56,11 @@ type Effects struct {
 	// Pause is what the Node's pause annotation should say. It begins as what that does say.
 	Pause string
 
+	// Withdrawn is set if an attempt that never ran must be taken out of the GPUs' histories.
+	Withdrawn *Withdrawal
+
+	// restored are the annotations that the Node has lost with its record.
+	restored map[string]string
 	// queued is true while a verification waits for its turn. Its agent need not poll yet.
 	queued bool
 	// removeReport removes a person's report from the Node, and unmanaged all that gpuward has put there.
@@ -86,6 +95,8 @@ func (s *NodeState) hasAgent() bool { return s.Pool.Spec.Agent != v1alpha1.Agent
 func (s *NodeState) boot() string { return s.Node.Status.NodeInfo.BootID }
 
 func (s *NodeState) ready() bool { return Ready(s.Node) }
+
+func (s *NodeState) deleting() bool { return s.Node.DeletionTimestamp != nil }
 
 // Ready reports whether the kubelet says so.
 func Ready(node *corev1.Node) bool {

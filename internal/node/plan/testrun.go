@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/gpuward/gpuward/internal/certification"
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -43,6 +44,8 @@ func (s *NodeState) interrupted(t *record.TestRun, verdict record.TestVerdict) s
 	switch {
 	case s.Leaving:
 		return "the node is leaving its pool"
+	case s.deleting():
+		return "the Node is being deleted"
 	case s.inMaintenance():
 		return "the node is in maintenance"
 	case t.Boot != s.boot() || s.gate() != nil:
@@ -108,6 +111,7 @@ func (s *NodeState) rerunEnded(t *record.TestRun) {
 	}
 	incident.Reruns[t.Variant]++
 	incident.Progress = s.Now
+	s.judgeByRerun(t.Verdict)
 	if t.Verdict != record.Passed {
 		incident.RerunAsked = false
 	}
@@ -118,4 +122,13 @@ func (s *NodeState) rerunEnded(t *record.TestRun) {
 	if unproven := s.hold(record.AwaitingTest); unproven != nil && t.Verdict == record.Passed {
 		unproven.Failed = false
 	}
+}
+
+// TestFits reports whether the test is one that the planner could have named. A record that was forged can name any.
+func (s *NodeState) TestFits(namespace string) bool {
+	t, proof := s.Record.TestRun, s.Pool.Spec.Proof
+	if t.Variant == "" {
+		return proof != nil && t.Namespace == cmp.Or(proof.Namespace, namespace) && t.Job == (proof.Job != nil)
+	}
+	return !t.Job && slices.ContainsFunc(s.Runs, func(run certification.Run) bool { return run.Namespace == t.Namespace })
 }

@@ -56,7 +56,7 @@ func (s *NodeState) Queue(takeTurn func() bool) {
 // Routine reports whether the node needs nothing but a verification, and no person is waiting for it.
 func (s *NodeState) Routine() bool {
 	r := s.Record
-	return s.Pool != nil && !s.Leaving && s.Pause == "" && s.gate() != nil && r.OpenIncident() == nil && r.OpenTest() == nil && !s.requested("")
+	return s.Pool != nil && !s.Leaving && !s.deleting() && s.Pause == "" && s.gate() != nil && r.OpenIncident() == nil && r.OpenTest() == nil && !s.requested("")
 }
 
 // unfit says what keeps the gate closed, or "".
@@ -95,7 +95,11 @@ func (s *NodeState) gpuProblem(report *v1alpha1.NodeHealthStatus) string {
 }
 
 func (s *NodeState) tooFewGPUs(report *v1alpha1.NodeHealthStatus) string {
-	return fmt.Sprintf("%d of %d GPUs are there%s", len(report.GPUs), s.expectedGPUs(), listed("; missing", s.missingGPUs(report)))
+	count, missing := fmt.Sprintf("%d of %d GPUs are there", len(report.GPUs), s.expectedGPUs()), listed("; missing", s.missingGPUs(report))
+	if s.gate() != nil && len(report.GPUs) >= s.fewestGPUs() {
+		return count + missing + "; to accept that, start an Enrollment, or send clear for the hold " + contract.HoldUnverified
+	}
+	return count + missing
 }
 
 // wholeGPUs leaves out those that are partitioned, which may be advertised under other names.
@@ -110,16 +114,26 @@ func serviceProblem(report *v1alpha1.NodeHealthStatus) string {
 	return fmt.Sprintf("the service is %s: %s", strings.ToLower(string(report.Service.State)), report.Service.Message)
 }
 
-// expectedGPUs is at least the enrolled count, except in an enrollment, which takes the inventory anew.
+// expectedGPUs is at least the inventory, unless a person has asked for that to be taken anew.
 func (s *NodeState) expectedGPUs() int {
-	expected := max(int(s.Pool.Spec.Verification.GPUs), 1)
+	if s.requested(contract.WorkflowEnrollment) || s.anotherMachine() {
+		return s.fewestGPUs()
+	}
+	return max(s.fewestGPUs(), len(s.Record.Inventory))
+}
+
+func (s *NodeState) fewestGPUs() int {
+	fewest := max(int(s.Pool.Spec.Verification.GPUs), 1)
 	for _, h := range s.Record.Holds {
-		expected = max(expected, h.GPUs)
+		fewest = max(fewest, h.GPUs)
 	}
-	if gate := s.gate(); gate != nil && gate.Procedure == contract.WorkflowEnrollment {
-		return expected
-	}
-	return max(expected, len(s.Record.Inventory))
+	return fewest
+}
+
+// anotherMachine is true if the node has none of the GPUs that an earlier Node of its name had.
+func (s *NodeState) anotherMachine() bool {
+	report := s.report()
+	return s.Record.InventoryInDoubt && report != nil && len(s.missingGPUs(report)) == len(s.Record.Inventory)
 }
 
 func (s *NodeState) missingGPUs(report *v1alpha1.NodeHealthStatus) []string {
@@ -153,7 +167,7 @@ func (s *NodeState) verify(reading *task.Reading) {
 		occasion = v1alpha1.AfterEnrollment
 	}
 	if s.hasAgent() {
-		detail = fmt.Sprintf(" with %d GPUs and driver %s%s", len(reading.GPUs), reading.DriverVersion, listed("; replaced", s.missingGPUs(reading)))
+		detail = fmt.Sprintf(" with %d GPUs and driver %s%s", len(reading.GPUs), reading.DriverVersion, s.inventoryChange(reading))
 		s.Record.Inventory = reading.GPUs
 	}
 	s.openGate()
@@ -161,7 +175,18 @@ func (s *NodeState) verify(reading *task.Reading) {
 	s.askProof(occasion)
 }
 
+func (s *NodeState) inventoryChange(reading *task.Reading) string {
+	switch {
+	case s.anotherMachine():
+		return ""
+	case len(reading.GPUs) < len(s.Record.Inventory):
+		return listed("; accepted without", s.missingGPUs(reading))
+	}
+	return listed("; replaced", s.missingGPUs(reading))
+}
+
 func (s *NodeState) openGate() {
+	s.Record.InventoryInDoubt = false
 	s.Record.Drop(string(record.Unverified))
 	s.Record.VerifiedBoot, s.Record.ReadyLost, s.Record.Driver = s.boot(), nil, ""
 	if report := s.report(); report != nil {

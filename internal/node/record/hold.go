@@ -26,6 +26,8 @@ const (
 	Certification Kind = "certification"
 	// UnexplainedTaint stands for a quarantine taint that nothing explains. Only a person removes it.
 	UnexplainedTaint Kind = "found-tainted"
+	// Flapping goes when a node whose fault kept coming back has been quiet for long enough.
+	Flapping Kind = "flapping"
 	// RepairRunning keeps a cleared node out until the command that runs on it has ended.
 	RepairRunning Kind = "repair-running"
 )
@@ -63,6 +65,10 @@ type Hold struct {
 	Code     string    `json:"code,omitempty"`
 	Device   string    `json:"device,omitempty"`
 	Finding  time.Time `json:"finding,omitzero"`
+	// AwaitsCondition is true while a Node that was registered again lacks the condition, which then proves no cure.
+	AwaitsCondition bool `json:"awaitsCondition,omitempty"`
+	// Renewed is when the hold last got new evidence.
+	Renewed time.Time `json:"renewed,omitzero"`
 	// Marked and Evicted say what has been done to the pods that an urgent fault affects.
 	Marked  bool `json:"marked,omitempty"`
 	Evicted bool `json:"evicted,omitempty"`
@@ -71,26 +77,12 @@ type Hold struct {
 	Variant string   `json:"variant,omitempty"`
 	Sources []Source `json:"sources,omitempty"`
 
+	// Of a Flapping hold.
+	QuietSince time.Time `json:"quietSince,omitzero"`
+
 	// Of an AwaitingTest hold.
 	Runs   int  `json:"runs,omitempty"`
 	Failed bool `json:"failed,omitempty"`
-}
-
-// FaultID is the id of the hold that a finding raises.
-func FaultID(finding v1alpha1.Finding) string {
-	id := finding.Code
-	if finding.Detail != "" {
-		id += ":" + finding.Detail
-	}
-	if finding.Device != "" {
-		id += "/" + finding.Device
-	}
-	return id
-}
-
-// Dismisses reports whether this occurrence of the finding has been cured or cleared.
-func (r *Record) Dismisses(finding v1alpha1.Finding) bool {
-	return r.Dismissed[FaultID(finding)].Equal(finding.Since.Time)
 }
 
 // Remedy is a fault's verdict.
@@ -113,6 +105,11 @@ func (h Hold) Stamp() string {
 		parts = append(parts, newest.UID, newest.Digest, stamp(newest.At))
 	}
 	return text.Digest(parts...)
+}
+
+// NewerThan reports whether the hold was raised, or got new evidence, after a time.
+func (h Hold) NewerThan(at time.Time) bool {
+	return h.Since.After(at) || h.Renewed.After(at)
 }
 
 func stamp(t time.Time) string { return strconv.FormatInt(t.UnixMicro(), 36) }

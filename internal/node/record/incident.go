@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -15,9 +16,9 @@ type Incident struct {
 	Progress time.Time `json:"progress"`
 	// Evidence sums up the faults' states when they last changed.
 	Evidence string `json:"evidence,omitempty"`
-	// Devices are those that its holds have named. An empty one stands for the holds that named none.
+	// Devices are what its holds were about: a GPU's address, a variant, or else the hold's id. An empty one is any GPU.
 	Devices []string `json:"devices,omitempty"`
-	// Symptoms are those of its faults. An empty one stands for the other holds.
+	// Symptoms are those of its faults and failed certifications.
 	Symptoms []v1alpha1.Symptom `json:"symptoms,omitempty"`
 
 	// Spent counts the started attempts of each rung in this round.
@@ -59,11 +60,17 @@ type Attempt struct {
 	State   State           `json:"state"`
 	Boot    string          `json:"boot"`
 	Version string          `json:"version,omitempty"`
+	// CountsAs is the name under which the incident counts the attempt, where that is not its action.
+	CountsAs v1alpha1.Action `json:"countsAs,omitempty"`
+	// Hook is a digest of the hook that the attempt is for, and so of what an approval covers.
+	Hook string `json:"hook,omitempty"`
 
-	NotBefore  time.Time `json:"notBefore,omitzero"`
-	Approved   bool      `json:"approved,omitempty"`
-	ApprovedBy string    `json:"approvedBy,omitempty"`
-	// RepeatsChecked is true once the GPUs' histories have been read, and Preserved once the evidence is saved.
+	NotBefore time.Time `json:"notBefore,omitzero"`
+	// NeedsApproval is true while the attempt waits for one.
+	NeedsApproval bool   `json:"needsApproval,omitempty"`
+	Approved      bool   `json:"approved,omitempty"`
+	ApprovedBy    string `json:"approvedBy,omitempty"`
+	// RepeatsChecked is true once the GPUs' histories have been read, and EvidenceSaved once the evidence is saved.
 	RepeatsChecked bool `json:"recalled,omitempty"`
 	EvidenceSaved  bool `json:"preserved,omitempty"`
 	// JobsDone is true once the pods that may finish have done so.
@@ -90,8 +97,16 @@ type Attempt struct {
 	// UID of the pod to replace, or the name of the hook's call or Job.
 	Subject string `json:"subject,omitempty"`
 	// CommandEnded is true once the command has ended, and only the judgement is left.
-	CommandEnded bool `json:"ran,omitempty"`
+	CommandEnded  bool `json:"ran,omitempty"`
+	CommandFailed bool `json:"commandFailed,omitempty"`
+	// AwaitsRerun is true for a repair of a failed certification, until a rerun has told whether it helped.
+	AwaitsRerun bool `json:"awaitsRerun,omitempty"`
+	// Histories are the keys of the GPUs' histories that count the attempt.
+	Histories []string `json:"histories,omitempty"`
 }
+
+// Counter is the attempt's key in the incident's Spent and Exhausted.
+func (a *Attempt) Counter() v1alpha1.Action { return cmp.Or(a.CountsAs, a.Action) }
 
 // TestRun is a test that gpuward runs on a node: a rerun of a failed variant, or the pool's proof.
 type TestRun struct {

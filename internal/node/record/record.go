@@ -19,11 +19,14 @@ type Record struct {
 
 	// VerifiedBoot changes only in the write that ends a verification, so a reboot stays pending until then.
 	VerifiedBoot string `json:"verifiedBoot,omitempty"`
-	// Adopted is when the node was taken in without a verification, if it was.
-	Adopted time.Time `json:"adopted,omitzero"`
+	// Adopted is set if the node was taken in without a verification. What it had logged before then counts for nothing.
+	Adopted  time.Time `json:"adopted,omitzero"`
+	OldLines *OldLines `json:"oldLines,omitempty"`
 	// NeverReady marks a node that was adopted before it was Ready, and so has no readiness to lose yet.
 	NeverReady bool           `json:"dormant,omitempty"`
 	Inventory  []v1alpha1.GPU `json:"inventory,omitempty"`
+	// InventoryInDoubt is true while the inventory is that of an earlier Node, which may have been another machine.
+	InventoryInDoubt bool `json:"inventoryInDoubt,omitempty"`
 	// Driver is the driver's version at the last verification.
 	Driver string `json:"driver,omitempty"`
 	// LastGood is the service's version when it was last seen healthy.
@@ -57,6 +60,11 @@ type Record struct {
 	RepeatCountResetAt time.Time `json:"forgiven,omitzero"`
 	// Dismissed maps a hold's id to the finding that was cleared or cured, so that it is not raised again.
 	Dismissed map[string]time.Time `json:"dismissed,omitempty"`
+	// Conditions and Flaps go by the id of the hold that the fault raises.
+	Conditions map[string]Sighting `json:"conditions,omitempty"`
+	Flaps      map[string]Flap     `json:"flaps,omitempty"`
+	// Suppressed identifies the breaker's last reset while it holds back a finding that is dated ahead.
+	Suppressed string `json:"suppressed,omitempty"`
 	// Answered maps a certification hold's id to the failures that a pass or a clear has dealt with.
 	Answered map[string]Answered `json:"answered,omitempty"`
 
@@ -102,7 +110,9 @@ type Request struct {
 	Procedure string    `json:"procedure"`
 	At        time.Time `json:"at"`
 	// Unchecked is true while a Repair request still needs its look at the host.
-	Unchecked  bool              `json:"unchecked,omitempty"`
+	Unchecked bool `json:"unchecked,omitempty"`
+	// Untested is true if a Certification request has found nothing to run.
+	Untested   bool              `json:"untested,omitempty"`
 	Outcome    *contract.Outcome `json:"outcome,omitempty"`
 	AnsweredAt time.Time         `json:"answeredAt,omitzero"`
 }

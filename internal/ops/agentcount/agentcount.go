@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -28,10 +27,10 @@ import (
 
 // WatchPods returns an informer of the pods of one ServiceAccount. It keeps a pod's node only while the pod is Ready.
 func WatchPods(kube kubernetes.Interface, namespace, account string) (cache.SharedIndexInformer, error) {
-	informer := coreinformers.NewFilteredPodInformer(kube, namespace, 0, nil, func(options *metav1.ListOptions) {
-		options.FieldSelector = fields.OneTermEqualSelector("spec.serviceAccountName", account).String()
-	})
-	return informer, informer.SetTransform(func(object any) (any, error) {
+	theirs := fields.OneTermEqualSelector("spec.serviceAccountName", account)
+	source := informer.Relisting(cache.NewListWatchFromClient(kube.CoreV1().RESTClient(), "pods", namespace, theirs))
+	pods := cache.NewSharedIndexInformer(source, &corev1.Pod{}, 0, nil)
+	return pods, pods.SetTransform(func(object any) (any, error) {
 		pod, whole := object.(*corev1.Pod)
 		if !whole {
 			return object, nil

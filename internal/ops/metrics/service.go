@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"strings"
 	"sync"
 	"time"
 
@@ -68,10 +69,11 @@ func newService(registry *prometheus.Registry) Service {
 
 // startAtZero makes the series of errors, since increase() cannot see the step that creates one.
 func (m *Metrics) startAtZero() *Metrics {
-	for _, cause := range []string{"capacity", "hold", "record_refused", "record_unreadable", "registry", "rule", "setting", "teardown", "temporal"} {
+	for cause := range strings.FieldsSeq("capacity hold machines record_refused record_unreadable registry rule setting teardown temporal") {
 		m.Errors.WithLabelValues(cause)
 	}
-	for _, cause := range []string{"bad_annotation", "bad_status", "list", "missing", "not_gzip", "not_json", "policy", "too_large", "unreadable"} {
+	for cause := range strings.FieldsSeq("bad_annotation bad_status dated_ahead list missing not_gzip not_json " +
+		"outside_target policy too_large unreadable") {
 		m.CertificationErrors.WithLabelValues(cause)
 	}
 	return m

@@ -13,6 +13,7 @@ import (
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/pool/budget"
+	"github.com/gpuward/gpuward/internal/pool/census"
 	"github.com/gpuward/gpuward/internal/pool/ownership"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -21,6 +22,7 @@ import (
 // The reasons of a pending action.
 const (
 	BreakerOpened       = "BreakerOpened"
+	ReadinessLost       = "ReadinessLost"
 	NeedsHuman          = record.ReasonNeedsHuman
 	ApprovalNeeded      = record.ReasonApprovalNeeded
 	DrainBlocked        = "DrainBlocked"
@@ -28,7 +30,7 @@ const (
 )
 
 // reasons has the gravest first.
-var reasons = []string{BreakerOpened, NeedsHuman, ApprovalNeeded, DrainBlocked, CertificationFailed}
+var reasons = []string{BreakerOpened, ReadinessLost, NeedsHuman, ApprovalNeeded, DrainBlocked, CertificationFailed}
 
 // PendingAction is one thing that waits for a person.
 type PendingAction struct {
@@ -45,8 +47,15 @@ type PendingAction struct {
 func PendingActions(pools []v1alpha1.GPUPool, nodes []corev1.Node) []PendingAction {
 	var matters []PendingAction
 	for i := range pools {
-		if pool := &pools[i]; budget.BreakerOpen(pool) && pool.Status.Breaker.OpenedAt != nil {
+		pool := &pools[i]
+		if budget.BreakerOpen(pool) && pool.Status.Breaker.OpenedAt != nil {
 			matters = append(matters, breakerAction(pool))
+		}
+		if lost := pool.Status.ReadinessLost; lost != nil {
+			matters = append(matters, PendingAction{
+				Reason: ReadinessLost, Pool: pool.Name, Since: lost.Since.UTC(), Message: census.DescribeLoss(pool),
+				key: text.Digest(string(pool.UID), ReadinessLost, fmt.Sprint(lost.Since.Unix())),
+			})
 		}
 	}
 	for i := range nodes {
@@ -69,7 +78,7 @@ func breakerAction(pool *v1alpha1.GPUPool) PendingAction {
 		Message: fmt.Sprintf(
 			"%d nodes faulted within %s, so no disruptive step starts until the breaker is reset",
 			len(breaker.Faults),
-			pool.Spec.Breaker.Window,
+			budget.Window(pool),
 		),
 		key: text.Digest(string(pool.UID), fmt.Sprint(breaker.OpenedAt.Unix()), breaker.Reset),
 	}
@@ -111,7 +120,7 @@ func nodeAction(node *corev1.Node, pools []v1alpha1.GPUPool) (PendingAction, boo
 	}
 	oldest := slices.MinFunc(r.Holds, func(a, b record.Hold) int { return a.Since.Compare(b.Since) })
 	m, held := PendingAction{Pool: r.Pool, Node: node.Name, Since: oldest.Since}, "held for "+oldest.ID+": "+oldest.Message
-	a, asked := r.AttemptIn(record.Intended), latest(r, ApprovalNeeded, record.ReasonAttemptStarted, record.ReasonReleased)
+	a, asked := r.AttemptIn(record.Intended), plan.ApprovalRequest(node.Name, r)
 	var failed *record.Hold
 	if i := slices.IndexFunc(pools, func(p v1alpha1.GPUPool) bool { return p.Name == r.Pool }); i >= 0 {
 		failed = plan.AwaitsPass(r, &pools[i])
@@ -119,8 +128,8 @@ func nodeAction(node *corev1.Node, pools []v1alpha1.GPUPool) (PendingAction, boo
 	switch {
 	case node.Labels[v1alpha1.LabelPhase] == string(v1alpha1.PhaseNeedsHuman):
 		m.Reason, m.key, m.Message = NeedsHuman, text.Digest(r.UID, oldest.Since.UTC().String()), describe(latest(r, NeedsHuman).Message, held)
-	case a != nil && a.RepeatsChecked && !a.Approved && asked.Reason == ApprovalNeeded:
-		m.Reason, m.key, m.Message = ApprovalNeeded, text.Digest(r.UID, a.ID), describe(asked.Message, held)
+	case asked != "":
+		m.Reason, m.key, m.Message = ApprovalNeeded, text.Digest(r.UID, a.ID), describe(asked, held)
 	case plan.BlockedDrain(r) != nil:
 		m.Reason, m.key = DrainBlocked, text.Digest(r.UID, a.ID, DrainBlocked)
 		m.Message = describe(fmt.Sprintf("the drain for the %s is blocked by %s", a.Action, a.Blocker), held)
@@ -138,10 +147,10 @@ func describe(what, held string) string {
 	return text.Line(what, 512) + " (" + text.Line(held, 300) + ")"
 }
 
-// latest returns the newest entry of the history that has one of these reasons, or an empty one.
-func latest(r *record.Record, wanted ...string) record.Entry {
+// latest returns the newest entry of the history that has this reason, or an empty one.
+func latest(r *record.Record, reason string) record.Entry {
 	for _, entry := range slices.Backward(r.History) {
-		if slices.Contains(wanted, entry.Reason) {
+		if entry.Reason == reason {
 			return entry
 		}
 	}

@@ -50,6 +50,7 @@ func (m message) counts() map[string]int {
 func (m message) summary() string {
 	phrases := map[string][2]string{
 		BreakerOpened:       {"breaker has opened", "breakers have opened"},
+		ReadinessLost:       {"pool has lost many nodes at once", "pools have lost many nodes at once"},
 		NeedsHuman:          {"node needs a person", "nodes need a person"},
 		ApprovalNeeded:      {"repair waits for approval", "repairs wait for approval"},
 		DrainBlocked:        {"drain is blocked", "drains are blocked"},

@@ -14,12 +14,20 @@ func BreakerOpen(pool *v1alpha1.GPUPool) bool {
 	return !pool.Spec.Breaker.Disabled && pool.Status.Breaker.State == v1alpha1.BreakerOpen
 }
 
+// Window has the default in place of zero, within which no two faults would count together.
+func Window(pool *v1alpha1.GPUPool) v1alpha1.Duration {
+	if pool.Spec.Breaker.Window.Value() == 0 {
+		return "10m"
+	}
+	return pool.Spec.Breaker.Window
+}
+
 // BreakerAdmits reports whether the breaker lets a fault that began at since quarantine its node: it has
 // counted the node without opening, or a reset has acknowledged the fault.
 func BreakerAdmits(pool *v1alpha1.GPUPool, node string, since, now time.Time) bool {
 	status := pool.Status.Breaker
 	// The acknowledgement lapses, or a later change of the rules could make faults of old findings unbraked.
-	acknowledged := status.ResetAt != nil && !since.After(status.ResetAt.Time) && now.Sub(status.ResetAt.Time) <= pool.Spec.Breaker.Window.Value()
+	acknowledged := status.ResetAt != nil && !since.After(status.ResetAt.Time) && now.Sub(status.ResetAt.Time) <= Window(pool).Value()
 	if pool.Spec.Breaker.Disabled || acknowledged {
 		return true
 	}
@@ -61,6 +69,6 @@ func ResetBreaker(pool *v1alpha1.GPUPool, now time.Time) {
 // recentFaults allows for the second that a stored time loses.
 func recentFaults(pool *v1alpha1.GPUPool, now time.Time) []v1alpha1.CountedFault {
 	return slices.DeleteFunc(slices.Clone(pool.Status.Breaker.Faults), func(f v1alpha1.CountedFault) bool {
-		return now.Sub(f.At.Time) > pool.Spec.Breaker.Window.Value()+time.Second
+		return now.Sub(f.At.Time) > Window(pool).Value()+time.Second
 	})
 }

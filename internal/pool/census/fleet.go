@@ -87,6 +87,13 @@ func (r *Fleet) take(pod *corev1.Pod, sign int) {
 	}
 }
 
+// Has reports whether the Node exists.
+func (r *Fleet) Has(name string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.nodes[name] != nil
+}
+
 func (r *Fleet) Names() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -16,8 +16,6 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// labelGPUCount is GPU Feature Discovery's.
-
 // NodeSummary is the little that pools need to know of a node, so that they decode no record. A stored one is never changed.
 type NodeSummary struct {
 	budget.Member

@@ -68,15 +68,20 @@ func (p *Publisher) Allocated(ctx context.Context, pool *v1alpha1.GPUPool, offer
 		key := capacity.Key{Zone: offer.Zone, Type: offer.Type}
 		keys[groupName(pool.Name, key)] = key
 	}
-	var claims resourcev1.ResourceClaimList
-	if err := p.kube.List(ctx, &claims); err != nil {
-		return nil, fmt.Errorf("cannot list the ResourceClaims: %w", err)
+	all := Allocations{}
+	for next := ""; ; {
+		var claims resourcev1.ResourceClaimList
+		if err := p.kube.List(ctx, &claims, client.Limit(500), client.Continue(next)); err != nil {
+			return nil, fmt.Errorf("cannot list the ResourceClaims: %w", err)
+		}
+		all.add(claims.Items, driver, keys)
+		if next = claims.Continue; next == "" {
+			return all, nil
+		}
 	}
-	return allocations(claims.Items, driver, keys), nil
 }
 
-func allocations(claims []resourcev1.ResourceClaim, driver string, keys map[string]capacity.Key) Allocations {
-	all := Allocations{}
+func (all Allocations) add(claims []resourcev1.ResourceClaim, driver string, keys map[string]capacity.Key) {
 	for i := range claims {
 		if claims[i].Status.Allocation == nil {
 			continue
@@ -91,7 +96,6 @@ func allocations(claims []resourcev1.ResourceClaim, driver string, keys map[stri
 			}
 		}
 	}
-	return all
 }
 
 func (p *Publisher) slices(ctx context.Context, pool string) ([]resourcev1.ResourceSlice, error) {

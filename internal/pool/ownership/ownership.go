@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
@@ -30,16 +31,28 @@ func Enforces(pool *v1alpha1.GPUPool) bool {
 	return pool.Spec.Mode == v1alpha1.ModeEnforce && pool.Status.EnforcingSince != nil
 }
 
-// selects returns the pool's test of a node's labels. A selector that is not valid selects nothing.
+// Selector is the one in force: the spec's if that is valid, or else the last one that was. It is nil if none ever was.
+func Selector(pool *v1alpha1.GPUPool) *metav1.LabelSelector {
+	valid := meta.FindStatusCondition(pool.Status.Conditions, v1alpha1.ConditionValid)
+	if valid != nil && valid.ObservedGeneration == pool.Generation && pool.Status.NodeSelector != nil {
+		return pool.Status.NodeSelector // spares compiling it
+	}
+	if _, err := metav1.LabelSelectorAsSelector(&pool.Spec.NodeSelector); err != nil {
+		return pool.Status.NodeSelector
+	}
+	return &pool.Spec.NodeSelector
+}
+
+// selects returns the pool's test of a node's labels.
 func selects(pool *v1alpha1.GPUPool) func(map[string]string) bool {
-	selector, err := metav1.LabelSelectorAsSelector(&pool.Spec.NodeSelector)
+	selector, err := metav1.LabelSelectorAsSelector(Selector(pool))
 	return func(has map[string]string) bool { return err == nil && selector.Matches(labels.Set(has)) }
 }
 
 // Matches reports whether the pool selects the node.
 func Matches(pool *v1alpha1.GPUPool, node *corev1.Node) bool {
 	// Most pairs differ in a plain label, which is far cheaper to see than to compile the selector.
-	for key, value := range pool.Spec.NodeSelector.MatchLabels {
+	for key, value := range cmp.Or(Selector(pool), &metav1.LabelSelector{}).MatchLabels {
 		if node.Labels[key] != value {
 			return false
 		}
@@ -86,7 +99,7 @@ func Claimant(pools []v1alpha1.GPUPool, node *corev1.Node, present string, held 
 		case Deleted(pool) && slices.Contains(pool.Status.Strays, node.Name):
 			deleted = pool
 		case pool.Spec.Mode != v1alpha1.ModeEnforce:
-		case pool.Name == present && (held || Matches(pool, node)):
+		case pool.Name == present && (held || Selector(pool) == nil || Matches(pool, node)):
 			return pool
 		case !Matches(pool, node):
 		case Deleted(pool):

@@ -22,13 +22,14 @@ import (
 // so that an outage never stops a process from starting.
 func Dial(log *zap.Logger) (client.Client, error) { return DialWithMetrics(log, nil) }
 
-// DialWithMetrics is Temporal with a handler for the SDK's metrics.
-func DialWithMetrics(log *zap.Logger, metrics client.MetricsHandler) (client.Client, error) {
+// DialWithMetrics is Dial with a handler for the SDK's metrics, and with interceptors for its calls.
+func DialWithMetrics(log *zap.Logger, metrics client.MetricsHandler, interceptors ...grpc.UnaryClientInterceptor) (client.Client, error) {
 	options, err := envconfig.LoadDefaultClientOptions()
 	if err != nil {
 		return nil, fmt.Errorf("cannot read Temporal's settings (TEMPORAL_* variables or profile): %w", err)
 	}
 	options.MetricsHandler = metrics
+	options.ConnectionOptions.DialOptions = append(options.ConnectionOptions.DialOptions, grpc.WithChainUnaryInterceptor(interceptors...))
 	return Connect(withRotation(options), log)
 }
 

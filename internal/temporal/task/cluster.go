@@ -58,7 +58,13 @@ type OperatorCommand struct {
 	Command contract.Command `json:"command"`
 	// Seen is what the workflow knew when the command arrived. A command applies to nothing newer.
 	Seen Seen `json:"seen"`
+	// SentAfter is set if the command came before the run's first look. It then applies to nothing newer than this.
+	SentAfter time.Time `json:"sentAfter,omitzero"`
 }
+
+// CommandsPerTask is the most commands that one workflow task applies, and so that a record must remember in case the
+// task is run again.
+const CommandsPerTask = 4
 
 // Seen identifies the evidence and the question that a person could see.
 type Seen struct {

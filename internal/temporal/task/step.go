@@ -89,6 +89,9 @@ const (
 	BudgetSlot    Awaited = "budget-slot"
 	NodeReady     Awaited = "node-ready"
 	DriverUpgrade Awaited = "driver-upgrade"
+	// Quiet is the time that a node whose fault kept coming back must go without one.
+	Quiet        Awaited = "quiet"
+	NodeDeletion Awaited = "node-deletion"
 	// TestVerdict is that of gpuward's own test, and Certification that of anybody's.
 	TestVerdict   Awaited = "test"
 	Certification Awaited = "certification"

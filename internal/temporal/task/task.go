@@ -4,6 +4,7 @@ package task
 
 import (
 	"context"
+	"strings"
 
 	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/sdk/activity"
@@ -62,4 +63,22 @@ func (t Target) RefuseReset(ctx context.Context) error {
 		return nil
 	}
 	return temporal.NewNonRetryableApplicationError("this run was reset, so it applies nothing", ErrorReset, nil)
+}
+
+// WorkflowTypes lists them all.
+func WorkflowTypes() []string {
+	return []string{
+		contract.WorkflowEnrollment, contract.WorkflowReboot, contract.WorkflowRepair, contract.WorkflowCertification,
+		contract.WorkflowNode, contract.WorkflowPoolTeardown,
+	}
+}
+
+// WorkflowType returns the type that a name in any letter case stands for, or "".
+func WorkflowType(name string) string {
+	for _, known := range WorkflowTypes() {
+		if strings.EqualFold(name, known) {
+			return known
+		}
+	}
+	return ""
 }

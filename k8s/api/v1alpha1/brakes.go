@@ -34,6 +34,7 @@ type DomainBudget struct {
 	// Label is the key, such as topology.kubernetes.io/zone. Nodes without it form one domain.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=317
+	// +kubebuilder:validation:Pattern=`^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`
 	Label string `json:"label"`
 
 	// Max is the limit for each value of the label.
@@ -125,4 +126,16 @@ type BreakerStatus struct {
 type CountedFault struct {
 	Node string      `json:"node"`
 	At   metav1.Time `json:"at"`
+}
+
+// ReadinessLost tells of many nodes that have lost readiness together, which counts against none of them.
+// It stands until the pool's verification.flapWindow has passed with no such loss.
+type ReadinessLost struct {
+	Since metav1.Time `json:"since"`
+	Last  metav1.Time `json:"last"`
+	// Nodes is the most that were down at once.
+	Nodes int32 `json:"nodes"`
+	// Domain is the value of the label budget.per.label, if they all have the same.
+	// +optional
+	Domain string `json:"domain,omitempty"`
 }

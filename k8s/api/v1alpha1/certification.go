@@ -12,6 +12,14 @@ type Certification struct {
 	// +optional
 	Policies []Policy `json:"policies,omitempty"`
 
+	// Namespaces are those whose Certifications count. With none given, all do. gpuward's own tests always count.
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:MaxLength=63
+	// +kubebuilder:validation:items:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	// +listType=set
+	// +optional
+	Namespaces []string `json:"namespaces,omitempty"`
+
 	// KeepHoldsOnDelete keeps a hold when the Certifications that reported it are deleted.
 	// +optional
 	KeepHoldsOnDelete bool `json:"keepHoldsOnDelete,omitempty"`

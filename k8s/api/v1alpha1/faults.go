@@ -32,6 +32,22 @@ type Faults struct {
 	// +kubebuilder:default="168h"
 	// +optional
 	RepeatWindow Duration `json:"repeatWindow,omitempty"`
+
+	// FlapLimit is how often within FlapWindow a fault that ends with no repair may come back. At that return the node
+	// stays out until it is quiet.
+	// +kubebuilder:default=3
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=20
+	// +optional
+	FlapLimit int32 `json:"flapLimit,omitempty"`
+	// FlapWindow is how long a return counts towards FlapLimit. With 0s none does.
+	// +kubebuilder:default="1h"
+	// +optional
+	FlapWindow Duration `json:"flapWindow,omitempty"`
+	// QuietFor is how long such a node must have no fault before it returns to service.
+	// +kubebuilder:default="30m"
+	// +optional
+	QuietFor Duration `json:"quietFor,omitempty"`
 }
 
 // Verdict says what to do about a finding.

@@ -94,7 +94,7 @@ type GPUPoolSpec struct {
 	// ResourceName is the resource under which GPUs must be allocatable. Leave it empty where they come through DRA.
 	// +kubebuilder:default="nvidia.com/gpu"
 	// +kubebuilder:validation:MaxLength=317
-	// +kubebuilder:validation:Pattern=`^$|/`
+	// +kubebuilder:validation:Pattern=`^$|^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`
 	// +optional
 	ResourceName *string `json:"resourceName,omitempty"`
 
@@ -222,6 +222,9 @@ type GPUPoolStatus struct {
 	// +optional
 	EnforcingAfter []string `json:"enforcingAfter,omitempty"`
 
+	// NodeSelector is the selector in force: the last one that was valid.
+	// +optional
+	NodeSelector *metav1.LabelSelector `json:"nodeSelector,omitempty"`
 	// Policies are the certification policies in force: the last ones that were all valid.
 	// +optional
 	Policies []Policy `json:"policies,omitempty"`
@@ -240,6 +243,8 @@ type GPUPoolStatus struct {
 	Budget BudgetStatus `json:"budget,omitzero"`
 	// +optional
 	Breaker BreakerStatus `json:"breaker,omitzero"`
+	// +optional
+	ReadinessLost *ReadinessLost `json:"readinessLost,omitempty"`
 
 	// +optional
 	Conflicts *Conflicts `json:"conflicts,omitempty"`

@@ -33,7 +33,7 @@ const (
 	LabelPool = "gpuward.io/pool"
 	// LabelNode names the node, shortened to fit a label.
 	LabelNode = "gpuward.io/node"
-	// LabelKind tells the ConfigMaps with evidence from those with a GPU's history.
+	// LabelKind tells apart the ConfigMaps with evidence, with a GPU's history and with what is remembered of machines.
 	LabelKind = "gpuward.io/kind"
 	// AnnotationNode names the node in full.
 	AnnotationNode = "gpuward.io/node"

@@ -195,6 +195,7 @@ spec:
                           Nodes without it form one domain.
                         maxLength: 317
                         minLength: 1
+                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                         type: string
                       max:
                         anyOf:
@@ -294,6 +295,16 @@ spec:
                     description: KeepHoldsOnDelete keeps a hold when the Certifications
                       that reported it are deleted.
                     type: boolean
+                  namespaces:
+                    description: Namespaces are those whose Certifications count.
+                      With none given, all do. gpuward's own tests always count.
+                    items:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: set
                   policies:
                     description: |-
                       Policies pick the failures that hold a node: one match is enough. With none given,
@@ -423,6 +434,29 @@ spec:
                     x-kubernetes-list-map-keys:
                     - type
                     x-kubernetes-list-type: map
+                  flapLimit:
+                    default: 3
+                    description: |-
+                      FlapLimit is how often within FlapWindow a fault that ends with no repair may come back. At that return the node
+                      stays out until it is quiet.
+                    format: int32
+                    maximum: 20
+                    minimum: 1
+                    type: integer
+                  flapWindow:
+                    default: 1h
+                    description: FlapWindow is how long a return counts towards FlapLimit.
+                      With 0s none does.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                    type: string
+                  quietFor:
+                    default: 30m
+                    description: QuietFor is how long such a node must have no fault
+                      before it returns to service.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                    type: string
                   repeatLimit:
                     default: 3
                     description: |-
@@ -945,7 +979,7 @@ spec:
                 description: ResourceName is the resource under which GPUs must be
                   allocatable. Leave it empty where they come through DRA.
                 maxLength: 317
-                pattern: ^$|/
+                pattern: ^$|^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                 type: string
               taints:
                 default: {}
@@ -1302,6 +1336,53 @@ spec:
                   - name
                   type: object
                 type: array
+              nodeSelector:
+                description: 'NodeSelector is the selector in force: the last one
+                  that was valid.'
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements.
+                      The requirements are ANDed.
+                    items:
+                      description: |-
+                        A label selector requirement is a selector that contains values, a key, and an operator that
+                        relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies
+                            to.
+                          type: string
+                        operator:
+                          description: |-
+                            operator represents a key's relationship to a set of values.
+                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: |-
+                            values is an array of string values. If the operator is In or NotIn,
+                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                            the values array must be empty. This array is replaced during a strategic
+                            merge patch.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
               nodes:
                 description: Nodes is the number of nodes that the pool owns.
                 format: int32
@@ -1382,6 +1463,30 @@ spec:
                   - name
                   type: object
                 type: array
+              readinessLost:
+                description: |-
+                  ReadinessLost tells of many nodes that have lost readiness together, which counts against none of them.
+                  It stands until the pool's verification.flapWindow has passed with no such loss.
+                properties:
+                  domain:
+                    description: Domain is the value of the label budget.per.label,
+                      if they all have the same.
+                    type: string
+                  last:
+                    format: date-time
+                    type: string
+                  nodes:
+                    description: Nodes is the most that were down at once.
+                    format: int32
+                    type: integer
+                  since:
+                    format: date-time
+                    type: string
+                required:
+                - last
+                - nodes
+                - since
+                type: object
               strays:
                 description: |-
                   Strays are the nodes of a deleted pool that its selector does not match. Like those that it

@@ -43,6 +43,11 @@ spec:
         dyn(object.metadata).ownerReferences.all(owner, owner.kind == "Node" && owner.name == object.metadata.name)
       message: a NodeHealth belongs to its own Node
       reason: Forbidden
+    - expression: >-
+        object == null || dyn(object.metadata).?finalizers.orValue([]).all(finalizer,
+        oldObject != null && finalizer in dyn(oldObject.metadata).?finalizers.orValue([]))
+      message: an agent may not keep its NodeHealth from being deleted
+      reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
