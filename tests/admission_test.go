@@ -196,6 +196,11 @@ func TestThePoliciesFollowThePoolAndGoWithIt(t *testing.T) {
 	equal(t, "GPUs of a rebooted node with no verified boot", f.gpusAfterReboot(older.Name), 8)
 	same := f.wouldBe(adopted.Name, "status", `{status: {nodeInfo: {kernelVersion: "6"}}}`).Status.Allocatable[gpuResource]
 	equal(t, "GPUs on the verified boot", same.Value(), 8)
+	offers := f.wouldBe(adopted.Name, "status", `{status: {nodeInfo: {bootID: later},
+		allocatable: {nvidia.com/gpu.shared: "32", nvidia.com/mig-1g.10gb: "7", nvidia.com/hostdev: "4"}}}`).Status.Allocatable
+	for name, want := range map[corev1.ResourceName]string{"nvidia.com/gpu.shared": "0", "nvidia.com/mig-1g.10gb": "0", "nvidia.com/hostdev": "4"} {
+		equal(t, string(name)+" of a rebooted node", offers.Name(name, "").String(), want)
+	}
 	none := f.wouldBe(adopted.Name, "status", `{status: {nodeInfo: {bootID: later}, allocatable: {`+gpuResource+`: null}}}`)
 	equal(t, "resources of a rebooted node that offers no GPUs", len(none.Status.Allocatable), 3)
 

@@ -191,7 +191,7 @@ func capacityFromTheRegistry(f *fixture) {
 	node := f.register(f.registration("a")).Name()
 	stock := dev.Stock{
 		Hosts: []dev.StockHost{
-			{Name: node, Type: " H100 ", GPUs: 8, Status: "ONLINE"}, {Name: "b", Type: "h100", GPUs: 2},
+			{Name: node, Type: " H100 ", GPUs: 8, Status: "ONLINE"}, {Name: "b", Type: "h100", GPUs: 2}, {Name: "untyped", GPUs: 4},
 			{Name: "c", Type: "h100", GPUs: 8, Cordoned: true}, {Name: "d", Type: "h100", GPUs: 8, Status: "offline"},
 		},
 		Clients: []dev.StockClient{{Type: "H100", GPUs: 2}, {Type: "h100", GPUs: 50, Decommissioned: true}},

@@ -12,6 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
+
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
 type alertRule struct{ Alert, Expr string }
@@ -37,6 +39,28 @@ func TestAReadyNodeWithoutAWorkingAgentIsCounted(t *testing.T) {
 	missing(2)
 	f.changePool(`{agent: None}`)
 	missing(0)
+}
+
+func TestAnAgentThatCannotTellIsReportedAndAGPUThatAloneStaysSilentIsLost(t *testing.T) {
+	f := common(t)
+	m := f.poolWithMachine(`{}`)
+	name := m.Name()
+	blind := func(nodes int) {
+		f.awaitMetric(fmt.Sprintf("gpuward_nodes_blind{pool=%q,source=\"gpus\"} %d\n", f.id, nodes))
+	}
+	answers := func(code int) {
+		f.must(m.SetReadings(3, map[string]int{"handle_error": code}, v1alpha1.ActionReboot))
+	}
+	const noPermission, unknownError = 4, 999
+	answers(noPermission)
+	blind(1)
+	contains(t, "the status", f.operate("status", "-l", "pool="+f.id), "CANNOT TELL", name, "cannot read GPU 3: Insufficient Permissions")
+	contains(t, "the explanation", f.operate("explain", name), "Cannot tell")
+	equal(t, "the node serves", serving(f.node(name)), true)
+
+	answers(unknownError)
+	f.awaitHolds(name, "gpu-lost/"+m.Address(3))
+	blind(0)
 }
 
 func metricsOfTheNight(n night) {

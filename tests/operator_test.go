@@ -115,9 +115,15 @@ func TestTheOperatorProfileSkipsWhatWouldNotComeBackOrWouldRemoveACordon(t *test
 	f.awaitNote(n.name, "RungSkipped", "a new device plugin pod would not tolerate "+quarantine)
 	equal(t, "a pod was deleted", f.gone(&plugin) || f.gone(&driver), false)
 
+	f.patch(f.node(n.name), `{metadata: {labels: {nvidia.com/gpu-driver-upgrade-state: upgrade-required}}, spec: {unschedulable: false}}`)
+	f.awaitNote(n.name, "RungSkipped", "upgrade the node out of its turn")
+	equal(t, "the driver's pod was deleted", f.gone(&driver), false)
+
 	f.changePool(`{repair: {ladder: [{action: rollback}]}}`)
-	f.patch(f.node(n.name), `{spec: {unschedulable: false}}`)
 	f.awaitStatus(n.name, "only if the pool sets repair.driverLabel")
+
+	f.changePool(`{resourceName: ""}`) // with DRA, no device plugin is missed
+	f.awaitServing(n.name)
 }
 
 func TestTooFewAllocatableGPUsRestartTheDevicePlugin(t *testing.T) {

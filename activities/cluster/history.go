@@ -56,7 +56,7 @@ func (c *Cluster) historyKey(ctx context.Context, node string, gpus []v1alpha1.G
 	var reports v1alpha1.NodeHealthList
 	err := c.Cache.List(ctx, &reports, client.UnsafeDisableDeepCopy)
 	named := func(gpu v1alpha1.GPU) bool {
-		return slices.ContainsFunc(gpus, func(other v1alpha1.GPU) bool { return other.UUID == gpu.UUID })
+		return gpu.UUID != "" && slices.ContainsFunc(gpus, func(other v1alpha1.GPU) bool { return other.UUID == gpu.UUID })
 	}
 	if slices.ContainsFunc(reports.Items, func(r v1alpha1.NodeHealth) bool { return r.Name != node && slices.ContainsFunc(r.Status.GPUs, named) }) {
 		return text.Digest(node) + ladder.HistoryKey(node, gpus), err

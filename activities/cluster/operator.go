@@ -90,6 +90,8 @@ func (c *Cluster) choosePod(ctx context.Context, in task.StepResult, e edit.Resu
 		return ended(task.Unavailable, "the node has no %s pod that gpuward knows", what)
 	case what == stack.Driver && e.Node.Spec.Unschedulable:
 		return ended(task.Unavailable, "replacing the driver pod could remove the node's cordon")
+	case e.Step.Attempt.Action == v1alpha1.ActionReinstall && e.Node.Labels[e.Stack().UpgradeLabel] == e.Stack().UpgradeDue:
+		return ended(task.Unavailable, "the new pod would have the next driver, and so upgrade the node out of its turn")
 	}
 	next, err := c.nextPod(ctx, e, &pods[0])
 	if err != nil {

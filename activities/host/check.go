@@ -4,12 +4,12 @@ import (
 	"context"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/gpuward/gpuward/internal/host/command"
 	"github.com/gpuward/gpuward/internal/host/health"
 	"github.com/gpuward/gpuward/internal/host/hostfs"
 	"github.com/gpuward/gpuward/internal/host/profile"
+	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/node/stack"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -33,7 +33,7 @@ func (h *Host) check(ctx context.Context, fresh bool) (check health.Check, settl
 	h.metrics.checks.WithLabelValues(string(check.Verdict)).Inc()
 	debounce := health.Debounce{Failures: h.config.Checks.Failures, Transitional: h.config.Checks.Transitional}
 	h.update(func(m *health.Memory) {
-		settled = m.Service.Observe(check, debounce, time.Now())
+		settled = m.ObserveService(check, debounce, time.Now())
 		// While the debounce still says Healthy, a broken new version would pass for the last good one.
 		if version != "" && (check.Verdict == health.Good || m.Service.State != v1alpha1.ServiceHealthy) {
 			m.Service.Version = version
@@ -71,8 +71,13 @@ func (h *Host) checkAllocatable() health.Check {
 	if node == nil || node.Status.NodeInfo.BootID != h.journal.BootID {
 		return health.Check{Verdict: health.CannotTell, Reason: "the kubelet has not reported on this boot"}
 	}
-	allocatable := node.Status.Allocatable[corev1.ResourceName(options.ResourceName)]
-	return options.Judge(h.remembered().GPUs, allocatable.Value())
+	r, _ := record.Of(node) // one that cannot be read tells nothing
+	// A node that serves without ever having had the resource gets its GPUs another way.
+	serves := !managed(node) || node.Annotations[v1alpha1.AnnotationVerifiedBoot] == h.journal.BootID
+	if (r != nil && r.DRA) || (serves && !stack.Advertises(node, options.ResourceName)) {
+		return health.Check{Verdict: health.Good}
+	}
+	return options.Judge(h.remembered().GPUs, node)
 }
 
 // excuse softens a bad check of a service that is not meant to run yet.

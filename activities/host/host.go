@@ -170,6 +170,9 @@ func (h *Host) values(node *corev1.Node) profile.Values {
 		return values
 	}
 	values.Zone = node.Labels[corev1.LabelTopologyZone]
+	if h.config.Service.Profile == profile.Thunder {
+		values.IP = node.Labels[profile.ThunderIPLabel]
+	}
 	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeExternalIP} {
 		for _, address := range node.Status.Addresses {
 			if address.Type == kind && values.IP == "" {

@@ -11,6 +11,7 @@ import (
 	"github.com/gpuward/gpuward/internal/host/journal"
 	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/node/stack"
 	"github.com/gpuward/gpuward/internal/ops/sleep"
 )
 
@@ -41,8 +42,17 @@ func (h *Host) probeInterval() time.Duration {
 	return h.config.GPUs.Interval.Duration
 }
 
+// maxProbePause bounds the wait for a change of the driver or of MIG, whose label may get stuck.
+const maxProbePause = 15 * time.Minute
+
+// followGPUs pauses during those changes, which a probe's open handle can make fail.
 func (h *Host) followGPUs(ctx context.Context) {
-	for sleep.For(ctx, h.probeInterval()) {
+	for unchanged := time.Now(); sleep.For(ctx, h.probeInterval()); {
+		if node := h.cluster.CachedNode(); node == nil || !stack.NVIDIA.NeedsGPUsClosed(node.Labels) {
+			unchanged = time.Now()
+		} else if time.Since(unchanged) < maxProbePause {
+			continue
+		}
 		h.lookAtGPUs(ctx)
 	}
 }

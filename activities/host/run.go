@@ -192,7 +192,9 @@ func (h *Host) devicesFor(in task.HostRun) []string {
 	}
 	var all []string
 	for _, gpu := range h.remembered().GPUs.Present {
-		all = append(all, gpu.UUID)
+		if !gpu.Passthrough {
+			all = append(all, gpu.UUID)
+		}
 	}
 	return all
 }

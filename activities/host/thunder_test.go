@@ -122,3 +122,12 @@ func TestAnEnrolledHostWithoutItsBinaryIsFaultyAndANewOneIsNot(t *testing.T) {
 	r.write("etc/thunder/thunderd.env", "THUNDERD_AUTH_TOKEN=x")
 	r.expectService("Unhealthy service-missing")
 }
+
+func TestThunderAdvertisesTheAddressInTheNodesLabel(t *testing.T) {
+	r := newThunder(t, http.NotFound)
+	r.live.Load().Labels["thundercompute.com/advertised-ip"] = "203.0.113.7"
+	must(r.run(t.Context(), task.HostRun{Target: target, Attempt: "1", BootID: "boot", Action: v1alpha1.ActionRestart, EvenIfHealthy: true}))
+	if got := r.read("log"); !strings.Contains(got, "up --ip 203.0.113.7 ") {
+		t.Errorf("got %q", got)
+	}
+}

@@ -70,6 +70,9 @@ func (c *Client) readHosts(ctx context.Context, zone, id string, stock *capacity
 		return fmt.Errorf("the registry's answer has no list of hosts for zone %.80q", zone)
 	}
 	for _, h := range reply.Hosts.items {
+		if strings.TrimSpace(h.Type) == "" {
+			continue // the registry places no client there
+		}
 		up := slices.Contains([]string{"", "active", "online", "ready", "healthy"}, strings.ToLower(strings.TrimSpace(h.Status)))
 		stock.Hosts = append(stock.Hosts, capacity.Host{
 			Name: h.Hostname, Key: capacity.KeyOf(zone, h.Type), GPUs: int(h.Count), Out: !up || h.Configurations.Cordoned,

@@ -65,6 +65,9 @@ func printStanding(p *page, e status.Explanation, now time.Time) {
 	p.field("Tried", strings.Join(tried, ", "))
 	p.field("Paused", e.Paused)
 	p.field("Next", cmp.Or(e.Next, "nothing; the node is in service"))
+	for _, source := range slices.Sorted(maps.Keys(e.Blind)) {
+		p.field("Cannot tell", source+": "+e.Blind[source])
+	}
 	p.field("Looks again", instant(e.Until))
 	p.field("Waits for", string(e.WaitsFor))
 	p.field("To go on", e.Command)

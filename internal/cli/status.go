@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -95,13 +96,14 @@ func gist(fleet status.Status) []any {
 	for _, n := range fleet.Nodes {
 		nodes = append(nodes, fmt.Sprintln(n.Name, n.Pool, n.Phase, n.Out, holdIDs(n), n.Paused, n.Next, n.WaitsFor, n.Pending))
 	}
-	return []any{fleet.Paused, fleet.Pools, nodes}
+	return []any{fleet.Paused, fleet.Pools, nodes, fleet.Blind}
 }
 
 func (o *statusOptions) print(fleet status.Status) error {
 	return o.output.print(o.cmd.OutOrStdout(), fleet, func(p *page) {
 		printPools(p, fleet)
 		printNodes(p, fleet)
+		printBlind(p, fleet)
 		printTasks(p, fleet)
 	})
 }
@@ -141,6 +143,19 @@ func printNodes(p *page, fleet status.Status) {
 	}
 	if slices.ContainsFunc(fleet.Nodes, func(n status.Node) bool { return n.Pending }) {
 		p.section("The controller has yet to store some of these holds. If that lasts, run gpuward doctor.")
+	}
+}
+
+func printBlind(p *page, fleet status.Status) {
+	if len(fleet.Blind) > 0 {
+		p.section("CANNOT TELL", "NODES", "BECAUSE")
+	}
+	for _, spot := range fleet.Blind {
+		nodes := strings.Join(spot.Nodes, ",")
+		if !p.wide && len(spot.Nodes) > 3 {
+			nodes = fmt.Sprintf("%s and %d more", strings.Join(spot.Nodes[:3], ","), len(spot.Nodes)-3)
+		}
+		p.row(spot.Source, nodes, spot.Message)
 	}
 }
 

@@ -4,6 +4,10 @@ package finding
 const (
 	DetailFatal    = "fatal"
 	DetailNonfatal = "nonfatal"
+	// DetailIgnorable marks a fatal NVLink error that NVIDIA's catalog says to ignore.
+	DetailIgnorable = "ignorable"
+	// DetailShutdown marks a switch that has turned itself off.
+	DetailShutdown = "shutdown"
 
 	DetailNone          = "none"
 	DetailReset         = "reset"
@@ -22,8 +26,13 @@ const (
 	DetailShrunk = "shrunk"
 	// DetailDegraded marks a fabric that works with less bandwidth.
 	DetailDegraded = "degraded"
-	// DetailPending marks a GPU that is still joining its fabric.
+	// DetailPending marks a GPU that is still joining its fabric, or whose links have yet to be trained.
 	DetailPending = "pending"
+
+	DetailMisconfigured = "misconfigured"
+	DetailRecovering    = "recovering"
+	DetailDisconnected  = "disconnected"
+
 	// DetailUneven marks a GPU with fewer links than its neighbours.
 	DetailUneven = "uneven"
 )

@@ -13,6 +13,10 @@ var (
 	askLater    = Verdict{Action: Human, Urgency: JobEnd}
 	askNow      = Verdict{Action: Human, Urgency: Now}
 	wornOut     = Verdict{Action: Human, Urgency: Now, BypassesBreaker: true}
+	untrained   = Verdict{Action: Reboot, Urgency: JobEnd, FollowsService: true}
+
+	resetIfItStays = Verdict{Action: Reset, Urgency: JobEnd, Passes: true}
+	askIfItStays   = Verdict{Action: Human, Urgency: JobEnd, Passes: true}
 )
 
 // What findings are about.
@@ -24,14 +28,17 @@ var (
 
 // Each kind of finding is declared once, here, in the order of the manual's table. The names hold the codes.
 var (
-	GPULost          = nvidiaGPU.declare(v1alpha1.FindingGPULost, always(gone, "NVML cannot reach the GPU, or no longer lists it"))
+	GPULost          = nvidiaGPU.declare(v1alpha1.FindingGPULost, always(gone, "NVML cannot reach the GPU, no longer lists it, or fails for it alone"))
 	GPUResetRequired = nvidiaGPU.declare(v1alpha1.FindingGPUResetRequired, always(resetSurely, "NVML answers that the GPU needs a reset"))
 	NVMLHangs        = nvidiaGPU.declare("nvml-hangs", always(rebootNow, "several probes in a row hung in the driver"))
+	DriverMismatch   = nvidiaGPU.declare("driver-mismatch", always(rebootLater, "the NVML library is of another version than the loaded driver"))
 
 	ECCUncorrectable = nvidiaGPU.declare("ecc-uncorrectable", always(resetLater, "uncorrectable memory errors since the driver started"))
 	SRAMThreshold    = nvidiaGPU.declare("ecc-sram-threshold", always(wornOut, "the SRAM's error threshold is exceeded: replace the GPU"))
 	RowRemapPending  = nvidiaGPU.declare("row-remap-pending", always(resetLater, "a bad memory row is replaced at the next reset"))
 	RowRemapFailed   = nvidiaGPU.declare("row-remap-failed", always(wornOut, "a bad memory row could not be replaced: replace the GPU"))
+	Unrepairable     = nvidiaGPU.declare("memory-unrepairable", always(wornOut, "the memory cannot be repaired any more: replace the GPU"))
+	RepairPending    = nvidiaGPU.declare("repair-pending", always(resetLater, "a bad memory channel or processor cluster is replaced at the next reset"))
 
 	PageRetirementPending = nvidiaGPU.declare("page-retirement-pending", always(resetLater, "a bad memory page is retired at the next reset"))
 	RetiredPagesLimit     = nvidiaGPU.declare("retired-pages-limit", always(askLater, "60 or more memory pages are retired"))
@@ -39,12 +46,16 @@ var (
 	Slowdown = nvidiaGPU.declare("gpu-slowdown",
 		always(askLater, "the hardware keeps the clocks down; the detail is hardware, thermal or power-brake"))
 	NVLinkDown = nvidiaGPU.declare("nvlink-down",
-		always(resetLater, "fewer NVLinks are up than the GPU has had"),
-		with(DetailUneven, harmless, "fewer NVLinks are up than on the host's other GPUs, and it never had more"))
+		always(resetLater, "fewer NVLinks are up than the GPU has had, or than on the other GPUs behind the same switches"),
+		with(DetailPending, untrained, "no GPU has a link up, though the host has NVSwitches or has had links: see whether the fabric manager runs"),
+		with(DetailUneven, harmless, "a card with a bridge has fewer NVLinks up than the host's others, and never had more"))
 	FabricUnhealthy = nvidiaGPU.declare("fabric-unhealthy",
 		always(resetNow, "the GPU failed to join the NVLink fabric, or lost its routes"),
 		with(DetailDegraded, harmless, "the fabric works with less bandwidth"),
-		with(DetailPending, harmless, "the GPU has not joined the fabric yet: see whether the fabric manager runs"))
+		with(DetailPending, untrained, "the GPU has not joined the fabric: see whether the fabric manager runs"),
+		with(DetailMisconfigured, askLater, "the GPU has no partition, too few links, the wrong firmware or the wrong place in its rack"),
+		with(DetailRecovering, resetLater, "the fabric keeps recovering from a lost route or a timeout"),
+		with(DetailDisconnected, harmless, "the rack's fabric manager is out of reach, which is no fault of this node"))
 	PCIeNarrow = nvidiaGPU.declare("pcie-narrow",
 		with(DetailShrunk, rebootLater, "a busy GPU's PCIe link stays narrower than it has been in this slot"),
 		always(harmless, "a busy GPU's PCIe link was never seen at its full width, as behind a narrow riser"))
@@ -54,32 +65,56 @@ var (
 		with(DetailReset, resetSurely, "the driver asks for a reset"),
 		with(DetailReboot, gone, "the driver asks for a reboot"),
 		with(DetailBusReset, gone, "the driver asks for a reset of the PCIe bus, which a reboot includes"),
-		with(DetailDrainP2P, resetNow, "the driver asks that peer-to-peer traffic stop"),
+		with(DetailDrainP2P, resetIfItStays, "the driver asks that peer-to-peer traffic stop, and takes that back once it has"),
+		with(DetailNotLocal, askIfItStays, "no fabric memory can be allocated until the IMEX domain is recovered"),
 		with(DetailDrainAndReset, resetLater, "the driver asks for a reset once the work has drained"),
-		always(harmless, "the driver asks for nothing on this node: none, not-local or unknown"))
+		always(harmless, "the driver asks for nothing: the detail is none, or unknown"))
 	FallenOffBus = nvidiaGPU.declare("xid-79 fallen-off-bus", always(gone, "the GPU fell off the bus"))
 
 	_ = nvidiaGPU.declare(xids(151), always(rebootNow, "NVIDIA's catalog asks for a restart of the machine"))
 	_ = nvidiaGPU.declare(xids(48), always(resetNow, "a double-bit memory error; the remap state after the reset tells the rest"))
-	_ = nvidiaGPU.declare(xids(46, 62, 64, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158),
+	_ = nvidiaGPU.declare(xids(171, 172), always(resetNow, "an uncorrectable error in DRAM or SRAM, which comes with Xid 48"))
+	_ = nvidiaGPU.declare(xids(167, 173), always(rebootNow, "a fatal error of the link to the processor, over PCIe or C2C"))
+	_ = nvidiaGPU.declare(xids(169, 175), always(resetNow, "a microcontroller has halted, or the memory subsystem does not answer"))
+
+	RemapFailure = nvidiaGPU.declare(xids(64), always(resetNow, "a bad row or page could not be recorded; the remap state after the reset tells the rest"))
+
+	_ = nvidiaGPU.declare(xids(46, 62, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158),
 		always(resetNow, "NVIDIA's catalog asks for a reset"))
 	_ = nvidiaGPU.declare(xids(159), always(resetLater, "NVIDIA's catalog asks for a check of unified memory, which CUDA jobs use"))
 	_ = nvidiaGPU.declare(xids(74), always(askNow, "an NVLink error, of which only some kinds are harmless"))
 	_ = nvidiaGPU.declare(xids(54, 78, 142), always(askLater, "NVIDIA's catalog asks for a check of the cables, an update, or its support"))
 	_ = nvidiaGPU.declare(xids(144, 145, 146, 147, 148, 149, 150),
 		with(DetailFatal, resetNow, "a fatal NVLink error"),
-		always(harmless, "an NVLink error that is not marked as fatal"))
-	_ = nvidiaGPU.declare(xids(13, 31, 32, 43, 63, 68, 69, 92, 94, 121), always(harmless, "the application's fault, or harmless"))
+		always(harmless, "an NVLink error that is not marked as fatal, or that NVIDIA's catalog says to ignore"))
+	_ = nvidiaGPU.declare(xids(8, 11, 13, 25, 31, 32, 39, 40, 41, 60, 68, 69, 70, 71, 72, 75, 76, 77, 80, 82, 83, 84, 85, 86, 88, 89, 94,
+		96, 97, 98, 99, 100, 101, 102, 103, 104, 105, 126, 127, 128, 129, 130, 131, 132, 133, 134, 135, 139),
+		always(harmless, "the application's fault: NVIDIA's catalog asks only for its restart"))
+	_ = nvidiaGPU.declare(xids(37, 38, 43, 44, 63, 66, 67, 92, 93, 106, 107, 121, 137, 141, 152, 153, 157, 160, 161),
+		always(harmless, "NVIDIA's catalog says to ignore it"))
+	_ = nvidiaGPU.declare(xids(162, 163, 164, 165, 174, 176), always(harmless, "power smoothing, a killed process, or a corrected PCIe error"))
 	_ = nvidiaGPU.declare(xids(45), always(harmless, "the cleanup after another Xid or an aborted application"))
-	_ = nvidiaGPU.declare("xid-*", always(harmless, "any other Xid: the application's fault, harmless, unused or unknown"))
+	_ = nvidiaGPU.declare("xid-*", always(harmless, "an Xid that gpuward does not know; its detail is unknown"))
+
+	_ = nvSwitch.declare(sxids(10006, 10007, 26006, 28005), always(askNow, "an NVSwitch has overheated, halted or stopped answering"))
+	_ = nvSwitch.declare(sxids(12020, 22003, 22011, 23001, 23002, 23003, 23004, 23005, 23006, 23007, 23008, 23009, 23010, 23011, 23012,
+		23013, 23014, 23015, 23016, 23017), with(DetailFatal, rebootNow, "an NVSwitch error that is fatal to the whole fabric"))
 	_ = nvSwitch.declare("sxid-*",
 		with(DetailFatal, resetNow, "a fatal NVSwitch error; the device is the switch"),
-		always(harmless, "an NVSwitch error that is not marked as fatal"))
+		with(DetailShutdown, askNow, "an NVSwitch says that it shuts down"),
+		always(harmless, "an NVSwitch error that is not marked as fatal, or that gpuward does not know"))
+
+	LostByDriver   = nvidiaGPU.declare("driver-lost-gpu", always(rebootNow, "a call in the driver failed because a GPU is lost"))
+	ResetByDriver  = nvidiaGPU.declare("driver-needs-reset", always(resetNow, "a call in the driver failed because a GPU needs a reset"))
+	TrainingFailed = nvidiaGPU.declare("nvlink-training-failed", always(rebootNow, "the driver cannot tell which NVLinks have a peer"))
+	ProbeFailed    = nvidiaGPU.declare("gpu-probe-failed", always(askNow, "the driver could not take the GPU, as when the firmware gave it no addresses"))
 
 	InitFailed   = nvidiaGPU.declare("gpu-init-failed", always(rebootNow, "the GPU did not start (RmInitAdapter failed)"))
 	GSPErrors    = nvidiaGPU.declare("gsp-errors", always(resetNow, "the GPU's firmware fails so often that the driver limits its messages"))
 	PeerMemError = nvidiaGPU.declare("peermem-error", always(harmless, "nvidia-peermem met an invalid context"))
 
+	AMDInitFailed    = amdGPU.declare("amdgpu-init-failed", always(rebootNow, "an AMD GPU did not start"))
+	AMDLost          = amdGPU.declare("amdgpu-lost", always(gone, "an AMD GPU fell off the bus"))
 	AMDTimeout       = amdGPU.declare("amdgpu-timeout", always(harmless, "an AMD GPU's job timed out"))
 	AMDReset         = amdGPU.declare("amdgpu-reset", always(harmless, "the amdgpu driver resets a GPU by itself"))
 	AMDResetFailed   = amdGPU.declare("amdgpu-reset-failed", always(rebootNow, "the amdgpu driver's own reset failed"))

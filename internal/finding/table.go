@@ -52,15 +52,18 @@ func with(detail string, verdict Verdict, meaning string) Row {
 	return Row{Detail: detail, Verdict: verdict, Meaning: meaning}
 }
 
-func xids(numbers ...int) (codes string) {
+func xids(numbers ...int) string  { return spell(Xid, numbers) }
+func sxids(numbers ...int) string { return spell(SXid, numbers) }
+
+func spell(code func(int) string, numbers []int) (codes string) {
 	for _, number := range numbers {
-		codes += Xid(number) + " "
+		codes += code(number) + " "
 	}
 	return codes
 }
 
 // Of looks a finding up. It returns false for a code that this release does not declare.
-// Every Xid and SXid is known: one that the table does not list asks for no action.
+// Every Xid and SXid is declared: one that the table does not list asks for no action.
 func Of(code, detail string) (Row, bool) {
 	for _, k := range []key{{code, detail}, {code, ""}, {family(code), detail}, {family(code), ""}} {
 		if row, listed := index[k]; listed {
@@ -77,6 +80,12 @@ func Unlisted(code string) string {
 	}
 	return strings.TrimSuffix(family(code), "-*")
 }
+
+// IsXid reports whether the code is that of a GPU's numbered error.
+func IsXid(code string) bool { return family(code) == "xid-*" }
+
+// UnknownXid reports whether the code is that of an Xid which has no row of its own.
+func UnknownXid(code string) bool { return Unlisted(code) == "xid" }
 
 // Xid is the code of a GPU's numbered error.
 func Xid(number int) string { return "xid-" + strconv.Itoa(number) }

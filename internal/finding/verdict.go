@@ -30,6 +30,10 @@ type Verdict struct {
 	Urgency Urgency
 	// BypassesBreaker evidence is so certain that it quarantines even when many nodes fault at once.
 	BypassesBreaker bool
+	// Passes is true for a state that the driver may take back by itself, so that it counts only while it stands.
+	Passes bool
+	// FollowsService is true for a fault that a dead host service explains. That service is repaired first.
+	FollowsService bool
 }
 
 // Weight orders verdicts: the higher, the more serious. It is 0 only for no action.

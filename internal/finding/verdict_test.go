@@ -15,7 +15,7 @@ func TestTheActionFollowsFromCodeAndDetail(t *testing.T) {
 		"xid-79": finding.Reboot, "xid-48": finding.Reset, "xid-74": finding.Human, "xid-94": finding.None,
 		"xid-16": finding.None, "xid-9999": finding.None, "xid-79 fatal": finding.Reboot,
 		"xid-149 fatal": finding.Reset, "xid-149 nonfatal": finding.None, "xid-149": finding.None, "xid-13 fatal": finding.None,
-		"xid-154 reset": finding.Reset, "xid-154 reboot": finding.Reboot, "xid-154 not-local": finding.None, "xid-154 new": finding.None,
+		"xid-154 reset": finding.Reset, "xid-154 reboot": finding.Reboot, "xid-154 not-local": finding.Human, "xid-154 new": finding.None,
 		"sxid-20034 fatal": finding.Reset, "sxid-22013 nonfatal": finding.None, "gpu-slowdown thermal": finding.Human,
 	} {
 		code, detail, _ := strings.Cut(name, " ")

@@ -36,6 +36,13 @@ groups:
         annotations:
           summary: "Ready nodes of pool {{ $labels.pool }} have no working agent, so their faults go unseen: {{ $value }}."
           runbook: docs/runbooks.md#gpuwardagentsmissing
+      - alert: GpuwardNodesBlind
+        expr: max by (pool, source) (gpuward_nodes_blind) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Agents in pool {{ $labels.pool }} cannot read the source {{ $labels.source }}, so faults go unseen: {{ $value }}."
+          runbook: docs/runbooks.md#gpuwardnodesblind
       - alert: GpuwardApprovalWaiting
         expr: max by (pool) (gpuward_waiting_for_person{reason="ApprovalNeeded"}) > 0
         for: 15m

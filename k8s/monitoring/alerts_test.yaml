@@ -146,3 +146,16 @@ tests:
             exp_annotations:
               summary: "Ready nodes of pool h100 have no working agent, so their faults go unseen: 3."
               runbook: docs/runbooks.md#gpuwardagentsmissing
+  - interval: 1m
+    input_series:
+      - {series: 'gpuward_nodes_blind{pool="h100", source="gpus"}', values: 0+0x9 2+0x30}
+      - {series: 'gpuward_nodes_blind{pool="h100", source="service"}', values: 0+0x14 9+0x9 0+0x15}
+    alert_rule_test:
+      - {alertname: GpuwardNodesBlind, eval_time: 24m}
+      - alertname: GpuwardNodesBlind
+        eval_time: 26m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: h100, source: gpus}
+            exp_annotations:
+              summary: "Agents in pool h100 cannot read the source gpus, so faults go unseen: 2."
+              runbook: docs/runbooks.md#gpuwardnodesblind

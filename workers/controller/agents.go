@@ -10,7 +10,7 @@ import (
 
 // countAgents runs on the leader. Agents that come through the gateway are pods, so those are watched too.
 func (c *controller) countAgents(ctx context.Context) error {
-	counter := &agentcount.Counter{Cache: c.manager.GetCache(), Missing: c.cluster.Metrics.AgentsMissing, Log: c.log}
+	counter := &agentcount.Counter{Cache: c.manager.GetCache(), Missing: c.cluster.Metrics.AgentsMissing, Blind: c.cluster.Metrics.Blind, Log: c.log}
 	if c.gateway != nil {
 		kube, err := kubernetes.NewForConfigAndClient(c.manager.GetConfig(), c.manager.GetHTTPClient())
 		if err != nil {

@@ -48,6 +48,8 @@ type State struct {
 	Settings []Setting
 	// Answers make functions fail with an NVML return code, or Never. "*" stands for all that are optional.
 	Answers map[string]int
+	// Bus, if set, has the GPUs in sysfs too. Those that are gone stay there.
+	Bus *Bus
 }
 
 // Never is the answer of a function that hangs.
@@ -82,6 +84,11 @@ func Install(root string, state State) error {
 	library, err := build(state.MissingSymbols)
 	if err != nil {
 		return err
+	}
+	if state.Bus != nil {
+		if err := state.writeBus(root); err != nil {
+			return err
+		}
 	}
 	if err := hostfs.Root(root).Write(StatePath, state.Text()); err != nil {
 		return err

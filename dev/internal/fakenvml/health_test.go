@@ -70,7 +70,8 @@ func TestEachReadingGivesItsFindingAndAHealthyOneClosesIt(t *testing.T) {
 		{readings{"mig_pending": 1}, "mig-pending"},
 
 		{readings{"ecc_lifetime": 9, "clock_events": 0x27, "links_asleep": 18, "width": 4, "pstate": 8}, ""},
-		{readings{"width": 8, "max_width": 8, "fabric_status": notSupported, "recovery": -1}, ""},
+		{readings{"fabric_status": notSupported}, "fabric-unhealthy"},
+		{readings{"width": 8, "max_width": 8, "fabric_state": 0, "recovery": -1}, ""},
 	} {
 		var g health.GPUs
 		if got := lasting(&g, healthy, probe(t, twoGPUs(c.readings))); got != c.want || got != "" && g.Findings[0].Device != "0000:0a:00" {
@@ -87,8 +88,8 @@ func TestWhatWasNeverBetterAsksForNoAction(t *testing.T) {
 	partitioned := twoGPUs(nil)
 	partitioned.GPUs[1].MIG = true
 	for want, state := range map[string]fakenvml.State{
-		"":                                twoGPUs(readings{"links_down": 18, "fabric_state": 0}), // a card without a bridge
-		"nvlink-down uneven, pcie-narrow": twoGPUs(readings{"links_down": 6, "width": 8}),
+		"":                                fakenvml.Bridged.State().With(readings{"links_down": 12}, 1), // a card without a bridge
+		"nvlink-down uneven, pcie-narrow": fakenvml.Bridged.State().With(readings{"links_down": 4, "width": 8}, 1),
 	} {
 		if got := lasting(new(health.GPUs), probe(t, state)); got != want {
 			t.Errorf("got %q, want %q", got, want)
@@ -107,8 +108,8 @@ func TestAGPUThatBootsWithNoLinkIsFaultyOnceItsNeighboursHaveTheirs(t *testing.T
 	var g health.GPUs
 	lasting(&g, healthy)
 	g = g.NextBoot()
-	if got := lasting(&g, probe(t, untrained)); got != "" {
-		t.Errorf("before any link is trained: %q", got)
+	if g.Observe(probe(t, untrained), 2*time.Minute, time.Unix(0, 0)); len(g.Findings) > 0 || !g.Suspects() {
+		t.Errorf("before any link is trained: %+v", g)
 	}
 	if g.Observe(cutOff, 2*time.Minute, time.Unix(0, 0)); len(g.Findings) > 0 || !g.Suspects() {
 		t.Errorf("a GPU that may only be trained last is not awaited: %+v", g)
@@ -162,7 +163,7 @@ func TestAGPUThatIsLostDuringTheProbeIsAskedNothingMore(t *testing.T) {
 	}
 }
 
-func TestRepeatedHangsAreAFaultAndAMismatchedDriverIsNot(t *testing.T) {
+func TestHangsAndAMismatchAreFaultsOnlyWhenTheyRepeat(t *testing.T) {
 	t.Parallel()
 	state := twoGPUs(nil)
 	state.Answers = map[string]int{"nvmlDeviceGetRemappedRows": fakenvml.Never}
@@ -180,7 +181,7 @@ func TestRepeatedHangsAreAFaultAndAMismatchedDriverIsNot(t *testing.T) {
 			t.Fatalf("got %+v", g)
 		}
 	}
-	if got := lasting(&g, hung, mismatched); got != "nvml-hangs" {
+	if got := lasting(&g, hung, mismatched); got != "driver-mismatch, nvml-hangs" {
 		t.Errorf("got %q", got)
 	}
 	if got := lasting(&g, probe(t, twoGPUs(nil))); got != "" {

@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/gpuward/gpuward/internal/certification"
 	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/temporal/task"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -54,8 +57,12 @@ func (n *node) round(run plan.Run, key string) task.Assessment {
 			s.StartAttempt(keys...)
 		case task.DoSaveEvidence:
 			s.EvidenceSaved("gpuward/evidence", nil)
-		case task.DoRunRung: // a hook that cycles the power
-			n.host.cutPower(time.Minute)
+		case task.DoRunRung:
+			if step.Attempt.Action == v1alpha1.ActionHook { // it cycles the power
+				n.host.cutPower(time.Minute)
+			} else { // a new device plugin offers every GPU again
+				n.after(commandTime, func() { n.change(func(o *corev1.Node) { o.Status.Allocatable = o.Status.Capacity }) })
+			}
 			s.RecordResult(task.RunResult{State: task.Finished})
 		case task.DoCreateTest:
 			n.verdict = ""

@@ -128,7 +128,7 @@ func (h *host) look() {
 		check.Verdict = health.Missing
 	}
 	h.memory.Service.Version, h.memory.Service.Published = h.version, h.published
-	h.memory.Service.Observe(check, health.Debounce{Failures: 1}, now)
+	h.memory.ObserveService(check, health.Debounce{Failures: 1}, now)
 	h.memory.GPUs.Observe(h.nvml, 0, now)
 	report := h.memory.Report(slices.DeleteFunc(ladder.Actions(), func(a v1alpha1.Action) bool { return a == v1alpha1.ActionHook }))
 	if !reflect.DeepEqual(h.report, &report) {

@@ -63,7 +63,11 @@ func (r *Report) add(f Finding) {
 func (r *Report) addLedger(ledger kernlog.Ledger) {
 	for _, e := range ledger {
 		r.add(Finding{Code: e.Code, Detail: e.Detail, Device: e.Device, Logged: true, Incidents: e.Incidents, Line: e.Line, Message: e.Message})
+		if e.Detail == finding.DetailUnknown {
+			r.cannotTell("gpuward does not know what this %s means: look it up in NVIDIA's catalog", e.Code)
+		}
 	}
+	r.Unknown = slices.Compact(r.Unknown)
 	if len(ledger) == maxLogged {
 		r.Notes = append(r.Notes, fmt.Sprintf("only the %d most serious findings of the log are listed", maxLogged))
 	}
@@ -89,8 +93,8 @@ func Log(name string, input io.Reader) Report {
 		report.cannotTell("%s is empty: check that the command that wrote it may read the kernel log", name)
 	}
 	if n := summary.Unreadable; n.Lines > 0 {
-		report.cannotTell("line %d of %s looks like a fault, but its header has no known format (%d such lines): "+
-			"cut off what stands before the kernel's own stamp", n.First, name, n.Lines)
+		report.cannotTell("line %d of %s looks like a fault, but is cut short or has a header of no known format (%d such lines): "+
+			"cut off what stands before the driver's words", n.First, name, n.Lines)
 	}
 	if n := summary.Foreign; n.Lines > 0 {
 		report.Notes = append(report.Notes, fmt.Sprintf("line %d looks like a fault, but the driver did not write it (%d such lines)", n.First, n.Lines))
@@ -119,6 +123,8 @@ func (m Machine) Scan(ctx context.Context) Report {
 		report.cannotTell("%s", gpus.Unknown)
 	case gpus.Unchecked != "":
 		report.cannotTell("some checks failed: %s", gpus.Unchecked)
+	case gpus.Suspects():
+		report.cannotTell("%s came and went during the scan", gpus.Suspicions[0].Code)
 	case len(gpus.Present)+len(gpus.Findings) == 0:
 		report.cannotTell("NVML lists no GPU")
 	}

@@ -47,6 +47,8 @@ type Node struct {
 	Command  string       `json:"command,omitempty"`
 	// Pending is true if the controller has yet to store these holds.
 	Pending bool `json:"pending,omitempty"`
+	// Blind says, by source, why the agent of a node in service cannot tell whether it has a fault.
+	Blind map[string]string `json:"blind,omitempty"`
 
 	// Object is the Node as it was read. Record is what it has stored, and is empty if that is nothing readable.
 	Object *corev1.Node   `json:"-"`
@@ -88,6 +90,9 @@ func (s *Snapshot) assess(object *corev1.Node) Node {
 		}
 	default:
 		s.plan(&n, pool)
+	}
+	if n.facts != nil && n.facts.Pool.Spec.Agent != v1alpha1.AgentNone {
+		n.Blind = plan.BlindSpots(object, s.Reports[n.Name])
 	}
 	n.Command = n.command()
 	return n

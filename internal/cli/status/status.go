@@ -2,6 +2,7 @@ package status
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -20,6 +21,30 @@ type Status struct {
 	Pools  []Pool `json:"pools"`
 	// Nodes has those that wait for a person first, and within each group the longest out.
 	Nodes []Node `json:"nodes"`
+	// Blind has the nodes in service whose agents cannot tell, with those of one cause together.
+	Blind []BlindSpot `json:"blind,omitempty"`
+}
+
+// BlindSpot is a source that the agents of some nodes cannot read, for one reason.
+type BlindSpot struct {
+	Source  string   `json:"source"`
+	Message string   `json:"message"`
+	Nodes   []string `json:"nodes"`
+}
+
+func blindSpots(nodes []Node) (spots []BlindSpot) {
+	for _, source := range plan.Sources {
+		byMessage := map[string][]string{}
+		for _, n := range nodes {
+			if why := n.Blind[source]; why != "" {
+				byMessage[why] = append(byMessage[why], n.Name)
+			}
+		}
+		for _, why := range slices.Sorted(maps.Keys(byMessage)) {
+			spots = append(spots, BlindSpot{source, why, slices.Sorted(slices.Values(byMessage[why]))})
+		}
+	}
+	return spots
 }
 
 // Pool is where one pool stands. Nodes and Out count only the nodes in scope.
@@ -42,9 +67,10 @@ type Pool struct {
 
 // Status leaves out the nodes that are in service and wait for nobody, unless all is set.
 func (s *Snapshot) Status(all bool) Status {
-	status := Status{Time: s.Now, Paused: s.Paused, Pools: []Pool{}, Nodes: []Node{}}
+	nodes := s.Assess()
+	status := Status{Time: s.Now, Paused: s.Paused, Pools: []Pool{}, Nodes: []Node{}, Blind: blindSpots(nodes)}
 	members, out := map[string]int{}, map[string]int{}
-	for _, n := range s.Assess() {
+	for _, n := range nodes {
 		members[n.Pool]++
 		if n.Out {
 			out[n.Pool]++

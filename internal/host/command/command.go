@@ -26,6 +26,8 @@ const grace = 500 * time.Millisecond
 type Command struct {
 	Argv []string `json:"argv"`
 	Env  []string `json:"env,omitempty"`
+	// MayFail lets the commands after it run whatever its exit status.
+	MayFail bool `json:"mayFail,omitempty"`
 }
 
 // Result is how a command ended.

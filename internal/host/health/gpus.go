@@ -22,14 +22,22 @@ type Probe struct {
 	Unknown string `json:"unknown,omitempty"`
 	// Hung is true if there is no answer because NVML did not return.
 	Hung bool `json:"hung,omitempty"`
+	// Mismatch is true if there is no answer because the library is of another version than the loaded driver.
+	Mismatch bool `json:"mismatch,omitempty"`
+	// Bus is not from NVML, and is there without its answer too.
+	Bus Bus `json:"-"`
 }
 
 // Device is one GPU as NVML answered for it. A faulty one may come without its identity.
 type Device struct {
 	v1alpha1.GPU
 	// Fault is the code of a finding, or empty.
-	Fault    string   `json:"fault,omitempty"`
+	Fault string `json:"fault,omitempty"`
+	// Silent says why the GPU gave no answer, where it is lost if that lasts.
+	Silent   string   `json:"silent,omitempty"`
 	Readings Readings `json:"readings,omitzero"`
+
+	unlisted bool
 }
 
 // GPUs is what is known about the GPUs during one boot.
@@ -53,7 +61,7 @@ type GPUs struct {
 	Earlier []v1alpha1.GPU `json:"earlier,omitempty"`
 }
 
-// NextBoot returns what still holds after a reboot. Lost GPUs and hangs show by themselves in the next boot.
+// NextBoot returns what still holds after a reboot. Lost GPUs, hangs and a mismatch show by themselves in the next boot.
 func (g *GPUs) NextBoot() GPUs {
 	next := GPUs{Earlier: g.Seen, Best: unlinked(g.Best), Findings: g.Findings}
 	if len(g.Seen) == 0 {
@@ -68,7 +76,7 @@ func (g *GPUs) NextBoot() GPUs {
 func (g *GPUs) doubt() {
 	g.Findings, g.Suspicions = slices.Clone(g.Findings), nil
 	for i, f := range g.Findings {
-		g.Findings[i].Unconfirmed = f.Code != finding.GPULost && f.Code != finding.NVMLHangs
+		g.Findings[i].Unconfirmed = f.Code != finding.GPULost && f.Code != finding.NVMLHangs && f.Code != finding.DriverMismatch
 	}
 }
 
@@ -79,7 +87,16 @@ func (g *GPUs) Observe(probe Probe, sustained time.Duration, now time.Time) {
 		g.Reset = false
 		g.doubt()
 	}
-	devices, complete := g.identify(probe), probe.Unknown == ""
+	if probe.Bus.allPassedThrough() {
+		probe = Probe{Bus: probe.Bus}
+	}
+	j := &judgement{earlier: g.Suspicions, sustained: sustained, now: now}
+	devices := g.identify(probe)
+	if probe.Unknown == "" {
+		devices = g.addUnlisted(devices, probe.Bus)
+		probe.Unknown = g.judgeSilence(j, devices)
+	}
+	complete := probe.Unknown == ""
 	g.Unknown, g.Hangs = Clip(probe.Unknown, MaxMessage), min(g.Hangs+1, confirmations)
 	if !probe.Hung {
 		g.Hangs = 0
@@ -96,7 +113,7 @@ func (g *GPUs) Observe(probe Probe, sustained time.Duration, now time.Time) {
 		devices = g.takeInventory(devices)
 		g.DriverVersion, g.Unchecked = version, unchecked(devices)
 	}
-	g.judge(devices, complete, sustained, now)
+	g.judge(j, devices, probe)
 }
 
 // forgetReplaced drops the doubts about a GPU whose slot has another, or has gone while the host has as many GPUs as before.
@@ -112,13 +129,18 @@ func (g *GPUs) forgetReplaced(devices []Device, complete bool) {
 
 // Follow takes from the node's record which findings a person has cleared. A doubt that is cleared is over.
 func (g *GPUs) Follow(r *record.Record) {
+	for _, f := range g.Findings {
+		if f.Code == finding.NVLinkDown && f.Detail == finding.DetailPending && r.Dismisses(f) {
+			g.forgetLinks(f.Device)
+		}
+	}
 	g.Findings = slices.DeleteFunc(slices.Clone(g.Findings), func(f v1alpha1.Finding) bool { return f.Unconfirmed && !f.Dismissed && r.Dismisses(f) })
 	for i, f := range g.Findings {
 		g.Findings[i].Dismissed = r.Dismisses(f)
 	}
 }
 
-// identify names the faulty devices from memory: by address, or else by their place in a list that still fits.
+// identify names the faulty devices from memory or from the bus: by address, or else by their place in a list that still fits.
 func (g *GPUs) identify(probe Probe) []Device {
 	devices := slices.Clone(probe.Devices[:min(len(probe.Devices), MaxGPUs)])
 	for i := range devices {
@@ -126,9 +148,15 @@ func (g *GPUs) identify(probe Probe) []Device {
 		d.UUID, d.Address, d.Serial, d.Model = Clip(d.UUID, 96), Clip(d.Address, 32), Clip(d.Serial, 32), Clip(d.Model, 96)
 	}
 	known := g.Seen
-	if len(known) == 0 {
-		known = g.Earlier
+	for _, other := range [][]v1alpha1.GPU{g.Earlier, probe.Bus.GPUs} {
+		if len(known) == 0 {
+			known = other
+		}
 	}
+	known = slices.DeleteFunc(slices.Clone(known), func(gpu v1alpha1.GPU) bool {
+		onBus, _ := probe.Bus.find(gpu.Address)
+		return onBus.Passthrough
+	})
 	fits := slices.EqualFunc(devices, known, func(d Device, gpu v1alpha1.GPU) bool {
 		return d.Address == "" || d.Address == gpu.Address
 	})
@@ -137,8 +165,9 @@ func (g *GPUs) identify(probe Probe) []Device {
 		if fits {
 			place = i
 		}
-		if device.Fault != "" && place >= 0 && (device.UUID == "" || device.UUID == known[place].UUID) {
+		if device.Fault+device.Silent != "" && place >= 0 && (device.UUID == "" || device.UUID == known[place].UUID) {
 			devices[i].GPU = known[place]
+			devices[i].Passthrough = false
 		}
 	}
 	return devices
@@ -161,7 +190,7 @@ func (g *GPUs) takeInventory(devices []Device) []Device {
 			continue
 		}
 		g.Seen = append(g.Seen, device.GPU)
-		if device.Fault != v1alpha1.FindingGPULost && device.UUID != "" {
+		if device.Fault != v1alpha1.FindingGPULost && (device.UUID != "" || device.Passthrough) {
 			g.Present = append(g.Present, device.GPU)
 		}
 	}

@@ -46,15 +46,35 @@ func weight(code, detail string) int {
 	return v.Weight()
 }
 
+// judgeSilence takes a GPU for lost once it has been silent for long while others answer. Until then it returns why
+// the probe cannot tell. If none answers, the cause may as well lie with the agent's container.
+func (g *GPUs) judgeSilence(j *judgement, devices []Device) (unknown string) {
+	othersAnswer := slices.ContainsFunc(devices, func(d Device) bool { return d.Silent+d.Fault == "" && !d.Passthrough })
+	for i, d := range devices {
+		lost := slices.ContainsFunc(g.Findings, func(f v1alpha1.Finding) bool { return f.Code == finding.GPULost && f.Device == d.Address })
+		switch {
+		case d.Silent == "":
+		case lost || ((othersAnswer || d.unlisted) && j.lasted(d, sign{code: finding.GPULost})):
+			devices[i].Fault = finding.GPULost
+		default:
+			unknown = cmp.Or(unknown, d.Silent)
+		}
+	}
+	return unknown
+}
+
 // judge replaces the findings and suspicions. Only a reading that shows all to be well closes a finding.
-func (g *GPUs) judge(devices []Device, complete bool, sustained time.Duration, now time.Time) {
-	j := judgement{open: slices.Clone(g.Findings), earlier: g.Suspicions, sustained: sustained, now: now}
-	if complete {
+func (g *GPUs) judge(j *judgement, devices []Device, probe Probe) {
+	j.open = slices.Clone(g.Findings)
+	if probe.Unknown == "" {
 		// These may name no device, so no reading would ever close them.
 		j.open = slices.DeleteFunc(j.open, func(f v1alpha1.Finding) bool {
-			return (f.Code == finding.GPULost || f.Code == finding.GPUResetRequired || f.Code == finding.NVMLHangs) &&
+			return slices.Contains([]string{finding.GPULost, finding.GPUResetRequired, finding.NVMLHangs, finding.DriverMismatch}, f.Code) &&
 				!slices.ContainsFunc(devices, func(d Device) bool { return d.Fault == f.Code && d.Address == f.Device })
 		})
+	}
+	if probe.Mismatch {
+		j.take(Device{}, sign{code: finding.DriverMismatch, known: true, passing: true, problem: "has a driver of another version than its library"})
 	}
 	if g.Hangs >= confirmations {
 		j.take(Device{}, sign{code: finding.NVMLHangs, known: true, problem: "makes NVML hang, or its driver does"})
@@ -66,7 +86,7 @@ func (g *GPUs) judge(devices []Device, complete bool, sustained time.Duration, n
 		case finding.GPUResetRequired:
 			j.take(d, sign{code: d.Fault, known: true, problem: "needs a reset"})
 		}
-		for _, s := range signs(d, g.learn(d), mostLinks(devices, d.Model)) {
+		for _, s := range signs(d, g.learn(d), peersOf(devices, d.Model, probe.Bus)) {
 			j.take(d, s)
 		}
 	}
@@ -92,7 +112,7 @@ func (j *judgement) take(d Device, s sign) {
 	// A slowdown may change its cause from one probe to the next, and is still the same fault.
 	same := at >= 0 && s.problem != "" && weight(s.code, s.detail) == weight(s.code, open.Detail)
 	switch {
-	case at >= 0 && s.early && open.Detail != finding.DetailPending:
+	case at >= 0 && s.early && open.Detail != finding.DetailPending && (s.problem == "" || !j.lasted(d, s)):
 		j.open[at].Unconfirmed = true
 		return
 	case same:
@@ -129,7 +149,7 @@ func (j *judgement) lasted(d Device, s sign) bool {
 
 // learn raises what is known of a GPU's best. Another GPU in its slot starts afresh.
 func (g *GPUs) learn(d Device) Best {
-	if d.UUID == "" || d.Fault != "" {
+	if d.UUID == "" || d.Fault+d.Silent != "" {
 		return Best{}
 	}
 	best := Best{UUID: d.UUID, Address: d.Address}
@@ -141,7 +161,7 @@ func (g *GPUs) learn(d Device) Best {
 			best = known
 		}
 	}
-	if d.MIG {
+	if d.MIG || d.Passthrough {
 		best.Linked = false
 	} else if up := d.Readings.NVLinks; up != nil && *up > 0 {
 		best.NVLinks, best.Linked = max(best.NVLinks, *up), true
@@ -161,15 +181,6 @@ func unlinked(all []Best) []Best {
 		all[i].Linked = false
 	}
 	return all
-}
-
-func mostLinks(devices []Device, model string) (most int) {
-	for _, d := range devices {
-		if d.Model == model && d.Readings.NVLinks != nil {
-			most = max(most, *d.Readings.NVLinks)
-		}
-	}
-	return most
 }
 
 // unchecked names the calls that failed, once each.

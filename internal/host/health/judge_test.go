@@ -38,7 +38,7 @@ func TestAProblemThatMayPassMustLast(t *testing.T) {
 func TestLinksAreJudgedByTheGPUsOwnPast(t *testing.T) {
 	for steps, faulty := range map[string]bool{ // a number is so many links up, for some time
 		"18 17": true, "18 0": true, "18 17 18": false, "0": false, "12": false,
-		"18 boot 17": true, "18 boot 0": false, "18 boot swap 17": false, "18 unload 0": false,
+		"18 boot 17": true, "18 boot 0": true, "18 boot 0 18": false, "18 boot swap 17": false, "18 unload 0": true,
 	} {
 		var g GPUs
 		uuid := "GPU-a"

@@ -3,6 +3,7 @@ package health
 import (
 	"time"
 
+	"github.com/gpuward/gpuward/internal/finding"
 	"github.com/gpuward/gpuward/internal/host/kernlog"
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -20,6 +21,9 @@ type Log struct {
 
 // Observe takes in an event that was logged at the given time, and says whether it begins an incident.
 func (l *Log) Observe(event kernlog.Event, logged time.Time) bool {
+	if row, _ := finding.Of(event.Code, event.Detail); row.Passes {
+		return false // NVML shows it for as long as it stands
+	}
 	entry := l.Ledger.Add(event, MaxFindings)
 	if entry == nil {
 		return false

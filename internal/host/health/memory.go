@@ -2,6 +2,7 @@ package health
 
 import (
 	"slices"
+	"time"
 
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -31,6 +32,14 @@ func (m Memory) For(bootID, profile string) Memory {
 	return m
 }
 
+// ObserveService takes in one check, and says whether the checks now prove the service healthy or faulty.
+func (m *Memory) ObserveService(check Check, debounce Debounce, now time.Time) (settled bool) {
+	if check.Verdict == Good && m.Service.State != v1alpha1.ServiceHealthy {
+		m.GPUs.awaitTraining()
+	}
+	return m.Service.Observe(check, debounce, now)
+}
+
 // Report shares no memory with m.
 func (m Memory) Report(actions []v1alpha1.Action) v1alpha1.NodeHealthStatus {
 	service := v1alpha1.Service{
@@ -45,7 +54,7 @@ func (m Memory) Report(actions []v1alpha1.Action) v1alpha1.NodeHealthStatus {
 	}
 	return v1alpha1.NodeHealthStatus{
 		BootID: m.BootID, GPUs: slices.Clone(m.GPUs.Present), GPUCount: int32(len(m.GPUs.Present)),
-		DriverVersion: m.GPUs.DriverVersion, GPUsUnknown: m.GPUs.Unknown, ChecksUnknown: m.GPUs.Unchecked,
+		DriverVersion: m.GPUs.DriverVersion, GPUsUnknown: m.GPUs.Unknown, GPUsSettling: m.GPUs.settling(), ChecksUnknown: m.GPUs.Unchecked,
 		KernelLogUnknown: m.Log.Unknown, Service: service, Findings: m.findings(),
 	}
 }

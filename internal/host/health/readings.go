@@ -12,6 +12,8 @@ type Readings struct {
 	ECC            *ECC    `json:"ecc,omitempty"`
 	SRAMExceeded   *bool   `json:"sramThresholdExceeded,omitempty"`
 	Rows           *Rows   `json:"remappedRows,omitempty"`
+	Unrepairable   *bool   `json:"unrepairableMemory,omitempty"`
+	RepairPending  *bool   `json:"repairPending,omitempty"`
 	Pages          *Pages  `json:"retiredPages,omitempty"`
 	ClockEvents    *uint64 `json:"clockEvents,omitempty"`
 	// NVLinks counts the links that are up, or asleep to save power.
@@ -48,6 +50,8 @@ type Pages struct {
 // Fabric is a GPU's place in an NVSwitch fabric.
 type Fabric struct {
 	Joined bool `json:"joined"`
+	// NotProbed is true for a card that has no fabric, and for a GPU that the driver has left out of one.
+	NotProbed bool `json:"notProbed,omitempty"`
 	// Error says why joining failed.
 	Error      string `json:"error,omitempty"`
 	HealthMask uint32 `json:"healthMask"`

@@ -26,33 +26,29 @@ const (
 	maxRetiredPages = 60
 
 	hardwareSlowdown, thermalSlowdown, powerBrake = 0x8, 0x40, 0x80
-
-	// Each field of the fabric's health mask has two bits, in which 1 means true.
-	degradedShift, routeUnhealthyShift = 0, 4
 )
 
 // signs has one entry for each code, whatever the readings hold.
-func signs(d Device, best Best, neighbourLinks int) []sign {
+func signs(d Device, best Best, others peers) []sign {
 	r := d.Readings
 	return []sign{
-		check(finding.RecoveryAction, r.RecoveryAction, func(action uint64) sign {
-			name := finding.Recovery(action)
-			return when(name != finding.DetailNone, name, "has the recovery action %s (%d)", name, action)
-		}),
+		check(finding.RecoveryAction, r.RecoveryAction, recovery),
 		check(finding.ECCUncorrectable, r.ECC, func(ecc ECC) sign {
 			return when(ecc.Uncorrected > 0, "", "has had uncorrectable memory errors since the driver started")
 		}),
 		check(finding.SRAMThreshold, r.SRAMExceeded, func(is bool) sign { return when(is, "", "has exceeded its SRAM's error threshold") }),
 		check(finding.RowRemapPending, r.Rows, func(rows Rows) sign { return when(rows.Pending, "", "remaps a memory row at its next reset") }),
 		check(finding.RowRemapFailed, r.Rows, func(rows Rows) sign { return when(rows.Failed, "", "failed to remap a memory row") }),
+		check(finding.Unrepairable, r.Unrepairable, func(is bool) sign { return when(is, "", "has memory that cannot be repaired") }),
+		check(finding.RepairPending, r.RepairPending, func(is bool) sign { return when(is, "", "replaces a channel or a TPC at its next reset") }),
 		check(finding.PageRetirementPending, r.Pages, func(p Pages) sign { return when(p.Pending, "", "retires a memory page at its next reset") }),
 		check(finding.RetiredPagesLimit, r.Pages, func(p Pages) sign {
 			return when(p.Retired >= maxRetiredPages, "", "has retired %d memory pages", p.Retired)
 		}),
 		check(finding.MIGPending, r.MIGPending, func(is bool) sign { return when(is, "", "changes its MIG mode at its next reset") }),
 		passing(check(finding.Slowdown, r.ClockEvents, slowdown)),
-		passing(check(finding.FabricUnhealthy, r.Fabric, fabric)),
-		passing(check(finding.NVLinkDown, r.NVLinks, func(up int) sign { return links(up, d.MIG, best, neighbourLinks) })),
+		passing(check(finding.FabricUnhealthy, r.Fabric, func(f Fabric) sign { return fabric(f, d.MIG, others) })),
+		passing(check(finding.NVLinkDown, r.NVLinks, func(up int) sign { return links(up, d, best, others) })),
 		passing(check(finding.PCIeNarrow, r.PCIe, func(link PCIe) sign { return width(link, best) })),
 	}
 }
@@ -78,6 +74,14 @@ func passing(s sign) sign {
 	return s
 }
 
+func recovery(action uint64) sign {
+	name := finding.Recovery(action)
+	s := when(name != finding.DetailNone, name, "has the recovery action %s (%d)", name, action)
+	row, _ := finding.Of(finding.RecoveryAction, name)
+	s.passing = row.Passes
+	return s
+}
+
 func slowdown(events uint64) sign {
 	detail := finding.DetailHardware
 	switch {
@@ -87,33 +91,6 @@ func slowdown(events uint64) sign {
 		detail = finding.DetailPowerBrake
 	}
 	return when(events&(hardwareSlowdown|thermalSlowdown|powerBrake) != 0, detail, "is slowed down by its hardware (clock events %#x)", events)
-}
-
-func fabric(f Fabric) sign {
-	is := func(shift int) bool { return f.HealthMask>>shift&3 == 1 }
-	switch {
-	case f.Error != "":
-		return when(true, "", "failed to join the NVLink fabric: %s", f.Error)
-	case !f.Joined:
-		return sign{known: true, early: true, detail: finding.DetailPending, problem: "has not joined the NVLink fabric"}
-	case is(routeUnhealthyShift):
-		return when(true, "", "has an unhealthy route in the NVLink fabric")
-	}
-	return when(is(degradedShift), finding.DetailDegraded, "has less bandwidth in the NVLink fabric than it should")
-}
-
-// links judges a GPU by its own past, since a card without a bridge has links that are never up.
-func links(up int, mig bool, best Best, neighbours int) sign {
-	switch {
-	case mig: // which switches them off
-		return sign{known: true}
-	case up == 0 && !best.Linked && (best.NVLinks == 0 || neighbours == 0):
-		// The fabric manager has yet to train any GPU's links, or the card has no bridge now.
-		return sign{known: true, early: true}
-	case up < best.NVLinks:
-		return when(true, "", "has %d of its %d NVLinks up", up, best.NVLinks)
-	}
-	return when(up < neighbours, finding.DetailUneven, "has %d NVLinks up, where others have %d", up, neighbours)
 }
 
 func width(link PCIe, best Best) sign {

@@ -121,8 +121,11 @@ func (r *run) perform(ctx context.Context) task.RunResult {
 	defer cancel()
 	err := r.pause(ctx)
 	for _, step := range r.Job.Steps {
-		if err == nil {
-			err = r.step(ctx, step)
+		if err != nil {
+			break
+		}
+		if failure := r.step(ctx, step); !step.MayFail {
+			err = failure
 		}
 	}
 	if ladder.TraitsOf(r.Job.Action).EndsBoot && errors.Is(err, command.ErrKilled) {

@@ -13,6 +13,10 @@ func amdgpu(message []byte) Event {
 	}
 	event := Event{Device: device}
 	switch {
+	case starts(rest, "Fatal error during GPU init"):
+		event.Code = finding.AMDInitFailed
+	case starts(rest, "device lost from bus"):
+		event.Code = finding.AMDLost
 	case uncorrectable(rest):
 		event.Code = finding.AMDUncorrectable
 	case starts(rest, "GPU reset(") && has(rest, ") failed"), starts(rest, "GPU Recovery Failed"), starts(rest, "ASIC reset failed"):

@@ -49,7 +49,7 @@ func decode(input io.Reader) (text io.Reader, newline byte, err error) {
 	text, newline = buffered, '\n'
 	if low, wide := utf16Order(head); wide {
 		text = &utf16Reader{source: buffered, low: low}
-	} else if binary(head) {
+	} else if notText(head) {
 		return nil, 0, errors.New("it is not text")
 	}
 	if has(head, "\r") && !has(head, "\n") {
@@ -85,8 +85,8 @@ func utf16Order(head []byte) (low int, wide bool) {
 	return 0, false
 }
 
-// binary allows zeros, since a crash leaves runs of them in a log.
-func binary(head []byte) bool {
+// notText allows zeros, since a crash leaves runs of them in a log.
+func notText(head []byte) bool {
 	controls := 0
 	for _, c := range head {
 		if c != 0 && c < ' ' && bytes.IndexByte([]byte("\t\n\r\x1b"), c) < 0 {

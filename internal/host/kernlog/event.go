@@ -6,6 +6,7 @@ package kernlog
 
 import (
 	"bytes"
+	"cmp"
 	"time"
 
 	"github.com/gpuward/gpuward/internal/finding"
@@ -32,22 +33,34 @@ type parser struct {
 	// The driver's report of a GPU that is gone at start takes three lines, and only the first has the address.
 	announced string
 	linesLeft int
+	// ignored is the device that the driver has last chosen to leave alone, which the kernel then calls a failed probe.
+	ignored string
 }
 
 // parse takes a message without its header. continued says that it is not the first line of its record.
 func (p *parser) parse(message []byte, continued bool) (Event, bool) {
 	var event Event
 	if rest, found := cut(message, "NVRM:"); found {
-		rest = unindented(rest)
+		rest = withoutInstance(unindented(rest))
 		event = p.announcedLoss(rest)
 		if event.Code == "" && !continued {
 			event = p.nvidia(rest)
 		}
 	} else if !continued {
-		event = otherDriver(message)
+		event = p.otherDriver(message)
 	}
 	event.Text = message
 	return event, event.Code != ""
+}
+
+// withoutInstance takes off the `GPU0 ` that newer drivers put before some messages.
+func withoutInstance(message []byte) []byte {
+	if rest, found := cut(message, "GPU"); found {
+		if _, rest, digits := decimal(rest); digits > 0 && starts(rest, " ") {
+			return rest[1:]
+		}
+	}
+	return message
 }
 
 func (p *parser) announcedLoss(rest []byte) Event {
@@ -85,83 +98,10 @@ func (p *parser) nvidia(message []byte) Event {
 	case starts(rest, "RmInitAdapter failed"):
 		return Event{Code: finding.InitFailed, Device: device, Follows: true}
 	}
-	return Event{}
+	return Event{Code: cmp.Or(failedCall(message), p.probeSummary(message)), Follows: true}
 }
 
-// numbered reads `PCI:0000:07:00): 79, ...`, which may have a MIG instance inside the brackets.
-func numbered(message []byte) (device string, number int, rest []byte, ok bool) {
-	device, rest = address(message)
-	end := bytes.IndexByte(rest, ')')
-	if device == "" || end < 0 || end > len(" GPU-I:00 GPU-CI:00")+4 {
-		return "", 0, nil, false
-	}
-	rest, ok = cut(rest[end:], "): ")
-	n, after, digits := decimal(rest)
-	// Without the comma, a line that was cut short could turn Xid 791 into Xid 79.
-	if !ok || digits == 0 || digits > 6 || !starts(after, ",") {
-		return "", 0, nil, false
-	}
-	return device, int(n), unindented(after[1:]), true
-}
-
-func xid(message []byte) Event {
-	device, number, rest, ok := numbered(message)
-	if !ok {
-		return Event{}
-	}
-	event := Event{Code: finding.Xid(number), Device: device}
-	switch {
-	case number == 154:
-		event.Detail, event.Follows = recoveryAction(rest), true
-	case number >= 144 && number <= 150:
-		event.Detail = linkSeverity(rest)
-	}
-	event.Follows = event.Follows || number == 45 || has(rest, "caused by previous Xid")
-	return event
-}
-
-// recoveryAction takes the last mention, since the process name comes before the driver's words.
-func recoveryAction(message []byte) string {
-	at := bytes.LastIndex(message, []byte("recovery action changed from "))
-	if at < 0 {
-		return finding.DetailUnknown
-	}
-	_, to, _ := bytes.Cut(message[at:], []byte(" to 0x"))
-	action, _, digits := hexadecimal(to)
-	if digits == 0 {
-		return finding.DetailUnknown
-	}
-	return finding.Recovery(action)
-}
-
-// linkSeverity believes the word Fatal only where a process name cannot have put it.
-func linkSeverity(message []byte) string {
-	fatal := bytes.LastIndex(message, []byte(" Fatal"))
-	if starts(message, "Fatal") {
-		fatal = max(fatal, 0)
-	}
-	if bytes.LastIndex(message, []byte("Nonfatal")) > fatal {
-		return finding.DetailNonfatal
-	}
-	if fatal < 0 {
-		return ""
-	}
-	if name := bytes.Index(message, []byte("name=")); name >= 0 {
-		inReach := fatal < name+len("name=")+maxProcessName
-		// The driver goes on with ` XC0 i0 Link`, for which a name has no room.
-		if rest := message[fatal+len(" Fatal"):]; inReach && !linkFollows(rest) {
-			return ""
-		}
-	}
-	return finding.DetailFatal
-}
-
-func linkFollows(rest []byte) bool {
-	words := bytes.Fields(rest[:min(len(rest), 32)])
-	return len(words) >= 3 && starts(words[0], "XC") && string(words[2]) == "Link"
-}
-
-func otherDriver(message []byte) Event {
+func (p *parser) otherDriver(message []byte) Event {
 	if rest, found := cut(message, "nvidia-nvswitch"); found {
 		_, rest, _ = decimal(rest)
 		message = skip(rest, ": ")
@@ -172,22 +112,8 @@ func otherDriver(message []byte) Event {
 	if starts(message, "nvidia-peermem ") && has(message, "ERROR detected invalid context") {
 		return Event{Code: finding.PeerMemError}
 	}
+	if event := p.failedProbe(message); event.Code != "" {
+		return event
+	}
 	return amdgpu(message)
-}
-
-func sxid(message []byte) Event {
-	device, number, rest, ok := numbered(message)
-	if !ok {
-		return Event{}
-	}
-	event := Event{Code: finding.SXid(number), Device: device}
-	switch {
-	case starts(rest, "Fatal"):
-		event.Detail = finding.DetailFatal
-	case starts(rest, "Non-fatal"):
-		event.Detail = finding.DetailNonfatal
-	default: // the Severity and Data lines
-		event.Follows = true
-	}
-	return event
 }

@@ -2,6 +2,7 @@ package kernlog
 
 import (
 	"bytes"
+	"regexp"
 	"slices"
 	"time"
 )
@@ -55,7 +56,7 @@ func split(line []byte) record {
 	if r, _, ok := kmsgRecord(line); ok {
 		return r
 	}
-	r := record{message: line}
+	r := record{message: withoutTalosNode(line)}
 	r.takeFacility()
 	if r.author == userSpace {
 		return r
@@ -77,7 +78,17 @@ var facilities = []string{
 	"local0", "local1", "local2", "local3", "local4", "local5", "local6", "local7",
 }
 
-// takeFacility reads the `<4>` of dmesg --raw and of syslog, or the `kern  :warn  : ` of dmesg --decode.
+var talosHeader = regexp.MustCompile(`^[a-z0-9]+: +[a-z]+: \[\d{4}-[^\]]+\]: `)
+
+// withoutTalosNode takes off the node's address, with which talosctl begins each line.
+func withoutTalosNode(line []byte) []byte {
+	if node, rest := firstWord(line); bytes.HasSuffix(node, []byte(":")) && talosHeader.Match(rest) {
+		return rest
+	}
+	return line
+}
+
+// takeFacility reads the `<4>` of dmesg --raw and of syslog, the `kern  :warn  : ` of dmesg --decode, or Talos's `kern: warning: `.
 func (r *record) takeFacility() {
 	if rest, found := cut(r.message, "<"); found {
 		if priority, rest, digits := decimal(rest); digits > 0 && starts(rest, ">") {
@@ -113,7 +124,7 @@ func (r *record) takeBrackets() (took bool) {
 		} else if last := r.message[end-1]; !isDigit(last) && last != '>' {
 			break // such as [drm:amdgpu_job_timedout [amdgpu]]
 		}
-		r.message, took = unindented(r.message[end+1:]), true
+		r.message, took = unindented(skip(r.message[end+1:], ":")), true
 	}
 	return took
 }
@@ -137,6 +148,7 @@ func (r *record) takeSyslogHeader() {
 			r.at, stamped = timeOfDay(word)
 			if stamped && (fromDriver(after) || starts(after, "[")) { // dmesg's ISO format has neither host nor tag
 				r.author, r.message = kernel, after
+				r.takeHostAndTag() // unless the host's name begins like a driver's
 				return
 			}
 		}
@@ -146,7 +158,8 @@ func (r *record) takeSyslogHeader() {
 			r.author, r.message = kernel, message
 			return
 		case len(word) > 0 && word[len(word)-1] == ':':
-			if stamped || bytes.HasSuffix(word, []byte("]:")) {
+			// With the driver's name as the tag, either logger wrote the line or its header leaves the real tag out.
+			if stamped && !fromDriver(rest) || bytes.HasSuffix(word, []byte("]:")) {
 				r.author = userSpace
 			}
 			return
@@ -181,7 +194,7 @@ func timeOfDay(b []byte) (time.Duration, bool) {
 	return 0, false
 }
 
-var driverMarks = []string{"NVRM:", "nvidia-", "amdgpu", "SXid (", "[drm:amdgpu"}
+var driverMarks = []string{"NVRM:", "nvidia-", "nvidia:", "nvidia ", "amdgpu", "SXid (", "[drm:amdgpu"}
 
 // fromDriver says whether a message starts as those of the GPU drivers do.
 func fromDriver(message []byte) bool {

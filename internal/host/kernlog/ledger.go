@@ -45,6 +45,9 @@ type Ledger []Entry
 // Add takes in an event. If that begins an incident, it returns the entry, which is valid until
 // the next call. A ledger that has limit entries gives one up only for a more serious one.
 func (l *Ledger) Add(event Event, limit int) (begun *Entry) {
+	if event.Code == recoveryActionChanged {
+		l.withdraw(event)
+	}
 	at := slices.IndexFunc(*l, func(e Entry) bool {
 		return e.Code == event.Code && e.Device == event.Device && e.Detail == event.Detail
 	})
@@ -68,6 +71,15 @@ func (l *Ledger) Add(event Event, limit int) (begun *Entry) {
 	return begun
 }
 
+var recoveryActionChanged = finding.Xid(154)
+
+// withdraw drops a recovery action that the driver takes back by itself, once it has named another.
+func (l *Ledger) withdraw(next Event) {
+	*l = slices.DeleteFunc(*l, func(e Entry) bool {
+		return e.Code == next.Code && e.Device == next.Device && e.Detail != next.Detail && e.Verdict().Passes
+	})
+}
+
 // End ends every incident, as a repair does.
 func (l Ledger) End() {
 	for i := range l {
@@ -84,10 +96,10 @@ func (e *Entry) open(at time.Duration) bool {
 func (l Ledger) explains(event Event) bool {
 	own, _ := finding.Of(event.Code, event.Detail)
 	// When one GPU needs a reboot, the driver says so of every GPU.
-	anyDevice := event.Code == finding.Xid(154) && own.Action == finding.Reboot
+	anyDevice := event.Device == "" || (event.Code == recoveryActionChanged && own.Action == finding.Reboot)
 	for i := range l {
 		leader := &l[i]
-		if (anyDevice || leader.Device == event.Device) && leader.open(event.At) && covers(leader.Verdict(), own.Verdict) {
+		if (anyDevice || leader.Device == event.Device) && leader.open(event.At) && (leader.Verdict() == own.Verdict || covers(leader.Verdict(), own.Verdict)) {
 			return true
 		}
 	}
@@ -99,7 +111,7 @@ func covers(leader, follower finding.Verdict) bool {
 	switch {
 	case follower.Action == finding.None:
 		return true
-	case follower.Urgency == finding.Now && leader.Urgency != finding.Now:
+	case leader.Passes, follower.Urgency == finding.Now && leader.Urgency != finding.Now:
 		return false
 	case follower.Action == finding.Reboot:
 		return leader.Action == finding.Reboot && (leader.BypassesBreaker || !follower.BypassesBreaker)

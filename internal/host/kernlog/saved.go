@@ -1,12 +1,12 @@
 package kernlog
 
 import (
+	"bufio"
 	"bytes"
-	"encoding/json"
 	"errors"
 	"io"
 	"regexp"
-	"strconv"
+	"slices"
 )
 
 // MaxLine is how much of a line is read. The kernel's own limit is half of it.
@@ -16,9 +16,9 @@ const MaxLine = 16 << 10
 type Summary struct {
 	// Lines counts those that are not blank, from the first that is no remark of the reading program.
 	Lines int
-	// Foreign are lines with the words of a fault that the driver did not write.
+	// Foreign are lines with the words of a fault that another program wrote.
 	Foreign Count
-	// Unreadable are lines with the words of a fault behind a header of no known format.
+	// Unreadable are the other lines with such words: behind a header of no known format, or cut short.
 	Unreadable Count
 }
 
@@ -40,16 +40,31 @@ func Read(input io.Reader, found func(event Event, line int)) (Summary, error) {
 		return Summary{}, err
 	}
 	log := saved{found: found}
+	buffered := bufio.NewReaderSize(text, MaxLine)
+	switch head, _ := buffered.Peek(sniffSize); { // an error comes again
+	case exportStart.Match(head):
+		err = log.readExport(buffered)
+	case verboseStart.Match(colour.ReplaceAll(head, nil)):
+		var entry journalEntry
+		err = eachLine(buffered, newline, func(line []byte) { log.verboseLine(&entry, line) })
+		log.endEntry(&entry)
+	default:
+		err = eachLine(buffered, newline, log.line)
+	}
+	return log.summary, err
+}
+
+func eachLine(text io.Reader, newline byte, take func(line []byte)) error {
 	lines := splitter{newline: newline}
 	for {
 		n, err := text.Read(lines.space())
-		lines.take(n, log.line)
+		lines.take(n, take)
 		if err != nil {
-			log.line(lines.unfinished())
+			take(lines.unfinished())
 			if errors.Is(err, io.EOF) {
 				err = nil
 			}
-			return log.summary, err
+			return err
 		}
 	}
 }
@@ -86,44 +101,50 @@ func (s *saved) line(line []byte) {
 	if !continued {
 		s.indent = indent
 	}
-	if has(line, "NVRM:") || has(line, "amdgpu") || has(line, "SXid (") || has(line, "peermem") {
-		s.candidate(tidy(line), continued)
+	if !mentionsDriver(line) {
+		return
+	}
+	if line = tidy(line); starts(line, "{") {
+		s.candidate(jsonEntry(line), s.number, continued)
+	} else {
+		s.candidate(split(line), s.number, continued)
 	}
 }
 
-func (s *saved) candidate(line []byte, continued bool) {
-	var r record
-	if starts(line, "{") {
-		r = journalEntry(line)
-	} else {
-		r = split(line)
-	}
+func mentionsDriver(line []byte) bool {
+	return has(line, "NVRM:") || has(line, "amdgpu") || has(line, "SXid (") || has(line, "nvidia")
+}
+
+// processTag begins the kernel's lines about a process, which chooses the rest.
+var processTag = regexp.MustCompile(`^(\S+ )?\S+\[\d+\]: `)
+
+func (s *saved) candidate(r record, line int, continued bool) {
 	if r.author != userSpace {
 		if event, ok := s.parser.parse(r.message, continued); ok {
 			event.At = r.at
-			s.found(event, s.number)
+			s.found(event, line)
 			return
 		}
 	}
 	switch {
-	case !hidesFault(r.message):
-	case r.author == unknown && !continued && !fromDriver(r.message):
-		s.summary.Unreadable.add(s.number)
+	case !s.hidesFault(r.message):
+	case r.author == userSpace || continued || processTag.Match(r.message):
+		s.summary.Foreign.add(line)
 	default:
-		s.summary.Foreign.add(s.number)
+		s.summary.Unreadable.add(line)
 	}
 }
 
 // hidesFault says whether a message has the words of a fault anywhere.
-func hidesFault(message []byte) bool {
-	for _, mark := range driverMarks {
-		if at := bytes.Index(message, []byte(mark)); at >= 0 {
-			if _, ok := new(parser).parse(message[at:], false); ok {
-				return true
-			}
+func (s *saved) hidesFault(message []byte) bool {
+	return has(message, "Xid (") || slices.ContainsFunc(driverMarks, func(mark string) bool {
+		at := bytes.Index(message, []byte(mark))
+		if at < 0 {
+			return false
 		}
-	}
-	return false
+		_, ok := (&parser{ignored: s.parser.ignored}).parse(message[at:], false)
+		return ok
+	})
 }
 
 var colour = regexp.MustCompile("\x1b\\[[0-9;]*[mK]")
@@ -143,23 +164,4 @@ func tidy(line []byte) []byte {
 		line = line[1:]
 	}
 	return bytes.TrimSpace(line)
-}
-
-// journalEntry reads a line of journalctl -o json.
-func journalEntry(line []byte) record {
-	var entry struct {
-		Message   string `json:"MESSAGE"`
-		Transport string `json:"_TRANSPORT"`
-		Facility  string `json:"SYSLOG_FACILITY"`
-		Uptime    string `json:"__MONOTONIC_TIMESTAMP"`
-	}
-	if json.Unmarshal(line, &entry) != nil || entry.Transport == "" {
-		return record{message: line}
-	}
-	at, _ := strconv.ParseUint(entry.Uptime, 10, 64)
-	r := record{author: userSpace, at: microseconds(at), message: []byte(entry.Message)}
-	if entry.Transport == "kernel" && (entry.Facility == "0" || entry.Facility == "") {
-		r.author = kernel
-	}
-	return r
 }

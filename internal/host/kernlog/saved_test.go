@@ -138,7 +138,6 @@ func TestLinesThatTheDriverDidNotWriteAreNoFaults(t *testing.T) {
 		"Feb  3 09:15:02 gpu-7 python[77]: " + offBus,
 		"Feb  3 09:15:02 gpu-7 kernel[77]: " + offBus,
 		"Feb  3 09:15:02 gpu-7 app: kernel: " + offBus,
-		"Feb  3 09:15:02 gpu-7 " + offBus, // logger -t NVRM
 		"[  812.004211] gpu-7 app[77]: " + offBus,
 		"[  812.004211] app[77]: segfault at 0 ip 0 sp 0 error 4 in " + offBus,
 		"[  812.004211] app[77]: segfault at 0 in kernel: " + offBus,

@@ -1,6 +1,7 @@
 package nvml
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -54,10 +55,13 @@ func read(lib nvml.Interface, library string) (probe health.Probe, initialised b
 	for index := range min(count, health.MaxGPUs) {
 		gpu, ret := readDevice(lib, index)
 		gpu.Fault = fault(ret)
-		probe.Devices = append(probe.Devices, gpu)
-		if ret != nvml.SUCCESS && fault(ret) == "" && probe.Unknown == "" {
-			probe.Unknown = fmt.Sprintf("cannot read GPU %d: %v", index, ret)
+		switch why := fmt.Sprintf("cannot read GPU %d: %v", index, ret); {
+		case ret == nvml.ERROR_UNKNOWN, ret == nvml.ERROR_INSUFFICIENT_POWER, ret == nvml.ERROR_IRQ_ISSUE:
+			gpu.Silent = why
+		case ret != nvml.SUCCESS && gpu.Fault == "":
+			probe.Unknown = cmp.Or(probe.Unknown, why)
 		}
+		probe.Devices = append(probe.Devices, gpu)
 	}
 	return probe, true
 }
@@ -102,12 +106,15 @@ func readDevice(lib nvml.Interface, index int) (gpu health.Device, ret nvml.Retu
 	})
 	gpu.Readings = r.readings()
 	gpu.Readings.MIGPending, gpu.Readings.Failed = migPending, slices.Compact(r.failed)
+	if r.answers == 0 && r.unknownErrors > 0 {
+		return gpu, cmp.Or(r.fault, nvml.ERROR_UNKNOWN)
+	}
 	return gpu, r.fault
 }
 
 // failed is the answer when a call fails that concerns no one device.
 func failed(what string, ret nvml.Return) health.Probe {
-	probe := health.Probe{Unknown: fmt.Sprintf("%s: %v", what, ret)}
+	probe := health.Probe{Unknown: fmt.Sprintf("%s: %v", what, ret), Mismatch: ret == nvml.ERROR_LIB_RM_VERSION_MISMATCH}
 	if code := fault(ret); code != "" {
 		probe.Devices = []health.Device{{Fault: code}}
 	}

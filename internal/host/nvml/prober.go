@@ -27,6 +27,8 @@ var driverRoots = []string{"/run/nvidia/driver", "/", "/home/kubernetes/bin/nvid
 var libraryFolders = []string{
 	"usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib64", "lib64",
 	"lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu", "usr/lib",
+	"usr/local/glibc/usr/lib", "usr/local/glibc/lib", "usr/local/lib", // Talos
+	"usr/lib/nvidia/tesla", // Bottlerocket
 }
 
 // Prober probes one host. Its callers must take turns.
@@ -42,6 +44,12 @@ type Prober struct {
 
 // Probe returns within the timeout. It starts no child while an earlier one is stuck in the driver.
 func (p *Prober) Probe(ctx context.Context) health.Probe {
+	probe := p.ask(ctx)
+	probe.Bus = readBus(p.Root)
+	return probe
+}
+
+func (p *Prober) ask(ctx context.Context) health.Probe {
 	library, err := p.findLibrary()
 	if err != nil {
 		return health.Probe{Unknown: err.Error()}

@@ -16,6 +16,8 @@ type reader struct {
 	// fault is an answer which says that the GPU is lost or needs a reset.
 	fault  nvml.Return
 	failed []string
+	// answers counts the calls that have succeeded.
+	answers, unknownErrors int
 }
 
 // ask returns nil unless the library has the function and the call succeeds. It asks a lost GPU
@@ -27,11 +29,15 @@ func ask[T any](r *reader, function string, call func() (T, nvml.Return)) *T {
 	value, ret := call()
 	switch ret {
 	case nvml.SUCCESS:
+		r.answers++
 		return &value
 	case nvml.ERROR_GPU_IS_LOST, nvml.ERROR_RESET_REQUIRED:
 		r.fault = ret
 	case nvml.ERROR_NOT_SUPPORTED, nvml.ERROR_FUNCTION_NOT_FOUND, nvml.ERROR_ARGUMENT_VERSION_MISMATCH:
 	case nvml.ERROR_INVALID_ARGUMENT: // a field or a link that this driver or GPU does not have
+	case nvml.ERROR_UNKNOWN:
+		r.unknownErrors++
+		fallthrough
 	default:
 		r.failed = append(r.failed, fmt.Sprintf("%s: %v", function, ret))
 	}
@@ -65,6 +71,14 @@ func (r *reader) readings() health.Readings {
 		Rows: ask(r, "nvmlDeviceGetRemappedRows", func() (rows health.Rows, ret nvml.Return) {
 			rows.Correctable, rows.Uncorrectable, rows.Pending, rows.Failed, ret = d.GetRemappedRows()
 			return rows, ret
+		}),
+		Unrepairable: ask(r, "nvmlDeviceGetUnrepairableMemoryFlag_v1", func() (bool, nvml.Return) {
+			status, ret := d.GetUnrepairableMemoryFlag_v1()
+			return status.BUnrepairableMemory != 0, ret
+		}),
+		RepairPending: ask(r, "nvmlDeviceGetRepairStatus", func() (bool, nvml.Return) {
+			status, ret := d.GetRepairStatus()
+			return status.BChannelRepairPending != 0 || status.BTpcRepairPending != 0, ret
 		}),
 		Pages:       r.pages(),
 		ClockEvents: r.clockEvents(),
@@ -167,7 +181,7 @@ func (r *reader) fabric() *health.Fabric {
 	case status == nvml.SUCCESS:
 		fabric.Joined = true
 	case status == nvml.ERROR_NOT_SUPPORTED:
-		return nil
+		fabric.NotProbed = true
 	default:
 		fabric.Error = status.Error()
 	}

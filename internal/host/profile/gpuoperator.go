@@ -2,10 +2,12 @@ package profile
 
 import (
 	"cmp"
-	"fmt"
 	"reflect"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/gpuward/gpuward/internal/host/health"
+	"github.com/gpuward/gpuward/internal/node/stack"
 )
 
 // GPUOperatorOptions configure the gpu-operator profile.
@@ -24,21 +26,12 @@ func (s *Service) validateGPUOperator(p *problems) {
 
 // Judge compares the GPUs that the Node offers with those that NVML sees. Too few count as
 // transitional, since the device plugin takes minutes to come up after a boot or a driver's install.
-func (o GPUOperatorOptions) Judge(gpus health.GPUs, allocatable int64) health.Check {
+func (o GPUOperatorOptions) Judge(gpus health.GPUs, node *corev1.Node) health.Check {
 	if gpus.Unknown != "" {
 		return health.Check{Verdict: health.CannotTell, Reason: "NVML gave no answer"}
 	}
-	var whole int64
-	for _, gpu := range gpus.Present {
-		if !gpu.MIG {
-			whole++
-		}
+	if short := stack.Short(node, o.ResourceName, stack.Expect(gpus.Present)); short.Wanted > 0 {
+		return health.Check{Verdict: health.Transitional, Reason: short.String()}
 	}
-	if allocatable >= whole {
-		return health.Check{Verdict: health.Good}
-	}
-	return health.Check{
-		Verdict: health.Transitional,
-		Reason:  fmt.Sprintf("the Node has %d %s allocatable, but NVML sees %d", allocatable, o.ResourceName, whole),
-	}
+	return health.Check{Verdict: health.Good}
 }

@@ -84,7 +84,9 @@ func (c *Config) Plan(action v1alpha1.Action, values Values) ([]command.Command,
 		if values.Version == "" && step.needsVersion(action) {
 			return nil, errors.New("no version is known to install")
 		}
-		plan = append(plan, c.Command(step.argv, values, step.env...))
+		next := c.Command(step.argv, values, step.env...)
+		next.MayFail = step.mayFail
+		plan = append(plan, next)
 	}
 	return plan, nil
 }
@@ -94,7 +96,8 @@ type step struct {
 	argv Argv
 	env  []string
 	// pinned marks a step that has no meaning without a version.
-	pinned bool
+	pinned  bool
+	mayFail bool
 }
 
 func (s step) needsVersion(action v1alpha1.Action) bool {

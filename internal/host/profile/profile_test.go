@@ -133,7 +133,7 @@ func TestOnlyAnAnswerThatIsUnderstoodIsAFault(t *testing.T) {
 		{thunder, printed(`{"healthy": false, "localApi": {"healthy": true}}`), health.Bad},
 		{thunder, printed(`{"healthy": false, "service": {"active": "reloading"}}`), health.Transitional},
 		{thunder, printed(`{"error": "unknown flag"}`), health.CannotTell},
-		{thunder, printed(`{"healthy": false`), health.CannotTell},
+		{thunder, printed(`{"healthy": false`), health.Bad},
 	} {
 		if got := c.config.Service.Judge(c.result); got.Verdict != c.want {
 			t.Errorf("case %d gave %+v, want %s", i, got, c.want)

@@ -79,7 +79,7 @@ func (s *Service) systemdSteps(action v1alpha1.Action, values Values) []step {
 	systemctl := func(verb string) step { return step{argv: append(Argv{"systemctl", verb}, s.Units...)} }
 	// A unit that has hit its start limit refuses to start until it is reset, and one that is not
 	// loaded refuses the reset.
-	reset := step{argv: append(Argv{"sh", "-c", `systemctl reset-failed "$@" || true`, "sh"}, s.Units...)}
+	reset := step{argv: systemctl("reset-failed").argv, mayFail: true}
 	installs := action == v1alpha1.ActionReinstall || action == v1alpha1.ActionRollback ||
 		action == v1alpha1.ActionUpdate && s.Published != nil
 	switch {

@@ -13,6 +13,9 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
+// ThunderIPLabel is the Node label with the address at which Thunder's clients reach a host, where that is not its own.
+const ThunderIPLabel = "thundercompute.com/advertised-ip"
+
 // ThunderOptions configure the thunder profile. No address has a default.
 type ThunderOptions struct {
 	// Daemon is the file whose checksum is the installed version.
@@ -121,6 +124,8 @@ func judgeThunder(output []byte) health.Check {
 	status, ok := parseThunderStatus(output)
 	reason := "thunderd is not healthy, and its unit is " + health.Clip(cmp.Or(status.Service.Active, "unknown"), 32)
 	switch {
+	case !ok && !json.Valid(output): // as Thunder's own daemon has it: the program may be damaged
+		return health.Check{Verdict: health.Bad, Reason: "thunder status printed no JSON"}
 	case !ok:
 		return health.Check{Verdict: health.CannotTell, Reason: "thunder status printed no status"}
 	case *status.Healthy, status.LocalAPI.Healthy && status.Config.AuthTokenConfigured:

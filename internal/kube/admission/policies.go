@@ -14,6 +14,7 @@ import (
 	api "k8s.io/api/admissionregistration/v1beta1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpuward/gpuward/internal/node/stack"
 	"github.com/gpuward/gpuward/internal/pool/capacity"
 	"github.com/gpuward/gpuward/internal/pool/ownership"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -88,14 +89,19 @@ func disjoint(a, b *v1alpha1.GPUPool) bool {
 // taint. Once the gate is on, the kubelet's next write brings them back.
 func reboot(pool *v1alpha1.GPUPool) api.MutatingAdmissionPolicySpec {
 	resource, verified := string(capacity.Resource(pool)), annotation(v1alpha1.AnnotationVerifiedBoot)
-	patch := fmt.Sprintf(`[JSONPatch{op: "replace", path: "/status/allocatable/" + jsonpatch.escapeKey(%q), value: "0"}]`, resource)
+	isGPU := "name in " + list([]string{resource, resource + stack.SharedSuffix})
+	if partitions := stack.Partitions(resource); partitions != "" {
+		isGPU += fmt.Sprintf(" || name.startsWith(%q)", partitions)
+	}
+	patch := fmt.Sprintf(`object.status.allocatable.map(name, %s,
+JSONPatch{op: "replace", path: "/status/allocatable/" + jsonpatch.escapeKey(name), value: "0"})`, isGPU)
 	return policy("nodes/status", []admissionv1.OperationType{admissionv1.Update}, patch, []api.MatchCondition{
 		// By the record, not by labels: another pool would wait for ever for a gate with its own key.
 		{Name: "owned-by-the-pool", Expression: fmt.Sprintf("%s.contains(%q) && %s",
 			annotation(v1alpha1.AnnotationRecord), `"pool":"`+pool.Name+`"`, managed("object"))},
 		{Name: "rebooted", Expression: fmt.Sprintf(`%[1]s != "" && !(object.?status.?nodeInfo.?bootID.orValue("") in ["", %[1]s])`, verified)},
 		{Name: "not-gated", Expression: ungated(string(pool.Spec.Taints.Unverified))},
-		{Name: "offers-gpus", Expression: fmt.Sprintf("object.?status.?allocatable[?%q].hasValue()", resource)},
+		{Name: "offers-gpus", Expression: fmt.Sprintf("object.?status.?allocatable.orValue({}).exists(name, %s)", isGPU)},
 	})
 }
 

@@ -69,7 +69,11 @@ func (ed *Editor) announceFindings(s *plan.NodeState) {
 		allowance.Allow()
 		ed.Metrics.Findings.WithLabelValues(s.Pool.Name, ed.findings.label(f.Code), cmp.Or(string(f.MinAction), "none")).Inc()
 		if f.MinAction == "" {
-			ed.Events.Record(NodeEvent(s.Node, "Finding", fmt.Sprintf("%s calls for no action: %s", f.ID, f.Message), false))
+			says, unknown := "calls for no action", f.Detail == finding.DetailUnknown
+			if unknown {
+				says = "is unknown to gpuward"
+			}
+			ed.Events.Record(NodeEvent(s.Node, "Finding", fmt.Sprintf("%s %s: %s", f.ID, says, f.Message), unknown))
 		}
 		if f.Since.Sub(s.Now) > time.Minute {
 			ed.Events.RecordOnce(NodeEvent(s.Node, "DatedAhead", "the node dates its findings in the future; check its clock", true))

@@ -27,6 +27,7 @@ func (s *NodeState) StartAttempt(histories ...string) {
 		incident.Spent = map[v1alpha1.Action]int{}
 	}
 	a.Histories, a.AwaitsRerun = histories, len(s.Record.HoldsOf(record.Fault)) == 0
+	a.Blameless = s.blamelessAttempt()
 	incident.Spent[a.Counter()]++
 	incident.Progress = s.Now
 	if a.Action == v1alpha1.ActionUpdate {

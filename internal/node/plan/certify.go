@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -189,12 +190,22 @@ func (s *NodeState) PlanTest(namespace string) {
 	} else {
 		proof := s.Pool.Spec.Proof
 		t.Namespace, t.Job = cmp.Or(proof.Namespace, namespace), proof.Job != nil
-		t.Deadline = s.Now.Add(cmp.Or(proof.Deadline.Value(), time.Hour))
+		t.Deadline = s.Now.Add(proofDeadline(proof))
 	}
 	s.Record.TestRun = t
 }
 
 // askProof keeps the node out until the pool's test has passed, if the pool wants one on this occasion.
+// proofDeadline has the default in place of zero, and of the hour that earlier releases have stored in each pool,
+// where no healthy node could pass within that.
+func proofDeadline(proof *v1alpha1.Proof) time.Duration {
+	levelFour := proof.Certification != nil && bytes.Contains(proof.Certification.Raw, []byte(`"dcgm-level4"`))
+	if deadline := proof.Deadline.Value(); deadline != 0 && (proof.Deadline != "1h" || !levelFour) {
+		return deadline
+	}
+	return 3 * time.Hour
+}
+
 func (s *NodeState) askProof(occasion v1alpha1.Occasion) {
 	if proof := s.Pool.Spec.Proof; proof != nil && slices.Contains(proof.After, occasion) {
 		s.holdForTest(occasion != v1alpha1.AfterRepair, "the pool wants a proof after the "+strings.ToLower(string(occasion)))

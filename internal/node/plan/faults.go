@@ -40,7 +40,7 @@ func (s *NodeState) holdFaults() {
 		case v1alpha1.SymptomGPU:
 			hold.GPUs = s.knownGPUs()
 		case v1alpha1.SymptomDevicePlugin:
-			hold.GPUs = s.unallocatable()
+			hold.GPUs = s.unallocatable().Wanted
 		default:
 		}
 		switch held := s.Record.Hold(f.ID); {
@@ -53,7 +53,7 @@ func (s *NodeState) holdFaults() {
 		case !s.open(f) || s.crowdedOut(f):
 		case f.Code == finding.InitFailed && s.gpuState(hold, s.report()) == cured && len(s.report().GPUs) >= hold.GPUs:
 			s.dismiss(hold) // a driver's rollout must not open the breaker
-		case f.Symptom == v1alpha1.SymptomService && s.gate() != nil && !s.gate().Inspected:
+		case (f.Symptom == v1alpha1.SymptomService || f.FollowsService) && s.gate() != nil && !s.gate().Inspected:
 			// After a boot the service may only need starting, which the first inspection does.
 		case s.admits(f):
 			s.Record.Put(hold)
@@ -93,6 +93,9 @@ func (s *NodeState) admits(f Finding) bool {
 	}
 	out := len(s.Record.HoldsOf(record.Fault)) > 0 || s.hold(record.Flapping) != nil || s.deleting()
 	if out || s.requested(contract.WorkflowRepair) || f.Code == codeReported || budget.BreakerAdmits(s.Pool, s.Node.Name, since, s.Now) {
+		return true
+	}
+	if f.Blameless && !budget.BreakerOpen(s.Pool) {
 		return true
 	}
 	s.NeedsBreakerCount = !budget.BreakerOpen(s.Pool)
@@ -145,7 +148,7 @@ func (s *NodeState) stateOf(h record.Hold, report *v1alpha1.NodeHealthStatus) st
 	case h.Symptom == v1alpha1.SymptomNotReady:
 		return faultyIf(!s.ready())
 	case h.Symptom == v1alpha1.SymptomDevicePlugin:
-		return s.pluginState(h, report)
+		return faultyIf(s.shortfall(report, h.GPUs).Wanted > 0) // a restarted plugin may have lowered the capacity
 	case h.Code == codeReported:
 		return faultyIf(s.reportedByPerson() != nil && !s.repaired(h))
 	case h.Code == codeCondition:
@@ -153,7 +156,7 @@ func (s *NodeState) stateOf(h record.Hold, report *v1alpha1.NodeHealthStatus) st
 	case report == nil:
 		return unknown
 	case h.Symptom == v1alpha1.SymptomService:
-		return serviceState(report)
+		return s.serviceState(report)
 	case h.Symptom == v1alpha1.SymptomGPU:
 		return s.gpuState(h, report)
 	}
@@ -178,22 +181,26 @@ func (s *NodeState) gpuState(h record.Hold, report *v1alpha1.NodeHealthStatus) s
 		return unknown
 	case len(report.GPUs) < s.expectedGPUs():
 		return faulty // after a reboot, a lost GPU is simply not there
-	case slices.ContainsFunc(s.unconfirmed(report), func(f Finding) bool { return f.ID == h.ID }):
+	case slices.ContainsFunc(s.unconfirmed(report), func(f Finding) bool { return f.ID == h.ID }), hiddenByMIG(h, report):
 		return unknown
 	}
 	return cured
 }
 
-// pluginState does not go by the capacity, which a restarted plugin may have lowered to what is allocatable.
-func (s *NodeState) pluginState(h record.Hold, report *v1alpha1.NodeHealthStatus) state {
-	present := h.GPUs
-	if report != nil && report.GPUsUnknown == "" {
-		present = wholeGPUs(report)
-	}
-	return faultyIf(s.Resource() != "" && s.allocatable() < present)
+// hiddenByMIG is true for a failed remap on a GPU of which NVML does not give the remap state.
+func hiddenByMIG(h record.Hold, report *v1alpha1.NodeHealthStatus) bool {
+	return h.Code == finding.RemapFailure && slices.ContainsFunc(report.GPUs, func(gpu v1alpha1.GPU) bool { return gpu.MIG && gpu.Address == h.Device })
 }
 
-func serviceState(report *v1alpha1.NodeHealthStatus) state {
+// ignoresService is true where the agent looks for a device plugin, and the pool's GPUs come through DRA.
+func (s *NodeState) ignoresService(report *v1alpha1.NodeHealthStatus) bool {
+	return checksPlugin(report) && s.Resource() == ""
+}
+
+func (s *NodeState) serviceState(report *v1alpha1.NodeHealthStatus) state {
+	if s.ignoresService(report) {
+		return cured
+	}
 	switch report.Service.State {
 	case v1alpha1.ServiceHealthy, v1alpha1.ServiceNone:
 		return cured

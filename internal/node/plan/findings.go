@@ -2,11 +2,9 @@ package plan
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuward/gpuward/internal/finding"
@@ -63,12 +61,16 @@ func (s *NodeState) reported(report *v1alpha1.NodeHealthStatus) []Finding {
 	for _, f := range report.Findings {
 		service := Finding{Finding: f, ID: "service", Remedy: record.Remedy{Symptom: v1alpha1.SymptomService, MinAction: v1alpha1.ActionRestart}}
 		switch builtIn, known := finding.Of(f.Code, f.Detail); {
+		case f.Code == v1alpha1.FindingServiceUnhealthy && s.ignoresService(report):
 		case f.Code == v1alpha1.FindingServiceUnhealthy:
+			service.Blameless = checksPlugin(report) && afterHarmlessXid(report, f.Since.Time)
 			found = append(found, service)
 		case f.Code == v1alpha1.FindingServiceMissing:
 			service.MinAction = v1alpha1.ActionReinstall
 			found = append(found, service)
 		case s.beforeAdoption(f): // what is still wrong shows in the GPU's state
+		case s.withdrawnForUnknownXid(f, report):
+			found = append(found, *s.judgedAs(f, builtIn.Symptom, finding.Verdict{Action: finding.Reset, Urgency: finding.JobEnd}))
 		case known && !f.Unconfirmed:
 			found = append(found, *s.judgedAs(f, builtIn.Symptom, builtIn.Verdict))
 		}
@@ -106,9 +108,12 @@ func (s *NodeState) readOldLines() {
 	}
 }
 
-// Ignored says why a finding that calls for a repair holds nothing, or "".
+// Ignored says why a finding that may call for a repair holds nothing, or "".
 func (s *NodeState) Ignored(f Finding) string {
-	if f.MinAction == "" || s.open(f) {
+	switch {
+	case f.MinAction == "" && f.Detail == finding.DetailUnknown:
+		return "gpuward does not know what it means"
+	case f.MinAction == "" || s.open(f):
 		return ""
 	}
 	return "it was cured or cleared"
@@ -151,6 +156,7 @@ func (s *NodeState) judgedAs(f v1alpha1.Finding, symptom v1alpha1.Symptom, v fin
 		Urgent:          v.Urgency != finding.JobEnd,
 		WaitForJobs:     v.Urgency == finding.JobEnd,
 		BypassesBreaker: v.BypassesBreaker,
+		FollowsService:  v.FollowsService,
 	}}
 }
 
@@ -195,50 +201,6 @@ func (s *NodeState) reportedByPerson() *Finding {
 		return nil // without a hold it has no date, and would be news at every look
 	}
 	return judged
-}
-
-// unallocatable returns how many GPUs are there if that is more than are allocatable, else 0.
-func (s *NodeState) unallocatable() int {
-	capacity, advertised := s.Node.Status.Capacity[corev1.ResourceName(s.Resource())]
-	present := int(capacity.Value())
-	if report := s.report(); report != nil && report.GPUsUnknown == "" {
-		present = wholeGPUs(report)
-		if report.Service.Profile == ladder.ProfileGPUOperator {
-			return 0 // that profile's own check is this one
-		}
-	}
-	if !advertised || s.allocatable() >= present {
-		return 0
-	}
-	return present
-}
-
-// reconcileAllocatable times a shortfall, except while something else explains it.
-func (s *NodeState) reconcileAllocatable() {
-	r := s.Record
-	switch explained := r.Gated() || s.upgrading() || (len(r.HoldsOf(record.Fault)) > 0 && r.Hold(codeUnallocatable) == nil); {
-	case explained || s.unallocatable() == 0:
-		r.UnallocatableSince = time.Time{}
-	case r.UnallocatableSince.IsZero():
-		r.UnallocatableSince = s.Now
-	}
-}
-
-func (s *NodeState) unallocatableDue() time.Time {
-	if s.Record.UnallocatableSince.IsZero() {
-		return time.Time{}
-	}
-	return s.Record.UnallocatableSince.Add(s.Pool.Spec.Faults.UnallocatableAfter.Value())
-}
-
-func (s *NodeState) unallocatableFinding() *Finding {
-	if !s.reached(s.unallocatableDue()) {
-		return nil
-	}
-	return s.judgedAs(v1alpha1.Finding{
-		Code: codeUnallocatable, Since: metav1.NewMicroTime(s.Record.UnallocatableSince),
-		Message: fmt.Sprintf("%d of %d %s are allocatable", s.allocatable(), s.unallocatable(), s.Resource()),
-	}, v1alpha1.SymptomDevicePlugin, finding.Verdict{Action: restartPlugin, Urgency: finding.JobEnd})
 }
 
 // notReadyDue is zero unless the node is not Ready and the pool has a hook for that.

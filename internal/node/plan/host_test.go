@@ -151,8 +151,14 @@ func (h *host) serve(profile, version string, verdict health.Verdict) {
 	h.agent.Service.Observe(health.Check{Verdict: verdict}, health.Debounce{Failures: 1}, h.now)
 }
 
+func (h *host) loseAllLinks() {
+	for i := range h.nvml.Devices {
+		h.nvml.Devices[i].Readings.NVLinks = new(0)
+	}
+}
+
 func (h *host) loseTheFabric() {
-	h.gpu().Fabric, h.after = &health.Fabric{Error: "timeout"}, func(v1alpha1.Action) { h.gpu().Fabric = &health.Fabric{} }
+	h.gpu().Fabric, h.after = &health.Fabric{Error: "timeout"}, func(v1alpha1.Action) { h.gpu().Fabric = nil }
 	h.pass(time.Hour)
 }
 
@@ -186,8 +192,11 @@ func TestOnlyAGoodReadingProvesACure(t *testing.T) {
 		"a reset that works": {"Ready [reset-gpu]", func(h *host) {
 			h.gpu().ECC, h.after = &health.ECC{Uncorrected: 1}, func(v1alpha1.Action) { h.gpu().ECC = &health.ECC{} }
 		}},
-		"a fault that outlasts both repairs":      {"Quarantined [reset-gpu reboot]", func(h *host) { h.gpu().ECC = &health.ECC{Uncorrected: 1} }},
-		"a GPU that never joins the fabric again": {"NeedsHuman [reset-gpu]", (*host).loseTheFabric},
+		"a fault that outlasts both repairs": {"Quarantined [reset-gpu reboot]", func(h *host) { h.gpu().ECC = &health.ECC{Uncorrected: 1} }},
+		"a GPU that never joins the fabric again": {"Quarantined [reset-gpu reboot]", func(h *host) {
+			h.gpu().Fabric, h.after = &health.Fabric{Error: "timeout"}, func(v1alpha1.Action) { h.gpu().Fabric = &health.Fabric{} }
+		}},
+		"a GPU that tells no more of its fabric": {"NeedsHuman [reset-gpu]", (*host).loseTheFabric},
 		"and whose Node is registered anew": {"NeedsHuman [reset-gpu]", func(h *host) {
 			h.loseTheFabric()
 			h.stored, h.node.Spec.Taints = "", nil
@@ -201,7 +210,7 @@ func TestOnlyAGoodReadingProvesACure(t *testing.T) {
 		}},
 		"or mends it in a maintenance": {"Ready [reset-gpu]", func(h *host) {
 			h.loseTheFabric()
-			h.maintain(func() { h.gpu().Fabric.Joined = true })
+			h.maintain(func() { h.gpu().Fabric = &health.Fabric{Joined: true} })
 		}},
 		"what only a rule makes a fault": {"NeedsHuman [reboot]", func(h *host) {
 			rule := v1alpha1.FaultRule{Policy: v1alpha1.Policy{Name: "strict", Match: `finding.detail == "degraded"`}}
@@ -230,10 +239,13 @@ func TestOnlyAGoodReadingProvesACure(t *testing.T) {
 				h.nvml.Unknown, h.nvml.Devices[7] = "cannot read GPU 7", health.Device{}
 			})
 		}},
-		"links that are never trained again": {"NeedsHuman [reset-gpu reboot]", func(h *host) {
-			for i := range h.nvml.Devices {
-				h.nvml.Devices[i].Readings.NVLinks = new(0)
-			}
+		"links that are never trained again": {"Quarantined [reset-gpu reboot]", (*host).loseAllLinks},
+		"bridges that a person has taken out, which outlasts a reboot": {"Ready [reset-gpu reboot]", func(h *host) {
+			h.loseAllLinks()
+			h.pass(time.Hour)
+			h.clear("")
+			h.pass(time.Minute)
+			h.reboot()
 		}},
 		"one GPU that stays cut off from the others": {"Quarantined [reset-gpu reboot]", func(h *host) { h.gpu().NVLinks = new(0) }},
 		"one that is cut off by someone's reboot": {"Quarantined [reset-gpu reboot]", func(h *host) {

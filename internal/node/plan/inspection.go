@@ -67,7 +67,7 @@ func (s *NodeState) inputsDigest(key string) string {
 	return text.Digest(
 		key,
 		string(report),
-		fmt.Sprint(s.allocatable(), s.CertificationsKnown, s.Pool.Generation, late, s.Pause, len(s.faultsIn(faulty))),
+		fmt.Sprint(s.shortfall(s.report(), int(s.Pool.Spec.Verification.GPUs)), s.CertificationsKnown, s.Pool.Generation, late, s.Pause, len(s.faultsIn(faulty))),
 	)
 }
 
@@ -108,7 +108,7 @@ func (s *NodeState) dropCured(stateOf func(record.Hold) state) {
 		if stateOf(h) == cured {
 			s.dismiss(h)
 			s.note(record.ReasonCured, "the fault (%s) is cured", h.ID)
-			if !repaired {
+			if !repaired && !h.Blameless {
 				s.noteGone(h)
 			}
 		}

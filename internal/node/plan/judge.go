@@ -70,9 +70,12 @@ func (s *NodeState) judged(a *record.Attempt, result state) {
 		s.Record.DriverChanged = s.Now
 	}
 	dequeue(a)
-	if s.hold(record.RepairRunning) != nil {
+	switch {
+	case s.hold(record.RepairRunning) != nil:
 		s.Record.Drop(string(record.RepairRunning)) // a person has cleared the node, and wants no proof
-	} else {
+	case a.Blameless && result == cured:
+		delete(incident.Spent, a.Counter())
+	default:
 		s.askProof(v1alpha1.AfterRepair)
 	}
 	if a.Action != v1alpha1.ActionUpdate {

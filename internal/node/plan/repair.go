@@ -57,7 +57,8 @@ func (s *NodeState) reconcileDeadline(incident *record.Incident) {
 
 func (s *NodeState) openIncident() {
 	devices, symptoms := s.trouble()
-	if last := s.Record.Incident; last != nil && s.mayRelapse(last) && related(last.Devices, devices) && related(last.Symptoms, symptoms) {
+	last := s.Record.Incident
+	if last != nil && !s.blameless() && s.mayRelapse(last) && related(last.Devices, devices) && related(last.Symptoms, symptoms) {
 		last.Closed, last.Progress = time.Time{}, s.Now
 		s.note(record.ReasonRelapsed, "the trouble is back, so incident %s goes on", last.ID)
 		return
@@ -103,7 +104,11 @@ func (s *NodeState) unique() string {
 // needs are what the ladder should cure: the faults that are certain, or else a failed certification.
 func (s *NodeState) needs() []ladder.Need {
 	var needs []ladder.Need
-	for _, h := range s.faultsIn(faulty) {
+	faults := s.faultsIn(faulty)
+	if slices.ContainsFunc(faults, func(h record.Hold) bool { return h.Symptom == v1alpha1.SymptomService }) {
+		faults = slices.DeleteFunc(faults, func(h record.Hold) bool { return h.FollowsService })
+	}
+	for _, h := range faults {
 		// Until the agent has said what the host offers, every gentler rung would be skipped.
 		if !s.hasAgent() || s.report() != nil || ladder.Severity(h.MinAction) >= ladder.Severity(v1alpha1.ActionHook) {
 			needs = append(needs, ladder.Need{Symptom: h.Symptom, MinAction: h.MinAction})
@@ -164,7 +169,7 @@ func (s *NodeState) unclearBecause() string {
 	if report == nil {
 		return ""
 	}
-	return strings.TrimSuffix(": "+cmp.Or(serviceProblem(report), report.GPUsUnknown, s.unconfirmedProblem(report)), ": ")
+	return strings.TrimSuffix(": "+cmp.Or(s.serviceProblem(report), report.GPUsUnknown, s.unconfirmedProblem(report)), ": ")
 }
 
 func (s *NodeState) spent() []string {

@@ -33,6 +33,9 @@ func (s *NodeState) faultyGPUs() []v1alpha1.GPU {
 
 // Subjects returns what the intended attempt counts against: each faulty GPU, or else all GPUs as one.
 func (s *NodeState) Subjects() [][]v1alpha1.GPU {
+	if s.blamelessAttempt() {
+		return nil
+	}
 	if named := s.faultyGPUs(); len(named) > 0 {
 		return slices.Collect(slices.Chunk(named, 1))
 	}

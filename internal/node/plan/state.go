@@ -111,11 +111,6 @@ func (s *NodeState) Resource() string { return ptr.Deref(s.Pool.Spec.ResourceNam
 // Stack describes the software of the pool's GPU vendor.
 func (s *NodeState) Stack() *stack.Stack { return stack.For(s.Resource()) }
 
-func (s *NodeState) allocatable() int {
-	quantity := s.Node.Status.Allocatable[corev1.ResourceName(s.Resource())]
-	return int(quantity.Value())
-}
-
 // hold returns the one hold of a kind whose name is also its id, or nil.
 func (s *NodeState) hold(kind record.Kind) *record.Hold { return s.Record.Hold(string(kind)) }
 

@@ -61,16 +61,14 @@ func (s *NodeState) Routine() bool {
 
 // unfit says what keeps the gate closed, or "".
 func (s *NodeState) unfit(report *v1alpha1.NodeHealthStatus) string {
-	whole := int(s.Pool.Spec.Verification.GPUs)
 	if s.hasAgent() {
-		if problem := cmp.Or(s.gpuProblem(report), serviceProblem(report)); problem != "" {
+		if problem := cmp.Or(s.gpuProblem(report), s.serviceProblem(report)); problem != "" {
 			return problem
 		}
-		whole = wholeGPUs(report)
 	}
-	switch {
-	case s.Resource() != "" && s.allocatable() < whole:
-		return fmt.Sprintf("%d of %d %s are allocatable", s.allocatable(), whole, s.Resource())
+	switch short := s.shortfall(report, int(s.Pool.Spec.Verification.GPUs)); {
+	case short.Wanted > 0:
+		return short.String()
 	case !s.CertificationsKnown:
 		return "the Certifications have not been read yet"
 	}
@@ -91,6 +89,9 @@ func (s *NodeState) gpuProblem(report *v1alpha1.NodeHealthStatus) string {
 			return "the agent reports " + f.ID
 		}
 	}
+	if report.GPUsSettling != "" {
+		return "the agent waits to see whether this lasts: " + report.GPUsSettling
+	}
 	return s.unconfirmedProblem(report)
 }
 
@@ -102,13 +103,8 @@ func (s *NodeState) tooFewGPUs(report *v1alpha1.NodeHealthStatus) string {
 	return count + missing
 }
 
-// wholeGPUs leaves out those that are partitioned, which may be advertised under other names.
-func wholeGPUs(report *v1alpha1.NodeHealthStatus) int {
-	return len(slices.DeleteFunc(slices.Clone(report.GPUs), func(gpu v1alpha1.GPU) bool { return gpu.MIG }))
-}
-
-func serviceProblem(report *v1alpha1.NodeHealthStatus) string {
-	if report == nil || serviceState(report) == cured {
+func (s *NodeState) serviceProblem(report *v1alpha1.NodeHealthStatus) string {
+	if report == nil || s.serviceState(report) == cured {
 		return ""
 	}
 	return fmt.Sprintf("the service is %s: %s", strings.ToLower(string(report.Service.State)), report.Service.Message)
@@ -125,7 +121,9 @@ func (s *NodeState) expectedGPUs() int {
 func (s *NodeState) fewestGPUs() int {
 	fewest := max(int(s.Pool.Spec.Verification.GPUs), 1)
 	for _, h := range s.Record.Holds {
-		fewest = max(fewest, h.GPUs)
+		if h.Symptom != v1alpha1.SymptomDevicePlugin { // which counts replicas and parts
+			fewest = max(fewest, h.GPUs)
+		}
 	}
 	return fewest
 }

@@ -95,6 +95,10 @@ type Remedy struct {
 	WaitForJobs bool `json:"patient,omitempty"`
 	// BypassesBreaker evidence quarantines even while the breaker is open.
 	BypassesBreaker bool `json:"hard,omitempty"`
+	// FollowsService is true for a fault that waits for the repair of a dead service, which may be its cause.
+	FollowsService bool `json:"followsService,omitempty"`
+	// Blameless is true where an application has caused the fault, so that it counts against nothing.
+	Blameless bool `json:"blameless,omitempty"`
 }
 
 // Stamp changes when the hold gets new evidence, so that a clear drops only what its sender could see.

@@ -101,6 +101,8 @@ type Attempt struct {
 	CommandFailed bool `json:"commandFailed,omitempty"`
 	// AwaitsRerun is true for a repair of a failed certification, until a rerun has told whether it helped.
 	AwaitsRerun bool `json:"awaitsRerun,omitempty"`
+	// Blameless is true for a restart of the device plugin after an application's Xid.
+	Blameless bool `json:"blameless,omitempty"`
 	// Histories are the keys of the GPUs' histories that count the attempt.
 	Histories []string `json:"histories,omitempty"`
 }

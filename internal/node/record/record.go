@@ -63,6 +63,8 @@ type Record struct {
 	// Conditions and Flaps go by the id of the hold that the fault raises.
 	Conditions map[string]Sighting `json:"conditions,omitempty"`
 	Flaps      map[string]Flap     `json:"flaps,omitempty"`
+	// DRA tells the agent that the pool expects no allocatable resource.
+	DRA bool `json:"dra,omitempty"`
 	// Suppressed identifies the breaker's last reset while it holds back a finding that is dated ahead.
 	Suppressed string `json:"suppressed,omitempty"`
 	// Answered maps a certification hold's id to the failures that a pass or a clear has dealt with.

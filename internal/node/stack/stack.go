@@ -26,6 +26,12 @@ type Stack struct {
 	// UpgradeLabel is the Node label that has one of UpgradeStates while the vendor's operator changes the driver.
 	UpgradeLabel  string
 	UpgradeStates []string
+	// UpgradeDue is that label's value while a new driver waits for the node's turn.
+	UpgradeDue string
+	// Repartitioning is the label and the value that a Node has while its GPUs are being partitioned anew.
+	Repartitioning [2]string
+	// PartitionPrefix begins the names of the resources that are parts of a GPU.
+	PartitionPrefix string
 	// GPUHolderLabels are the Node labels that, set to "false", stop the daemons which keep GPUs open.
 	GPUHolderLabels []string
 	// Pods tell the pods of each role.
@@ -48,6 +54,9 @@ var NVIDIA = Stack{
 		"pod-deletion-required", "drain-required", "node-maintenance-required", "post-maintenance-required",
 		"pod-restart-required", "validation-required",
 	},
+	UpgradeDue:      "upgrade-required",
+	Repartitioning:  [2]string{"nvidia.com/mig.config.state", "pending"},
+	PartitionPrefix: "nvidia.com/mig-",
 	GPUHolderLabels: []string{
 		"nvidia.com/gpu.deploy.device-plugin", "nvidia.com/gpu.deploy.gpu-feature-discovery",
 		"nvidia.com/gpu.deploy.dcgm", "nvidia.com/gpu.deploy.dcgm-exporter",
@@ -55,8 +64,11 @@ var NVIDIA = Stack{
 	},
 	Pods: map[Role]PodMatch{
 		Driver: {Labels: map[string]string{"app.kubernetes.io/component": "nvidia-driver", "app": "nvidia-driver-daemonset"}},
-		// The plugin's own chart and manifest have other labels, and give its container one name.
-		DevicePlugin: {Labels: map[string]string{"app": "nvidia-device-plugin-daemonset"}, Container: "nvidia-device-plugin-ctr"},
+		// The second label is GKE's. The plugin's own chart and manifest have others, and give its container one name.
+		DevicePlugin: {
+			Labels:    map[string]string{"app": "nvidia-device-plugin-daemonset", "k8s-app": "nvidia-gpu-device-plugin"},
+			Container: "nvidia-device-plugin-ctr",
+		},
 	},
 }
 
@@ -75,6 +87,11 @@ func For(resource string) *Stack {
 // Upgrading reports whether a Node's labels show that its driver is being changed.
 func (s *Stack) Upgrading(labels map[string]string) bool {
 	return slices.Contains(s.UpgradeStates, labels[s.UpgradeLabel])
+}
+
+// NeedsGPUsClosed reports whether a Node's labels show a change that fails while any process has a GPU open.
+func (s *Stack) NeedsGPUsClosed(labels map[string]string) bool {
+	return s.Upgrading(labels) || labels[s.Repartitioning[0]] == s.Repartitioning[1]
 }
 
 // Has reports whether the pod has the role.

@@ -1,4 +1,4 @@
-// Package agentcount counts the nodes that should have a working agent, and have none.
+// Package agentcount counts the nodes that should have a working agent and have none, and those whose agent cannot tell.
 // An idle agent neither writes nor polls, so its pod's readiness is the only sign of life.
 package agentcount
 
@@ -48,14 +48,14 @@ type agentPod struct {
 	readyOn string
 }
 
-// Counter keeps a gauge up to date.
+// Counter keeps two gauges up to date.
 type Counter struct {
 	// Cache has the controller's watches, with Nodes as package informer stores them.
 	Cache client.Reader
 	// Pods comes from WatchPods. It is nil where the agents are not pods, and then only their reports count.
-	Pods    cache.SharedIndexInformer
-	Missing *prometheus.GaugeVec
-	Log     *zap.Logger
+	Pods           cache.SharedIndexInformer
+	Missing, Blind *prometheus.GaugeVec
+	Log            *zap.Logger
 }
 
 // Run counts at each interval until ctx ends.
@@ -64,64 +64,81 @@ func (c *Counter) Run(ctx context.Context, interval time.Duration) {
 		go c.Pods.RunWithContext(ctx)
 		cache.WaitForCacheSync(ctx.Done(), c.Pods.HasSynced)
 	}
-	var before map[string]int
+	var before map[string]*tally
 	for pause := time.Duration(0); sleep.For(ctx, pause); pause = interval {
-		missing, err := c.count(ctx)
+		tallies, err := c.count(ctx)
 		if err != nil {
 			c.Log.Warn("cannot count the missing agents", zap.Error(err))
 			continue
 		}
 		for pool := range before {
-			if _, exists := missing[pool]; !exists {
+			if tallies[pool] == nil {
 				c.Missing.DeleteLabelValues(pool)
+				c.Blind.DeletePartialMatch(prometheus.Labels{"pool": pool})
 			}
 		}
-		for pool, nodes := range missing {
-			c.Missing.WithLabelValues(pool).Set(float64(nodes))
+		for pool, t := range tallies {
+			c.Missing.WithLabelValues(pool).Set(float64(t.missing))
+			for _, source := range plan.Sources {
+				c.Blind.WithLabelValues(pool, source).Set(float64(t.blind[source]))
+			}
 		}
-		before = missing
+		before = tallies
 	}
 }
 
+// tally counts the nodes of one pool.
+type tally struct {
+	missing int
+	blind   map[string]int
+}
+
 // count leaves out the nodes that are not Ready: they are out of service anyway.
-func (c *Counter) count(ctx context.Context) (map[string]int, error) {
+func (c *Counter) count(ctx context.Context) (map[string]*tally, error) {
 	var pools v1alpha1.GPUPoolList
 	var nodes corev1.NodeList
-	boots, err := c.watchedBoots(ctx)
+	reports, err := c.liveReports(ctx)
 	err = errors.Join(err, c.Cache.List(ctx, &pools, client.UnsafeDisableDeepCopy), c.Cache.List(ctx, &nodes, client.UnsafeDisableDeepCopy))
-	missing := map[string]int{}
+	tallies := map[string]*tally{}
 	for i := range pools.Items {
-		missing[pools.Items[i].Name] = 0
+		tallies[pools.Items[i].Name] = &tally{blind: map[string]int{}}
 	}
 	for i := range nodes.Items {
-		node := &nodes.Items[i]
-		if !plan.Ready(node) || boots[node.Name] == node.Status.NodeInfo.BootID {
+		node, report := &nodes.Items[i], reports[nodes.Items[i].Name]
+		missing, spots := plan.Ready(node) && (report == nil || report.BootID != node.Status.NodeInfo.BootID), plan.BlindSpots(node, report)
+		if !missing && len(spots) == 0 {
 			continue
 		}
 		node.Labels = informer.LabelsOf(node).Map()
 		pool := cmp.Or(ownership.Owner(pools.Items, node, "", false), ownership.Observer(pools.Items, node))
-		if pool != nil && pool.Spec.Agent != v1alpha1.AgentNone {
-			missing[pool.Name]++
+		if pool == nil || pool.Spec.Agent == v1alpha1.AgentNone {
+			continue
+		}
+		if missing {
+			tallies[pool.Name].missing++
+		}
+		for source := range spots {
+			tallies[pool.Name].blind[source]++
 		}
 	}
-	return missing, err
+	return tallies, err
 }
 
-// watchedBoots has, by node, the boot on which an agent that still runs has reported.
-func (c *Counter) watchedBoots(ctx context.Context) (map[string]string, error) {
+// liveReports has, by node, the reports of the agents that still run.
+func (c *Counter) liveReports(ctx context.Context) (map[string]*v1alpha1.NodeHealthStatus, error) {
 	running := map[string]bool{}
 	if c.Pods != nil {
 		for _, pod := range c.Pods.GetStore().List() {
 			running[pod.(*agentPod).readyOn] = true
 		}
 	}
-	var reports v1alpha1.NodeHealthList
-	err := c.Cache.List(ctx, &reports, client.UnsafeDisableDeepCopy)
-	boots := map[string]string{}
-	for i := range reports.Items {
-		if report := &reports.Items[i]; c.Pods == nil || running[report.Name] {
-			boots[report.Name] = report.Status.BootID
+	var stored v1alpha1.NodeHealthList
+	err := c.Cache.List(ctx, &stored, client.UnsafeDisableDeepCopy)
+	reports := map[string]*v1alpha1.NodeHealthStatus{}
+	for i := range stored.Items {
+		if report := &stored.Items[i]; c.Pods == nil || running[report.Name] {
+			reports[report.Name] = &report.Status
 		}
 	}
-	return boots, err
+	return reports, err
 }

@@ -55,7 +55,7 @@ func (m *Metrics) CountQueue(waiting func() int) {
 // ForgetPool removes the gauges of a pool that is gone.
 func (m *Metrics) ForgetPool(pool string) {
 	m.Outage.forget(pool)
-	for _, gauge := range []*prometheus.GaugeVec{m.Nodes, m.BudgetInUse, m.BudgetLimit, m.BreakerOpen, m.SchedulableGPUs, m.AgentsMissing} {
+	for _, gauge := range []*prometheus.GaugeVec{m.Nodes, m.BudgetInUse, m.BudgetLimit, m.BreakerOpen, m.SchedulableGPUs, m.AgentsMissing, m.Blind} {
 		gauge.DeletePartialMatch(prometheus.Labels{"pool": pool})
 	}
 }

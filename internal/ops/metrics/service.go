@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/gpuward/gpuward/internal/node/ladder"
+	"github.com/gpuward/gpuward/internal/node/plan"
 )
 
 // The causes for which a node is out of service.
@@ -31,6 +32,7 @@ type Service struct {
 	TimeToHold, TimeToReturn *prometheus.HistogramVec
 	Attempts, Notifications  *prometheus.CounterVec
 	Waiting, AgentsMissing   *prometheus.GaugeVec
+	Blind                    *prometheus.GaugeVec
 	Leader                   prometheus.Gauge
 	Outage                   *Outage
 }
@@ -60,6 +62,9 @@ func newService(registry *prometheus.Registry) Service {
 		AgentsMissing: with.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "gpuward_agents_missing", Help: "Ready nodes whose agent is not Ready, or has not reported on this boot.",
 		}, []string{"pool"}),
+		Blind: with.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "gpuward_nodes_blind", Help: "Nodes in service whose agent cannot read a source.",
+		}, []string{"pool", "source"}),
 		Leader: with.NewGauge(prometheus.GaugeOpts{Name: "gpuward_leader", Help: "1 on the replica that runs the watchers."}),
 	}
 	s.Notifications.WithLabelValues(Succeeded)
@@ -82,6 +87,9 @@ func (m *Metrics) startAtZero() *Metrics {
 // KnowPool does the same for a pool's series.
 func (s *Service) KnowPool(pool string) {
 	s.AgentsMissing.WithLabelValues(pool)
+	for _, source := range plan.Sources {
+		s.Blind.WithLabelValues(pool, source)
+	}
 	for _, cause := range []string{CauseFault, CauseCertification, CauseNotReady} {
 		s.TimeToHold.WithLabelValues(pool, cause)
 		s.TimeToReturn.WithLabelValues(pool, cause)

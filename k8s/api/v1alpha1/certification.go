@@ -109,8 +109,8 @@ type Proof struct {
 	// +optional
 	Job *runtime.RawExtension `json:"job,omitempty"`
 
-	// Deadline bounds one run.
-	// +kubebuilder:default="1h"
+	// Deadline bounds one run. For dcgm-level4, which takes an hour and a half, "1h" counts as the default.
+	// +kubebuilder:default="3h"
 	// +optional
 	Deadline Duration `json:"deadline,omitempty"`
 

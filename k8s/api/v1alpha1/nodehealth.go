@@ -11,6 +11,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // +kubebuilder:printcolumn:name="Driver",type=string,JSONPath=`.status.driverVersion`
 // +kubebuilder:printcolumn:name="Service",type=string,JSONPath=`.status.service.state`
 // +kubebuilder:printcolumn:name="Finding",type=string,JSONPath=`.status.findings[0].code`
+// +kubebuilder:printcolumn:name="Unknown",type=string,JSONPath=`.status.gpusUnknown`,priority=1
 // +kubebuilder:printcolumn:name="Version",type=string,JSONPath=`.status.service.version`,priority=1
 // +kubebuilder:printcolumn:name="Boot",type=string,JSONPath=`.status.bootID`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
@@ -38,7 +39,7 @@ type NodeHealthStatus struct {
 	// +kubebuilder:validation:MaxLength=128
 	BootID string `json:"bootID"`
 
-	// GPUs are those that NVML could read, ordered by address.
+	// GPUs are those that NVML could read and those that virtual machines have, ordered by address.
 	// +kubebuilder:validation:MaxItems=32
 	// +optional
 	GPUs []GPU `json:"gpus,omitempty"`
@@ -57,6 +58,10 @@ type NodeHealthStatus struct {
 	// +optional
 	GPUsUnknown string `json:"gpusUnknown,omitempty"`
 
+	// GPUsSettling names a problem of the fabric or the links that has yet to last. It is no fault, and keeps the gate shut.
+	// +kubebuilder:validation:MaxLength=512
+	// +optional
+	GPUsSettling string `json:"gpusSettling,omitempty"`
 	// ChecksUnknown names the NVML calls that failed while the rest answered. That is no fault.
 	// +kubebuilder:validation:MaxLength=512
 	// +optional
@@ -91,6 +96,9 @@ type GPU struct {
 	// MIG is true when the GPU is partitioned, and so may be advertised under other resource names.
 	// +optional
 	MIG bool `json:"mig,omitempty"`
+	// Passthrough is true when the GPU is handed to a virtual machine. NVML cannot read it then, and its UUID may be empty.
+	// +optional
+	Passthrough bool `json:"passthrough,omitempty"`
 }
 
 // ServiceState is the debounced result of the host service's check.

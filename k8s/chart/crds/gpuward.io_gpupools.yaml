@@ -611,8 +611,9 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   deadline:
-                    default: 1h
-                    description: Deadline bounds one run.
+                    default: 3h
+                    description: Deadline bounds one run. For dcgm-level4, which takes
+                      an hour and a half, "1h" counts as the default.
                     maxLength: 28
                     pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string

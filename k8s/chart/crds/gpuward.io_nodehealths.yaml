@@ -27,6 +27,10 @@ spec:
     - jsonPath: .status.findings[0].code
       name: Finding
       type: string
+    - jsonPath: .status.gpusUnknown
+      name: Unknown
+      priority: 1
+      type: string
     - jsonPath: .status.service.version
       name: Version
       priority: 1
@@ -134,7 +138,8 @@ spec:
                 minimum: 0
                 type: integer
               gpus:
-                description: GPUs are those that NVML could read, ordered by address.
+                description: GPUs are those that NVML could read and those that virtual
+                  machines have, ordered by address.
                 items:
                   description: GPU identifies one device.
                   properties:
@@ -150,6 +155,11 @@ spec:
                     model:
                       maxLength: 96
                       type: string
+                    passthrough:
+                      description: Passthrough is true when the GPU is handed to a
+                        virtual machine. NVML cannot read it then, and its UUID may
+                        be empty.
+                      type: boolean
                     serial:
                       maxLength: 32
                       type: string
@@ -162,6 +172,11 @@ spec:
                   type: object
                 maxItems: 32
                 type: array
+              gpusSettling:
+                description: GPUsSettling names a problem of the fabric or the links
+                  that has yet to last. It is no fault, and keeps the gate shut.
+                maxLength: 512
+                type: string
               gpusUnknown:
                 description: GPUsUnknown says why NVML gave no answer. That is no
                   fault.

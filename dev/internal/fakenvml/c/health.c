@@ -17,6 +17,10 @@ struct sram {
 	unsigned exceeded;
 };
 
+struct repair {
+	unsigned version, channel, tpc;
+};
+
 struct fabric {
 	unsigned char cluster[16];
 	int status;
@@ -59,7 +63,7 @@ static unsigned link_state(struct gpu *g, int link) {
 int nvmlDeviceGetFieldValues(struct gpu *g, int n, struct field *fields) {
 	OPTIONAL(1);
 	for (struct field *f = fields; f < fields + n; f++) {
-		int value = f->id == FIELD_RECOVERY_ACTION ? g->recovery : f->id == FIELD_NVLINK_STATE ? (int)link_state(g, f->scope) : -1;
+		int value = f->id == FIELD_RECOVERY_ACTION ? g->recovery : f->id == FIELD_NVLINK_STATE && !g->mig ? (int)link_state(g, f->scope) : -1;
 		f->value.ull = ~0ULL; // the rest of the union is undefined
 		f->value.ui = value;
 		f->type = UNSIGNED_INT;
@@ -78,6 +82,20 @@ int nvmlDeviceGetSramEccErrorStatus(struct gpu *g, struct sram *status) {
 	OPTIONAL(g->sram_exceeded >= 0);
 	if (status->version != VERSION(struct sram, 1)) return ARGUMENT_VERSION_MISMATCH;
 	status->exceeded = g->sram_exceeded;
+	return OK;
+}
+
+int nvmlDeviceGetUnrepairableMemoryFlag_v1(struct gpu *g, unsigned *unrepairable) {
+	OPTIONAL(g->unrepairable >= 0);
+	*unrepairable = g->unrepairable;
+	return OK;
+}
+
+int nvmlDeviceGetRepairStatus(struct gpu *g, struct repair *status) {
+	OPTIONAL(g->channel_repair >= 0);
+	if (status->version != VERSION(struct repair, 1)) return ARGUMENT_VERSION_MISMATCH;
+	status->channel = g->channel_repair;
+	status->tpc = g->tpc_repair;
 	return OK;
 }
 

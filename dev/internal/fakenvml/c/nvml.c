@@ -26,7 +26,8 @@ enum { MAX_GPUS = 64, MAX_ANSWERS = 32 };
 #define READINGS(X) \
 	X(recovery, 0) X(ecc, 0) X(ecc_lifetime, 0) X(sram_exceeded, 0) X(remap_pending, 0) X(remap_failed, 0) \
 	X(pages, -1) X(pages_pending, 0) X(clock_events, 1) X(links, 18) X(links_down, 0) X(links_asleep, 0) \
-	X(fabric_state, 3) X(fabric_status, 0) X(fabric_mask, 0xaa) X(width, 16) X(max_width, 16) X(pstate, 0) X(mig_pending, 0)
+	X(fabric_state, 3) X(fabric_status, 0) X(fabric_mask, 0xaa) X(width, 16) X(max_width, 16) X(pstate, 0) X(mig_pending, 0) \
+	X(unrepairable, 0) X(channel_repair, 0) X(tpc_repair, 0) X(handle_error, 0) X(call_error, 0)
 #define FIELD(key, healthy) int key;
 #define HEALTHY(key, healthy) .key = healthy,
 #define SET(name, healthy) if (strcmp(key, #name) == 0) gpus[i].name = value;
@@ -64,6 +65,7 @@ static int answer(const char *function, int optional) {
 #define OPTIONAL(supported) \
 	int failure = answer(__func__, 1); \
 	if (failure != OK) return failure; \
+	if (g->call_error) return g->call_error; \
 	if (!(supported)) return NOT_SUPPORTED
 
 static void read_line(const char *line) {
@@ -133,6 +135,7 @@ int nvmlDeviceGetCount_v2(unsigned *n) {
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct gpu **handle) {
 	if (index >= count) return INVALID_ARGUMENT;
 	if (gpus[index].lost) return GPU_IS_LOST;
+	if (gpus[index].handle_error) return gpus[index].handle_error;
 	*handle = &gpus[index];
 	return OK;
 }

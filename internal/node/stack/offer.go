@@ -1,0 +1,103 @@
+package stack
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+)
+
+// SharedSuffix is what a device plugin may add to a resource that it offers in replicas.
+const SharedSuffix = ".shared"
+
+// Partitions is the start of the names under which parts of the resource's GPUs are offered, or "".
+func Partitions(resource string) string {
+	if s := For(resource); resource == s.Domain+"/gpu" {
+		return s.PartitionPrefix
+	}
+	return ""
+}
+
+func whole(resource, name string) bool { return name == resource || name == resource+SharedSuffix }
+
+// names are those under which the Node offers the resource's GPUs, in order.
+func names(node *corev1.Node, resource string) (found []corev1.ResourceName) {
+	partitions := Partitions(resource)
+	for _, list := range []corev1.ResourceList{node.Status.Capacity, node.Status.Allocatable} {
+		for name := range list {
+			if whole(resource, string(name)) || (partitions != "" && strings.HasPrefix(string(name), partitions)) {
+				found = append(found, name)
+			}
+		}
+	}
+	slices.Sort(found)
+	return slices.Compact(found)
+}
+
+// Advertises reports whether a device plugin has ever offered the resource on the Node, under any of its names.
+func Advertises(node *corev1.Node, resource string) bool { return len(names(node, resource)) > 0 }
+
+// Expected is the least that a Node should have allocatable.
+type Expected struct {
+	// Whole counts GPUs and their replicas, and Any counts parts of GPUs too.
+	Whole, Any int
+	// Withdrawn is true if the device plugin has a reason to offer less than its capacity.
+	Withdrawn bool
+}
+
+// Expect takes the GPUs that an agent reports.
+func Expect(gpus []v1alpha1.GPU) (e Expected) {
+	for _, gpu := range gpus {
+		switch {
+		case gpu.Passthrough:
+			e.Withdrawn = true
+		case gpu.MIG:
+			e.Any = 1 // how many parts it has is up to its owner
+		default:
+			e.Whole++
+		}
+	}
+	return e
+}
+
+// Shortfall is a resource of which too little is allocatable. Its zero value is none.
+type Shortfall struct {
+	Resource            corev1.ResourceName
+	Allocatable, Wanted int
+}
+
+func (s Shortfall) String() string {
+	return fmt.Sprintf("%d of %d %s are allocatable", s.Allocatable, s.Wanted, s.Resource)
+}
+
+// Short compares what is allocatable with what is expected, and with the capacity, which counts replicas and parts.
+func Short(node *corev1.Node, resource string, expected Expected) Shortfall {
+	var gpus, all int
+	var withdrawn []Shortfall
+	for _, name := range names(node, resource) {
+		allocatable, capacity := node.Status.Allocatable[name], node.Status.Capacity[name]
+		offer := Shortfall{name, int(allocatable.Value()), int(capacity.Value())}
+		all += offer.Allocatable
+		if whole(resource, string(name)) {
+			gpus += offer.Allocatable
+		}
+		if offer.Allocatable < offer.Wanted && !expected.Withdrawn {
+			withdrawn = append(withdrawn, offer)
+		}
+	}
+	// For five minutes after a resource is renamed, the kubelet keeps the old name's capacity.
+	withdrawn = slices.DeleteFunc(withdrawn, func(s Shortfall) bool { return s.Allocatable == 0 && gpus > 0 && whole(resource, string(s.Resource)) })
+	switch {
+	case resource == "":
+	case len(withdrawn) > 0:
+		return withdrawn[0]
+	case gpus < expected.Whole:
+		return Shortfall{corev1.ResourceName(resource), gpus, expected.Whole}
+	case all < expected.Any:
+		return Shortfall{corev1.ResourceName(resource), all, expected.Any}
+	}
+	return Shortfall{}
+}
