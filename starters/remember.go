@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/internal/kube/informer"
+	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/pool/census"
 	"github.com/gpuward/gpuward/internal/pool/ownership"
@@ -21,7 +22,7 @@ func (s *Starter) remember(ctx context.Context, before, after *corev1.Node, r *r
 	editor := s.cluster.Reconciler().Editor
 	if r == nil {
 		editor.Losses.Remove(after.Name)
-		return s.forgetOptedOut(ctx, after)
+		return s.rememberUnrecorded(ctx, after)
 	}
 	pool := &v1alpha1.GPUPool{}
 	if err := editor.Cache.Get(ctx, client.ObjectKey{Name: r.Pool}, pool, client.UnsafeDisableDeepCopy); err != nil || !ownership.Enforces(pool) {
@@ -32,7 +33,7 @@ func (s *Starter) remember(ctx context.Context, before, after *corev1.Node, r *r
 	if per := pool.Spec.Budget.Per; per != nil {
 		domain = informer.LabelsOf(after).Map()[per.Label]
 	}
-	if editor.Losses.Observe(pool, after.Name, domain, census.DownSince(after, r, now), now) {
+	if editor.Losses.Observe(pool, after.Name, domain, census.StandingOf(after, r, now), now) {
 		s.pools.AddAfter(pool.Name, 2*countsDelay)
 	}
 	if before != nil && before.Annotations[v1alpha1.AnnotationRecord] == after.Annotations[v1alpha1.AnnotationRecord] &&
@@ -42,14 +43,19 @@ func (s *Starter) remember(ctx context.Context, before, after *corev1.Node, r *r
 	return editor.Machines.Put(ctx, after.Name, record.MachineOf(r, after.Status.NodeInfo.SystemUUID, ownership.Term(pool)))
 }
 
-// forgetOptedOut voids the holds that a person has given up with the opt-out label.
-func (s *Starter) forgetOptedOut(ctx context.Context, node *corev1.Node) error {
+// rememberUnrecorded takes in what a person has done to a Node that has no record.
+func (s *Starter) rememberUnrecorded(ctx context.Context, node *corev1.Node) error {
 	machines := s.cluster.Reconciler().Machines
 	m, err := machines.Get(ctx, node.Name)
-	if m == nil || m.Term == "" || !ownership.OptedOut(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: informer.LabelsOf(node).Map()}}) {
+	if m == nil || m.Term == "" {
 		return err
 	}
-	m.Term, m.Holds = "", nil
+	if ownership.OptedOut(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: informer.LabelsOf(node).Map()}}) {
+		m.Term, m.Holds = "", nil
+	}
+	if plan.PauseOf(node.Annotations) != "" {
+		m.Paused = "" // the annotation has outlived the record, so it is for a person to remove
+	}
 	return machines.Put(ctx, node.Name, m)
 }
 

@@ -49,6 +49,9 @@ func New(c *cluster.Cluster, temporal client.Client, publisher *dra.Publisher, r
 	}
 }
 
+// Knows reports whether the watch has shown a Node of this name.
+func (s *Starter) Knows(node string) bool { return s.roster.Has(node) }
+
 // Touch has a node looked at again.
 func (s *Starter) Touch(node string) { s.holds.Add(node) }
 

@@ -44,7 +44,11 @@ func TestWhatAMachineHadOutlivesItsRecordItsLabelItsNodeAndTheController(t *test
 	f.awaitServing(name)
 	f.await("explain shows the line that holds nothing", func() bool { return strings.Contains(f.operate("explain", name), "cured or cleared") })
 
+	f.operate("pause", name)
+	f.awaitNote(name, "Paused", "")
 	f.relabel(name, `{pool: null}`)
+	f.await("the node is let go", func() bool { return f.node(name).Annotations[v1alpha1.AnnotationRecord] == "" }, name)
+	f.patch(f.node(name), `{metadata: {annotations: {gpuward.io/paused: null}}}`)
 	f.awaitUnmarked(name)
 	f.must(errors.Join(m.RemoveGPU(7), m.Reboot()))
 	f.await("the host is back", func() bool { return f.health(name).GPUCount == 7 && f.node(name).Status.NodeInfo.BootID == m.BootID() })
@@ -213,8 +217,9 @@ func TestSignalWithStartReachesANodeWithNoRunAndDropsNoLaterFault(t *testing.T) 
 	f.awaitClosed(name)
 	readme := codeBlocks(readFile(t, "../README.md"), "sh")
 	example := readme[slices.IndexFunc(readme, func(block string) bool { return strings.Contains(block, "signal-with-start") })]
+	_, arguments, _ := strings.Cut(example, "temporal workflow signal-with-start")
 	sendClear := func() {
-		night{fixture: f, home: t.TempDir()}.paste(strings.ReplaceAll(example[strings.Index(example, "temporal workflow signal-with-start"):], "gpu-3", name), name)
+		night{fixture: f, home: t.TempDir()}.paste("temporal workflow signal-with-start"+strings.ReplaceAll(arguments, "gpu-3", name), name)
 	}
 	f.controller.Kill()
 	sendClear()

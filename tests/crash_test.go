@@ -362,7 +362,9 @@ func TestARepairGoesOnAfterAnEarlierRunOfItsChildIsReset(t *testing.T) {
 	earlier := child()
 	f.must(f.Temporal.TerminateWorkflow(f.ctx, id, earlier, "a test"))
 	idle := func(id string) bool {
-		run, err := f.Temporal.DescribeWorkflowExecution(f.ctx, id, "")
+		run, err := f.Temporal.WorkflowService().DescribeWorkflowExecution(f.ctx, &workflowservice.DescribeWorkflowExecutionRequest{
+			Namespace: "default", Execution: &commonpb.WorkflowExecution{WorkflowId: id},
+		})
 		return err == nil && run.GetPendingWorkflowTask() == nil
 	}
 	// A task that is under way would go on with the repair after the reset.

@@ -86,6 +86,8 @@ func (c *Cluster) runHookJob(
 	a, job := e.Record.Incident.Attempt, &batchv1.Job{}
 	key := client.ObjectKey{Namespace: c.Namespace, Name: "gpuward-hook-" + a.ID}
 	switch err := c.Live.Get(ctx, key, job); {
+	case err == nil && !objects.MadeFor(e.Node.Name, job):
+		return ended(task.Failed, "Job %s was not made for this node", key)
 	case err == nil:
 	case !apierrors.IsNotFound(err):
 		return nil, err

@@ -71,6 +71,9 @@ func (h *Host) checkAllocatable() health.Check {
 	if node == nil || node.Status.NodeInfo.BootID != h.journal.BootID {
 		return health.Check{Verdict: health.CannotTell, Reason: "the kubelet has not reported on this boot"}
 	}
+	if stack.NVIDIA.Repartitions(node.Labels) {
+		return health.Check{Verdict: health.CannotTell, Reason: "the GPUs are being partitioned anew"}
+	}
 	r, _ := record.Of(node) // one that cannot be read tells nothing
 	// A node that serves without ever having had the resource gets its GPUs another way.
 	serves := !managed(node) || node.Annotations[v1alpha1.AnnotationVerifiedBoot] == h.journal.BootID

@@ -50,6 +50,7 @@ func TestTheGPUOperatorProfileTakesEachWayOfOfferingGPUs(t *testing.T) {
 		"just renamed":        {allocatable: list(shared, "32"), capacity: list("nvidia.com/gpu", "8"), want: health.Good},
 		"withdrawn replicas":  {allocatable: list(shared, "8"), capacity: list(shared, "32"), want: health.Transitional},
 		"parts":               {mig: true, allocatable: list(part, "7"), capacity: list(part, "7"), want: health.Good},
+		"just partitioned":    {mig: true, allocatable: list(part, "7"), capacity: list("nvidia.com/mig-3g.40gb", "2"), want: health.Good},
 		"no parts":            {mig: true, allocatable: list(part, "0"), want: health.Transitional},
 		"no plugin yet":       {want: health.Transitional},
 		"serving without one": {annotations: map[string]string{verified: "boot"}, want: health.Good},
@@ -79,7 +80,7 @@ func TestNoProbeComesWhileTheDriverOrMIGIsChangedUnlessThatGetsStuck(t *testing.
 				r.followGPUs(ctx)
 				return strings.Contains(r.remembered().GPUs.Unknown, "install the driver")
 			}
-			if probedWithin(14*time.Minute) || !probedWithin(17*time.Minute) {
+			if probedWithin(14*time.Minute) || !probedWithin(3*time.Minute) {
 				t.Errorf("with %s, the last probe said: %s", key, r.remembered().GPUs.Unknown)
 			}
 		})

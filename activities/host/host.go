@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"go.temporal.io/sdk/worker"
@@ -67,7 +68,8 @@ type Host struct {
 	checking, probing, reading *semaphore.Weighted
 	follower                   follower // guarded by reading
 	inspections                atomic.Int32
-	versions                   versions // guarded by checking
+	probesPaused               time.Time // only followGPUs uses it
+	versions                   versions  // guarded by checking
 	enrollment                 enrollment
 
 	mu       sync.Mutex

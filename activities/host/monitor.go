@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -45,15 +46,25 @@ func (h *Host) probeInterval() time.Duration {
 // maxProbePause bounds the wait for a change of the driver or of MIG, whose label may get stuck.
 const maxProbePause = 15 * time.Minute
 
-// followGPUs pauses during those changes, which a probe's open handle can make fail.
 func (h *Host) followGPUs(ctx context.Context) {
-	for unchanged := time.Now(); sleep.For(ctx, h.probeInterval()); {
-		if node := h.cluster.CachedNode(); node == nil || !stack.NVIDIA.NeedsGPUsClosed(node.Labels) {
-			unchanged = time.Now()
-		} else if time.Since(unchanged) < maxProbePause {
-			continue
-		}
+	for sleep.For(ctx, h.probeInterval()) {
+		h.awaitGPUChange(ctx)
 		h.lookAtGPUs(ctx)
+	}
+}
+
+// awaitGPUChange waits out those changes, which a probe's open handle can make fail.
+func (h *Host) awaitGPUChange(ctx context.Context) {
+	for {
+		node := h.cluster.CachedNode()
+		if node == nil || !stack.NVIDIA.NeedsGPUsClosed(node.Labels) {
+			h.probesPaused = time.Time{}
+			return
+		}
+		h.probesPaused = cmp.Or(h.probesPaused, time.Now())
+		if time.Since(h.probesPaused) >= maxProbePause || !sleep.For(ctx, time.Second) {
+			return
+		}
 	}
 }
 

@@ -77,7 +77,8 @@ var (
 	_ = nvidiaGPU.declare(xids(167, 173), always(rebootNow, "a fatal error of the link to the processor, over PCIe or C2C"))
 	_ = nvidiaGPU.declare(xids(169, 175), always(resetNow, "a microcontroller has halted, or the memory subsystem does not answer"))
 
-	RemapFailure = nvidiaGPU.declare(xids(64), always(resetNow, "a bad row or page could not be recorded; the remap state after the reset tells the rest"))
+	RemapFailure = nvidiaGPU.declare(xids(64),
+		always(resetNow, "a bad row or page could not be recorded; the remap state after the reset tells the rest"))
 
 	_ = nvidiaGPU.declare(xids(46, 62, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158),
 		always(resetNow, "NVIDIA's catalog asks for a reset"))
@@ -107,7 +108,8 @@ var (
 	LostByDriver   = nvidiaGPU.declare("driver-lost-gpu", always(rebootNow, "a call in the driver failed because a GPU is lost"))
 	ResetByDriver  = nvidiaGPU.declare("driver-needs-reset", always(resetNow, "a call in the driver failed because a GPU needs a reset"))
 	TrainingFailed = nvidiaGPU.declare("nvlink-training-failed", always(rebootNow, "the driver cannot tell which NVLinks have a peer"))
-	ProbeFailed    = nvidiaGPU.declare("gpu-probe-failed", always(askNow, "the driver could not take the GPU, as when the firmware gave it no addresses"))
+	ProbeFailed    = nvidiaGPU.declare("gpu-probe-failed",
+		always(askNow, "the driver could not take the GPU, as when the firmware gave it no addresses"))
 
 	InitFailed   = nvidiaGPU.declare("gpu-init-failed", always(rebootNow, "the GPU did not start (RmInitAdapter failed)"))
 	GSPErrors    = nvidiaGPU.declare("gsp-errors", always(resetNow, "the GPU's firmware fails so often that the driver limits its messages"))

@@ -1,6 +1,7 @@
 package finding
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -81,8 +82,10 @@ func Unlisted(code string) string {
 	return strings.TrimSuffix(family(code), "-*")
 }
 
-// IsXid reports whether the code is that of a GPU's numbered error.
-func IsXid(code string) bool { return family(code) == "xid-*" }
+// WithdrawsGPU reports whether NVIDIA's device plugin stops offering a GPU after this finding, until it is restarted.
+func WithdrawsGPU(code string) bool {
+	return family(code) == "xid-*" && !slices.Contains(strings.Fields(xids(13, 31, 43, 45, 68, 109)), code)
+}
 
 // UnknownXid reports whether the code is that of an Xid which has no row of its own.
 func UnknownXid(code string) bool { return Unlisted(code) == "xid" }

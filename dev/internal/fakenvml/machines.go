@@ -38,7 +38,7 @@ var (
 	Unbridged = Machine{"PCIe without a bridge", "NVIDIA H100 PCIe", 2, 0, false, map[string]int{"links_down": 18, "fabric_status": 3}}
 	// Partitioned GPUs have their links shut down, and their probe of the fabric suspended.
 	Partitioned = Machine{"MIG", "NVIDIA H100 80GB HBM3", 8, 4, true, map[string]int{"fabric_state": 2}}
-	OneGPUVM    = Machine{"one-GPU VM", "NVIDIA H100 80GB HBM3", 1, 0, false, map[string]int{"links": -1, "fabric_state": 0}}
+	OneGPUVM    = Machine{"one-GPU VM", "NVIDIA H100 80GB HBM3", 1, 0, false, map[string]int{"links_down": 18, "fabric_state": 0}}
 
 	Machines = []Machine{HGXA100, HGXH100, HGXB200, GB200, Bridged, Unbridged, Partitioned, OneGPUVM}
 )

@@ -118,7 +118,10 @@ func TestAMachineWhoseFabricManagerIsDeadIsFaultyOnceThatLasts(t *testing.T) {
 	t.Parallel()
 	untrained := readings{"links_down": 18}
 	for want, states := range map[string][]fakenvml.State{
-		"nvlink-down pending": {fakenvml.HGXA100.State().With(untrained)},
+		"nvlink-down pending": {
+			fakenvml.HGXA100.State().With(untrained), fakenvml.GB200.State().With(untrained),
+			fakenvml.HGXB200.State().With(untrained).With(readings{"fabric_status": notSupported}),
+		},
 		"fabric-unhealthy pending": {
 			fakenvml.HGXH100.State().With(readings{"fabric_state": 1}), fakenvml.HGXH100.State().With(readings{"fabric_state": 2}).With(untrained),
 			fakenvml.HGXB200.State().With(readings{"fabric_state": 2}), fakenvml.GB200.State().With(readings{"fabric_state": 2}, 3),
@@ -130,6 +133,7 @@ func TestAMachineWhoseFabricManagerIsDeadIsFaultyOnceThatLasts(t *testing.T) {
 			}
 			var memory health.Memory
 			memory.GPUs.Observe(probe(t, state), time.Minute, time.Now())
+			memory.ObserveService(health.Check{Verdict: health.Good}, health.Debounce{}, time.Now()) // which proves nothing of the fabric
 			if report := memory.Report(nil); len(report.Findings) > 0 || !strings.Contains(report.GPUsSettling, strings.Fields(want)[0]) {
 				t.Errorf("%s: the first report is %+v", state.GPUs[0].Model, report)
 			}

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpuward/gpuward/internal/host/health"
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/ops/notify"
@@ -366,4 +367,28 @@ func TestOneWorkflowTaskAppliesNoMoreCommandsThanTheRecordRemembers(t *testing.T
 			t.Fatalf("%d commands were applied at once", applied)
 		}
 	}
+}
+
+func TestAnAdoptedMachineUnderAnothersNameGetsItsOwnInventory(t *testing.T) {
+	s := newStory(t, `{}`)
+	s.pool.Status.EnforcingRevision = "another term"
+	s.pool.Status.EnforcingSince = new(metav1.NewTime(s.now.Add(time.Hour)))
+	for i := range gpusPerHost {
+		s.host.swapGPU(i)
+	}
+	s.host.memory.GPUs = health.GPUs{}
+	s.host.look()
+	s.registerAgain()
+	s.pass(2 * time.Hour)
+	s.awaitServing()
+	s.host.removeGPU()
+	s.awaitStatus("NeedsHuman", "1 of 2 GPUs")
+}
+
+func TestARecordThatIsLostDuringARepairStillNeedsItsProof(t *testing.T) {
+	s := newStory(t, `{proof: {after: [Repair], job: {template: {}}}}`)
+	s.host.breakService(restart)
+	s.await("the restart runs", func() bool { return s.host.busy })
+	s.replace()
+	s.awaitStatus("waiting for Job")
 }

@@ -73,7 +73,7 @@ func (n *node) remember(before *corev1.Node) {
 		n.poolSync.set(watchLag)
 		return
 	}
-	n.losses.Observe(n.pool, n.name(), "", census.DownSince(n.object, r, n.controllerTime()), n.controllerTime())
+	n.losses.Observe(n.pool, n.name(), "", census.StandingOf(n.object, r, n.controllerTime()), n.controllerTime())
 	if before.Annotations[v1alpha1.AnnotationRecord] != n.object.Annotations[v1alpha1.AnnotationRecord] {
 		n.machine, _ = json.Marshal(record.MachineOf(r, n.object.Status.NodeInfo.SystemUUID, ownership.Term(n.pool))) // plain data
 	}

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuward/gpuward/internal/host/health"
 	"github.com/gpuward/gpuward/internal/node/record"
@@ -46,6 +47,10 @@ func TestSharedAndPartitionedGPUsServeInADefaultPoolOnlyWhileAllAreAllocatable(t
 			equal(t, "a whole offer serves", s.serves(), true)
 			s.offer(name, 2, 8)
 			s.awaitStatus("2 of 8 " + string(name))
+			if s.offer(name, 4, 4); name != "nvidia.com/mig-1g.10gb" {
+				s.pass(time.Hour)
+				equal(t, "it serves with a lowered capacity", s.serves(), false)
+			}
 		})
 	}
 }
@@ -136,4 +141,29 @@ func TestAProofOfLevelFourHasItsNinetyOneMinutes(t *testing.T) {
 			s.awaitServing()
 		})
 	}
+}
+
+func TestAnXidThatThePluginIgnoresExcusesNoShortfall(t *testing.T) {
+	s := newStory(t, `{}`)
+	s.host.logXid(13, "")
+	s.offer("nvidia.com/gpu", 1, 2)
+	s.await("the node is held", func() bool { return !s.serves() })
+	equal(t, "faults that the breaker has counted", len(s.pool.Status.Breaker.Faults), 1)
+}
+
+func TestWhatAnEarlierAgentReportedAsHarmlessTakesNoNodeOut(t *testing.T) {
+	s := newStory(t, `{}`)
+	s.host.stopAgent()
+	report, at := s.report.DeepCopy(), metav1.NewMicroTime(s.now)
+	device := report.GPUs[0].Address
+	report.GPUs[0].MIG, report.Findings = true, []v1alpha1.Finding{
+		{Code: "fabric-unhealthy", Detail: "pending", Device: device, Since: at},
+		{Code: "xid-154", Detail: "not-local", Device: device, Since: at, Logged: true},
+		{Code: "xid-48", Device: device, Since: at, Logged: true, Dismissed: true},
+		{Code: "xid-171", Device: device, Since: at, Logged: true},
+	}
+	s.report = report
+	s.touch()
+	s.pass(time.Hour)
+	equal(t, "holds", s.record().HoldIDs(), nil)
 }

@@ -35,6 +35,8 @@ const crdPoll = 2 * time.Second
 
 // Listener is told which nodes to look at again.
 type Listener interface {
+	// Knows reports whether there is such a Node. One that appears later is looked at then.
+	Knows(node string) bool
 	Touch(node string)
 	TouchAll()
 }
@@ -196,7 +198,9 @@ func (x *Index) read(ctx context.Context, key string) error {
 		x.report(entry)
 	}
 	for _, node := range append(listed, x.put(key, entry)...) {
-		x.listener.Touch(node)
+		if x.listener.Knows(node) { // a list may have a million invented names
+			x.listener.Touch(node)
+		}
 	}
 	return nil
 }

@@ -137,19 +137,20 @@ func TestAnUnknownXidIsShownAsSuch(t *testing.T) {
 func TestAFaultThatCannotBePlacedIsNeverNothingAndAnotherProgramsIsNoFault(t *testing.T) {
 	const lost = "NVRM: The NVIDIA GPU 0000:3b:00.0\nNVRM: (PCI ID: 10de:2330) has\nNVRM: fallen off the bus"
 	for log, want := range map[string]string{
-		"[node-3] (kern) " + offBus:                                  unclear,
-		"[  812.004211] | " + offBus:                                 unclear,
-		"2026-02-03T09:15:02Z stdout F " + offBus:                    unclear,
-		"Feb  3 09:15:02 gpu-7 " + offBus:                            unclear,
-		"MESSAGE=" + offBus:                                          unclear,
-		exported("kernel", lost)[:80]:                                unclear,
-		exported("kernel", lost):                                     "reboot now 0000:3b:00",
-		verbose("kernel", lost):                                      "reboot now 0000:3b:00",
-		"10.0.0.7: user: warning: [2026-02-03T09:15:02Z]: " + offBus: "",
-		exported("syslog", offBus):                                   "",
-		verbose("syslog", offBus):                                    "",
-		exported("syslog", "a\n\n"+exported("kernel", offBus)):       "",
-		verbose("syslog", "a\n"+verbose("kernel", offBus)):           "",
+		"[node-3] (kern) " + offBus:                                              unclear,
+		"[  812.004211] | " + offBus:                                             unclear,
+		"2026-02-03T09:15:02Z stdout F " + offBus:                                unclear,
+		"Feb  3 09:15:02 gpu-7 " + offBus:                                        unclear,
+		"MESSAGE=" + offBus:                                                      unclear,
+		exported("kernel", lost)[:80]:                                            unclear,
+		exported("kernel", lost):                                                 "reboot now 0000:3b:00",
+		verbose("kernel", lost):                                                  "reboot now 0000:3b:00",
+		"10.0.0.7: user: warning: [2026-02-03T09:15:02Z]: " + offBus:             "",
+		"[1.0] NVRM: a: GspRm[77]: segfault at 0 in x; status=0x0f[400000+1000]": "",
+		exported("syslog", offBus):                                               "",
+		verbose("syslog", offBus):                                                "",
+		exported("syslog", "a\n\n"+exported("kernel", offBus)):                   "",
+		verbose("syslog", "a\n"+verbose("kernel", offBus)):                       "",
 	} {
 		if got := verdict(log); got != want {
 			t.Errorf("%q gives %q, want %q", log, got, want)

@@ -35,7 +35,7 @@ func (m Memory) For(bootID, profile string) Memory {
 // ObserveService takes in one check, and says whether the checks now prove the service healthy or faulty.
 func (m *Memory) ObserveService(check Check, debounce Debounce, now time.Time) (settled bool) {
 	if check.Verdict == Good && m.Service.State != v1alpha1.ServiceHealthy {
-		m.GPUs.awaitTraining()
+		m.GPUs.awaitTraining(now)
 	}
 	return m.Service.Observe(check, debounce, now)
 }

@@ -3,6 +3,7 @@ package health
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/utils/ptr"
 
@@ -13,21 +14,28 @@ import (
 type peers struct {
 	// links is the most that one of them has up.
 	links int
-	// joined is true if one has joined a fabric, and switches if the host has NVSwitches.
-	joined, switches bool
+	// joined is true if one has joined a fabric, and switched if their links lead to NVSwitches.
+	joined, switched bool
 	// away is true if one has shut its links down, for MIG or for a virtual machine.
 	away bool
 }
 
 func peersOf(devices []Device, model string, bus Bus) peers {
-	p := peers{switches: bus.Switches}
+	var p peers
+	inFabric := 0
 	for _, d := range devices {
 		p.away = p.away || d.Passthrough || (d.MIG && d.Model == model)
 		if r := d.Readings; d.Model == model {
 			p.links = max(p.links, ptr.Deref(r.NVLinks, 0))
 			p.joined = p.joined || (r.Fabric != nil && r.Fabric.Joined)
+			if r.Fabric != nil {
+				inFabric++
+			}
 		}
 	}
+	// From Blackwell on, no switch is on the PCI bus. A GPU that has a partition to itself has its links turned off.
+	blackwell := strings.Contains(model, "B200") || strings.Contains(model, "B300")
+	p.switched = bus.Switches || (inFabric > 1 && (p.joined || blackwell))
 	return p
 }
 
@@ -74,19 +82,18 @@ func fabricHealth(mask uint32) sign {
 // links judges a GPU by its own past, since a card without a bridge has links that are never up. Behind switches,
 // all GPUs have as many.
 func links(up int, d Device, best Best, others peers) sign {
-	switched := others.switches || others.joined
 	switch {
 	case d.MIG: // which switches them off
 		return sign{known: true}
-	case others.away && !switched: // its links may lead to that GPU
+	case others.away && !others.switched: // its links may lead to that GPU
 		return sign{}
 	case d.Readings.Fabric.pending(): // which is a finding of its own
 		return sign{known: true, early: true}
-	case others.links == 0 && !best.Linked && (others.switches || best.NVLinks > 0):
+	case others.links == 0 && !best.Linked && (others.switched || best.NVLinks > 0):
 		return untrained("has no NVLink up, and nor has any other GPU")
 	case up < best.NVLinks:
 		return when(true, "", "has %d of its %d NVLinks up", up, best.NVLinks)
-	case switched:
+	case others.switched:
 		return when(up < others.links, "", "has %d NVLinks up, where others have %d", up, others.links)
 	}
 	return when(up > 0 && up < others.links, finding.DetailUneven, "has %d NVLinks up, where others have %d", up, others.links)
@@ -103,12 +110,17 @@ func (g *GPUs) settling() string {
 }
 
 // awaitTraining gives the fabric its whole time again, as after a start of the fabric manager.
-func (g *GPUs) awaitTraining() {
+func (g *GPUs) awaitTraining(now time.Time) {
 	g.Findings = slices.Clone(g.Findings)
 	for i, f := range g.Findings {
 		g.Findings[i].Unconfirmed = f.Unconfirmed || f.Detail == finding.DetailPending
 	}
-	g.Suspicions = slices.DeleteFunc(slices.Clone(g.Suspicions), func(s Suspicion) bool { return s.Detail == finding.DetailPending })
+	g.Suspicions = slices.Clone(g.Suspicions)
+	for i, s := range g.Suspicions {
+		if s.Detail == finding.DetailPending {
+			g.Suspicions[i].First = now
+		}
+	}
 }
 
 // forgetLinks is for a card whose bridge a person has taken out.

@@ -27,14 +27,14 @@ func failedCall(message []byte) (code string) {
 
 // statusOf finds the status that the call has returned. A tenant chooses the handles on the same line.
 func statusOf(message []byte) (status []byte) {
-	switch {
+	switch _, reason := firstWord(message); {
 	case starts(message, "Assertion failed: "), starts(message, "Check failed: "):
 		if named, _, found := bytes.Cut(message, []byte(") returned from ")); found {
 			_, status, _ = bytes.Cut(named, []byte("] (0x"))
 		}
 	case starts(message, "rpcSendMessage failed "), starts(message, "rpcRecvPoll failed "):
 		_, status, _ = bytes.Cut(message, []byte("with status 0x"))
-	case starts(message, "GspRm"):
+	case starts(message, "GspRm") && starts(reason, "failed: hClient=0x"): // longer than the name of a process
 		_, status, _ = bytes.Cut(message, []byte("; status=0x"))
 	}
 	return status

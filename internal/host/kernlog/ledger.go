@@ -99,17 +99,17 @@ func (l Ledger) explains(event Event) bool {
 	anyDevice := event.Device == "" || (event.Code == recoveryActionChanged && own.Action == finding.Reboot)
 	for i := range l {
 		leader := &l[i]
-		if (anyDevice || leader.Device == event.Device) && leader.open(event.At) && (leader.Verdict() == own.Verdict || covers(leader.Verdict(), own.Verdict)) {
+		if (anyDevice || leader.Device == event.Device) && leader.open(event.At) && covers(leader.Verdict(), own.Verdict) {
 			return true
 		}
 	}
 	return false
 }
 
-// covers is false for a leader that waits for a person, so that a repair that is due stays in sight.
+// covers is false for a repair behind a leader that waits for a person, so that the repair stays in sight.
 func covers(leader, follower finding.Verdict) bool {
 	switch {
-	case follower.Action == finding.None:
+	case follower.Action == finding.None, follower == leader:
 		return true
 	case leader.Passes, follower.Urgency == finding.Now && leader.Urgency != finding.Now:
 		return false

@@ -112,7 +112,8 @@ func (ed *Editor) loadPool(ctx context.Context, s *plan.NodeState, useLive bool)
 	if err != nil {
 		return err
 	}
-	present, held := "", false
+	var present string
+	var held bool
 	if s.Record != nil {
 		present, held = s.Record.Pool, len(s.Record.Holds) > 0
 	} else {

@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
+
+	"github.com/gpuward/gpuward/internal/node/record"
 )
 
 func TestTheMachinesThatWentFirstAreForgottenButHeldOnesLast(t *testing.T) {
@@ -30,5 +33,11 @@ func TestAMachineOfFormatOneOpensWhole(t *testing.T) {
 	}
 	if got, _ := json.Marshal(decode(string(sample))); string(got) != want.String() {
 		t.Fatalf("got %s, want %s", got, &want)
+	}
+}
+
+func TestAKubeletCannotFillItsMachinesConfigMap(t *testing.T) {
+	if data, _ := json.Marshal(record.MachineOf(&record.Record{}, strings.Repeat("a", 1<<20), "")); len(data) > 1<<10 {
+		t.Fatalf("the entry has %d bytes", len(data))
 	}
 }

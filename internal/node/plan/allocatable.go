@@ -13,7 +13,7 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// xidExplainsFor is how long after an Xid the device plugin's answer to it may first be seen.
+// xidExplainsFor is how far apart an Xid and the device plugin's answer to it may be dated.
 const xidExplainsFor = 30 * time.Minute
 
 // shortfall compares the Node's offer with the GPUs of a report or, without one, with a count.
@@ -23,6 +23,12 @@ func (s *NodeState) shortfall(report *v1alpha1.NodeHealthStatus, otherwise int) 
 		expected = stack.Expect(report.GPUs)
 	}
 	return stack.Short(s.Node, s.Resource(), expected)
+}
+
+// pluginState also goes by what was missed at first, since a restarted plugin may have lowered the capacity.
+func (s *NodeState) pluginState(h record.Hold, report *v1alpha1.NodeHealthStatus) state {
+	changeable := report != nil && stack.Expect(report.GPUs).Whole < len(report.GPUs) // by MIG or passthrough
+	return faultyIf(s.shortfall(report, h.GPUs).Wanted > 0 || (!changeable && s.shortfall(nil, h.GPUs).Wanted > 0))
 }
 
 // checksPlugin is true where the agent's service is the device plugin.
@@ -70,12 +76,11 @@ func (s *NodeState) unallocatableFinding() *Finding {
 	return f
 }
 
-// afterHarmlessXid reports whether an Xid that calls for nothing explains a shortfall. The device plugin withdraws a
-// GPU for nearly any Xid, until it is restarted.
+// afterHarmlessXid reports whether an Xid that calls for nothing explains a shortfall.
 func afterHarmlessXid(report *v1alpha1.NodeHealthStatus, shortfall time.Time) bool {
 	return report != nil && slices.ContainsFunc(report.Findings, func(f v1alpha1.Finding) bool {
 		row, _ := finding.Of(f.Code, f.Detail)
-		return finding.IsXid(f.Code) && !finding.UnknownXid(f.Code) && row.Weight() == 0 && shortfall.Sub(f.Since.Time) < xidExplainsFor
+		return finding.WithdrawsGPU(f.Code) && !finding.UnknownXid(f.Code) && row.Weight() == 0 && shortfall.Sub(f.Since.Time).Abs() < xidExplainsFor
 	})
 }
 

@@ -57,7 +57,7 @@ func (s *NodeState) recall() bool {
 	if m == nil {
 		return false
 	}
-	id, sameNode := s.Node.Status.NodeInfo.SystemUUID, m.UID == r.UID
+	id, sameNode := record.SystemID(s.Node.Status.NodeInfo.SystemUUID), m.UID == r.UID
 	// A new mainboard may carry the same GPUs, so only the agent's report tells whose these are.
 	r.Inventory, r.InventoryInDoubt = m.Inventory, m.InventoryInDoubt || (!sameNode && (id == "" || id != m.SystemUUID))
 	if !sameNode && id != "" && m.SystemUUID != "" && id != m.SystemUUID {
@@ -76,12 +76,27 @@ func (s *NodeState) recall() bool {
 	for _, h := range m.Holds {
 		s.recallHold(h, sameNode)
 	}
+	if len(r.HoldsOf(record.Fault)) > 0 {
+		s.askProof(v1alpha1.AfterRepair) // one may have been under way
+	}
 	if held := r.HoldIDs(); len(held) > 0 {
 		s.warn(record.ReasonRecalled, "the node has lost its record, and is held again for %s", strings.Join(held, ", "))
 	} else if sameNode {
 		s.note(record.ReasonRecalled, "the node goes on from its last record")
 	}
 	return true
+}
+
+// settleInventory drops the GPUs of an earlier Node of this name if the first report has none of them.
+func (s *NodeState) settleInventory() {
+	r, report := s.Record, s.report()
+	if !r.InventoryInDoubt || report == nil || report.GPUsUnknown != "" || len(report.GPUs) == 0 {
+		return
+	}
+	if len(s.missingGPUs(report)) == len(r.Inventory) {
+		r.Inventory = nil
+	}
+	r.InventoryInDoubt = false
 }
 
 // recallMarks takes back those of gpuward's changes that the Node still has, so that they are undone in the end.

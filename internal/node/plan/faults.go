@@ -148,7 +148,7 @@ func (s *NodeState) stateOf(h record.Hold, report *v1alpha1.NodeHealthStatus) st
 	case h.Symptom == v1alpha1.SymptomNotReady:
 		return faultyIf(!s.ready())
 	case h.Symptom == v1alpha1.SymptomDevicePlugin:
-		return faultyIf(s.shortfall(report, h.GPUs).Wanted > 0) // a restarted plugin may have lowered the capacity
+		return s.pluginState(h, report)
 	case h.Code == codeReported:
 		return faultyIf(s.reportedByPerson() != nil && !s.repaired(h))
 	case h.Code == codeCondition:
@@ -181,15 +181,12 @@ func (s *NodeState) gpuState(h record.Hold, report *v1alpha1.NodeHealthStatus) s
 		return unknown
 	case len(report.GPUs) < s.expectedGPUs():
 		return faulty // after a reboot, a lost GPU is simply not there
-	case slices.ContainsFunc(s.unconfirmed(report), func(f Finding) bool { return f.ID == h.ID }), hiddenByMIG(h, report):
+	case slices.ContainsFunc(s.unconfirmed(report), func(f Finding) bool { return f.ID == h.ID }):
 		return unknown
+	case h.Code == finding.RemapFailure && partitioned(report, h.Device):
+		return unknown // NVML does not give the remap state
 	}
 	return cured
-}
-
-// hiddenByMIG is true for a failed remap on a GPU of which NVML does not give the remap state.
-func hiddenByMIG(h record.Hold, report *v1alpha1.NodeHealthStatus) bool {
-	return h.Code == finding.RemapFailure && slices.ContainsFunc(report.GPUs, func(gpu v1alpha1.GPU) bool { return gpu.MIG && gpu.Address == h.Device })
 }
 
 // ignoresService is true where the agent looks for a device plugin, and the pool's GPUs come through DRA.

@@ -69,6 +69,7 @@ func (s *NodeState) reported(report *v1alpha1.NodeHealthStatus) []Finding {
 			service.MinAction = v1alpha1.ActionReinstall
 			found = append(found, service)
 		case s.beforeAdoption(f): // what is still wrong shows in the GPU's state
+		case outdated(f, report):
 		case s.withdrawnForUnknownXid(f, report):
 			found = append(found, *s.judgedAs(f, builtIn.Symptom, finding.Verdict{Action: finding.Reset, Urgency: finding.JobEnd}))
 		case known && !f.Unconfirmed:
@@ -78,10 +79,28 @@ func (s *NodeState) reported(report *v1alpha1.NodeHealthStatus) []Finding {
 	return found
 }
 
+// outdated is true for what only an earlier agent reports. It was harmless then, and would now take a healthy node out.
+func outdated(f v1alpha1.Finding, report *v1alpha1.NodeHealthStatus) bool {
+	switch row, _ := finding.Of(f.Code, f.Detail); {
+	case f.Code == finding.Xid(171) || f.Code == finding.Xid(172):
+		return slices.ContainsFunc(report.Findings, func(leader v1alpha1.Finding) bool {
+			return leader.Code == finding.Xid(48) && leader.Device == f.Device && leader.Since.Sub(f.Since.Time).Abs() < time.Minute
+		})
+	case f.Detail == finding.DetailPending:
+		return partitioned(report, f.Device)
+	default:
+		return f.Logged && row.Passes
+	}
+}
+
+func partitioned(report *v1alpha1.NodeHealthStatus, address string) bool {
+	return slices.ContainsFunc(report.GPUs, func(gpu v1alpha1.GPU) bool { return gpu.MIG && gpu.Address == address })
+}
+
 // unconfirmed returns the findings that would call for action, and of which no reading has told since a repair.
 func (s *NodeState) unconfirmed(report *v1alpha1.NodeHealthStatus) (found []Finding) {
 	for _, f := range report.Findings {
-		if builtIn, known := finding.Of(f.Code, f.Detail); known && f.Unconfirmed {
+		if builtIn, known := finding.Of(f.Code, f.Detail); known && f.Unconfirmed && !outdated(f, report) {
 			if judged := s.judgedAs(f, builtIn.Symptom, builtIn.Verdict); s.open(*judged) {
 				found = append(found, *judged)
 			}

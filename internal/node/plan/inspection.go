@@ -64,11 +64,8 @@ func (s *NodeState) inputsDigest(key string) string {
 	report, _ := json.Marshal(s.report()) // plain data
 	a := s.Record.AttemptIn(record.Started)
 	late := a != nil && !s.Now.Before(a.Deadline)
-	return text.Digest(
-		key,
-		string(report),
-		fmt.Sprint(s.shortfall(s.report(), int(s.Pool.Spec.Verification.GPUs)), s.CertificationsKnown, s.Pool.Generation, late, s.Pause, len(s.faultsIn(faulty))),
-	)
+	short := s.shortfall(s.report(), int(s.Pool.Spec.Verification.GPUs))
+	return text.Digest(key, string(report), fmt.Sprint(short, s.CertificationsKnown, s.Pool.Generation, late, s.Pause, len(s.faultsIn(faulty))))
 }
 
 // ApplyInspection applies an inspection: it judges the attempt, drops what is cured, lifts the gate if the

@@ -23,6 +23,7 @@ func (s *NodeState) Reconcile() {
 		return
 	}
 	s.claim()
+	s.settleInventory()
 	s.reconcilePause()
 	s.mendGate()
 	s.holdNewBoot()

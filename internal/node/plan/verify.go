@@ -56,7 +56,8 @@ func (s *NodeState) Queue(takeTurn func() bool) {
 // Routine reports whether the node needs nothing but a verification, and no person is waiting for it.
 func (s *NodeState) Routine() bool {
 	r := s.Record
-	return s.Pool != nil && !s.Leaving && !s.deleting() && s.Pause == "" && s.gate() != nil && r.OpenIncident() == nil && r.OpenTest() == nil && !s.requested("")
+	return s.Pool != nil && !s.Leaving && !s.deleting() && s.Pause == "" && s.gate() != nil &&
+		r.OpenIncident() == nil && r.OpenTest() == nil && !s.requested("")
 }
 
 // unfit says what keeps the gate closed, or "".
@@ -112,7 +113,7 @@ func (s *NodeState) serviceProblem(report *v1alpha1.NodeHealthStatus) string {
 
 // expectedGPUs is at least the inventory, unless a person has asked for that to be taken anew.
 func (s *NodeState) expectedGPUs() int {
-	if s.requested(contract.WorkflowEnrollment) || s.anotherMachine() {
+	if s.requested(contract.WorkflowEnrollment) {
 		return s.fewestGPUs()
 	}
 	return max(s.fewestGPUs(), len(s.Record.Inventory))
@@ -126,12 +127,6 @@ func (s *NodeState) fewestGPUs() int {
 		}
 	}
 	return fewest
-}
-
-// anotherMachine is true if the node has none of the GPUs that an earlier Node of its name had.
-func (s *NodeState) anotherMachine() bool {
-	report := s.report()
-	return s.Record.InventoryInDoubt && report != nil && len(s.missingGPUs(report)) == len(s.Record.Inventory)
 }
 
 func (s *NodeState) missingGPUs(report *v1alpha1.NodeHealthStatus) []string {
@@ -174,10 +169,7 @@ func (s *NodeState) verify(reading *task.Reading) {
 }
 
 func (s *NodeState) inventoryChange(reading *task.Reading) string {
-	switch {
-	case s.anotherMachine():
-		return ""
-	case len(reading.GPUs) < len(s.Record.Inventory):
+	if len(reading.GPUs) < len(s.Record.Inventory) {
 		return listed("; accepted without", s.missingGPUs(reading))
 	}
 	return listed("; replaced", s.missingGPUs(reading))

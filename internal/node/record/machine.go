@@ -1,7 +1,10 @@
 package record
 
 import (
+	"cmp"
+
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+	"github.com/gpuward/gpuward/workflows/contract"
 )
 
 // Machine is the part of a record that outlives it. It is stored apart from the Node, under the Node's name.
@@ -14,9 +17,12 @@ type Machine struct {
 	Verifying string `json:"verifying,omitempty"`
 }
 
+// SystemID bounds a Node's system UUID, which its kubelet chooses.
+func SystemID(systemUUID string) string { return contract.Shorten(systemUUID, 64) }
+
 // MachineOf leaves out what changes in the course of a repair, so that the machine is seldom written.
 func MachineOf(r *Record, systemUUID, term string) *Machine {
-	m := &Machine{SystemUUID: systemUUID, Term: term, Record: Record{
+	m := &Machine{SystemUUID: SystemID(systemUUID), Term: term, Record: Record{
 		Version: Version, UID: r.UID, Pool: r.Pool, VerifiedBoot: r.VerifiedBoot, Driver: r.Driver,
 		Adopted: r.Adopted, OldLines: r.OldLines, InventoryInDoubt: r.InventoryInDoubt, LastGood: r.LastGood, BadVersions: r.BadVersions,
 		Labels: r.Labels, Annotations: r.Annotations, Quarantine: r.Quarantine, Paused: r.Paused,
@@ -29,7 +35,9 @@ func MachineOf(r *Record, systemUUID, term string) *Machine {
 		switch h.Kind {
 		case Unverified:
 			m.Verifying = h.Procedure
-		case NotReady, RepairRunning:
+		case RepairRunning:
+			m.Verifying = cmp.Or(m.Verifying, contract.WorkflowReboot) // an inspection waits for the host's command
+		case NotReady:
 		case Maintenance, Flapping:
 			m.Holds = append(m.Holds, Hold{ID: h.ID, Kind: h.Kind, Since: h.Since, Message: h.Message})
 		default:

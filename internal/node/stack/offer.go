@@ -2,6 +2,7 @@ package stack
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -44,8 +45,8 @@ func Advertises(node *corev1.Node, resource string) bool { return len(names(node
 type Expected struct {
 	// Whole counts GPUs and their replicas, and Any counts parts of GPUs too.
 	Whole, Any int
-	// Withdrawn is true if the device plugin has a reason to offer less than its capacity.
-	Withdrawn bool
+	// Passthrough is the share of the GPUs that virtual machines have, and that the device plugin may withdraw.
+	Passthrough float64
 }
 
 // Expect takes the GPUs that an agent reports.
@@ -53,7 +54,7 @@ func Expect(gpus []v1alpha1.GPU) (e Expected) {
 	for _, gpu := range gpus {
 		switch {
 		case gpu.Passthrough:
-			e.Withdrawn = true
+			e.Passthrough += 1 / float64(len(gpus))
 		case gpu.MIG:
 			e.Any = 1 // how many parts it has is up to its owner
 		default:
@@ -84,12 +85,12 @@ func Short(node *corev1.Node, resource string, expected Expected) Shortfall {
 		if whole(resource, string(name)) {
 			gpus += offer.Allocatable
 		}
-		if offer.Allocatable < offer.Wanted && !expected.Withdrawn {
+		if offer.Allocatable < int(math.Round(float64(offer.Wanted)*(1-expected.Passthrough))) {
 			withdrawn = append(withdrawn, offer)
 		}
 	}
-	// For five minutes after a resource is renamed, the kubelet keeps the old name's capacity.
-	withdrawn = slices.DeleteFunc(withdrawn, func(s Shortfall) bool { return s.Allocatable == 0 && gpus > 0 && whole(resource, string(s.Resource)) })
+	// For five minutes after a resource is renamed, or GPUs are partitioned anew, the kubelet keeps the old name's capacity.
+	withdrawn = slices.DeleteFunc(withdrawn, func(s Shortfall) bool { return s.Allocatable == 0 && all > 0 })
 	switch {
 	case resource == "":
 	case len(withdrawn) > 0:

@@ -26,8 +26,8 @@ type Stack struct {
 	// UpgradeLabel is the Node label that has one of UpgradeStates while the vendor's operator changes the driver.
 	UpgradeLabel  string
 	UpgradeStates []string
-	// UpgradeDue is that label's value while a new driver waits for the node's turn.
-	UpgradeDue string
+	// UpgradeDue is that label's value while a new driver waits for the node's turn, and UpgradeLoaded once it runs.
+	UpgradeDue, UpgradeLoaded string
 	// Repartitioning is the label and the value that a Node has while its GPUs are being partitioned anew.
 	Repartitioning [2]string
 	// PartitionPrefix begins the names of the resources that are parts of a GPU.
@@ -55,6 +55,7 @@ var NVIDIA = Stack{
 		"pod-restart-required", "validation-required",
 	},
 	UpgradeDue:      "upgrade-required",
+	UpgradeLoaded:   "validation-required",
 	Repartitioning:  [2]string{"nvidia.com/mig.config.state", "pending"},
 	PartitionPrefix: "nvidia.com/mig-",
 	GPUHolderLabels: []string{
@@ -91,7 +92,12 @@ func (s *Stack) Upgrading(labels map[string]string) bool {
 
 // NeedsGPUsClosed reports whether a Node's labels show a change that fails while any process has a GPU open.
 func (s *Stack) NeedsGPUsClosed(labels map[string]string) bool {
-	return s.Upgrading(labels) || labels[s.Repartitioning[0]] == s.Repartitioning[1]
+	return (s.Upgrading(labels) && labels[s.UpgradeLabel] != s.UpgradeLoaded) || s.Repartitions(labels)
+}
+
+// Repartitions reports whether a Node's labels show that its GPUs are being partitioned anew.
+func (s *Stack) Repartitions(labels map[string]string) bool {
+	return labels[s.Repartitioning[0]] == s.Repartitioning[1]
 }
 
 // Has reports whether the pod has the role.

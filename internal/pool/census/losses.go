@@ -33,6 +33,8 @@ type groupKey struct{ pool, domain string }
 
 type member struct {
 	groupKey
+	// excused is true while the node has a reason of its own to go down.
+	excused bool
 	// loss is nil while the node is up.
 	loss *loss
 }
@@ -44,9 +46,9 @@ type loss struct {
 
 // peers are the nodes of a pool, or of one of its racks.
 type peers struct {
-	size int
-	// recent are their latest losses, oldest first.
-	recent []*loss
+	size, excused int
+	// down are their losses that may not have ended.
+	down []*loss
 }
 
 // NewLosses knows no node.
@@ -54,18 +56,26 @@ func NewLosses() *Losses {
 	return &Losses{nodes: map[string]*member{}, groups: map[groupKey]*peers{}, latest: map[string]v1alpha1.ReadinessLost{}}
 }
 
-// DownSince is when the node lost readiness, until gpuward has dealt with its return. It is zero for a node that
-// has a reason of its own to go down.
-func DownSince(node *corev1.Node, r *record.Record, now time.Time) time.Time {
+// Standing is what a node has to tell of a common cause.
+type Standing struct {
+	// DownSince is when it lost readiness, until gpuward has dealt with its return.
+	DownSince time.Time
+	// Excused is true if it has a reason of its own to go down, and so tells nothing.
+	Excused bool
+}
+
+// StandingOf reads a node.
+func StandingOf(node *corev1.Node, r *record.Record, now time.Time) Standing {
 	lost := r.Hold(string(record.NotReady))
 	switch {
 	case r.Quarantined() || r.NeverReady || r.VerifiedBoot == "" || node.Spec.Unschedulable || node.DeletionTimestamp != nil:
+		return Standing{Excused: true}
 	case lost != nil:
-		return lost.Since
+		return Standing{DownSince: lost.Since}
 	case !plan.Ready(node):
-		return now
+		return Standing{DownSince: now}
 	}
-	return time.Time{}
+	return Standing{}
 }
 
 // Remove forgets a node that is in no pool.
@@ -76,17 +86,19 @@ func (l *Losses) Remove(node string) {
 }
 
 // Observe takes in where a node stands, and reports whether the pool's status has news.
-func (l *Losses) Observe(pool *v1alpha1.GPUPool, node, domain string, downSince, now time.Time) (news bool) {
+func (l *Losses) Observe(pool *v1alpha1.GPUPool, node, domain string, standing Standing, now time.Time) (news bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	m := l.move(node, groupKey{pool.Name, domain})
+	l.excuse(m, standing.Excused)
 	switch {
-	case downSince.IsZero():
+	case standing.DownSince.IsZero():
 		m.end()
 	case m.loss == nil:
-		m.loss = &loss{since: downSince}
+		m.loss = &loss{since: standing.DownSince}
 		for _, key := range m.groups() {
-			if down := l.groups[key].add(m.loss, key.threshold(pool, l.groups[key].size), now); down > 0 {
+			// A controller that starts finds old losses too, which are shared and no news.
+			if down := l.groups[key].add(m.loss, key.threshold(pool, l.groups[key])); down > 0 && now.Sub(m.loss.since) <= together {
 				l.latest[pool.Name] = merge(pool, l.latest[pool.Name], v1alpha1.ReadinessLost{
 					Since: seconds(now), Last: seconds(now), Nodes: int32(down), Domain: key.domain,
 				})
@@ -110,13 +122,27 @@ func (k groupKey) groups() []groupKey {
 	return slices.Compact([]groupKey{k, {pool: k.pool}})
 }
 
-// threshold is the breaker's for a pool, and all nodes for a rack or a tiny pool. One node alone shares nothing.
-func (k groupKey) threshold(pool *v1alpha1.GPUPool, size int) int {
-	if k.domain == "" {
-		size = max(size, int(pool.Status.Nodes)) // a controller that starts has yet to see them all
-		size = min(size, budget.BreakerThreshold(pool.Spec.Breaker, size))
+// threshold is the breaker's for a pool, and all nodes that can tell for a rack or a tiny pool. One node alone shares nothing.
+func (k groupKey) threshold(pool *v1alpha1.GPUPool, p *peers) int {
+	if k.domain != "" {
+		return max(p.size-p.excused, 2)
 	}
-	return max(size, 2)
+	size := max(p.size, int(pool.Status.Nodes)) // a controller that starts has yet to see them all
+	return max(min(size-p.excused, budget.BreakerThreshold(pool.Spec.Breaker, size)), 2)
+}
+
+func (l *Losses) excuse(m *member, excused bool) {
+	if m.excused == excused {
+		return
+	}
+	m.excused = excused
+	for _, key := range m.groups() {
+		if excused {
+			l.groups[key].excused++
+		} else {
+			l.groups[key].excused--
+		}
+	}
 }
 
 // move puts the node into its groups, or into none for the zero key.
@@ -125,6 +151,7 @@ func (l *Losses) move(node string, to groupKey) *member {
 		return m
 	} else if m != nil {
 		m.end()
+		l.excuse(m, false)
 		l.resize(m.groupKey, -1)
 		delete(l.nodes, node)
 	}
@@ -146,15 +173,16 @@ func (l *Losses) resize(of groupKey, by int) {
 }
 
 // add returns how many are down together if that is at least the threshold, else 0.
-func (p *peers) add(latest *loss, threshold int, now time.Time) int {
-	p.recent = slices.DeleteFunc(append(p.recent, latest), func(l *loss) bool { return l.ended || now.Sub(l.since) > together })
-	if len(p.recent) < threshold {
+func (p *peers) add(latest *loss, threshold int) int {
+	p.down = slices.DeleteFunc(append(p.down, latest), func(l *loss) bool { return l.ended })
+	near := slices.DeleteFunc(slices.Clone(p.down), func(l *loss) bool { return latest.since.Sub(l.since).Abs() > together })
+	if len(near) < threshold {
 		return 0
 	}
-	for _, l := range p.recent {
+	for _, l := range near {
 		l.shared = true
 	}
-	return len(p.recent)
+	return len(near)
 }
 
 // Shared reports whether the node is down, or just back, from a loss that many have shared.
