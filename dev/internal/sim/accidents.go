@@ -64,7 +64,7 @@ var faults = []fault{
 	{"a person's report", checker.Fault{Lasting: true}, func(h *host) func() {
 		h.annotate(v1alpha1.AnnotationReport, "it is slow")
 		h.hold() // a report that no controller has seen would go with its Node
-		return func() { h.change(func(o *corev1.Node) { delete(o.Annotations, v1alpha1.AnnotationReport) }) }
+		return h.withdrawReport
 	}},
 	{"a Node condition", checker.Fault{Lasting: true}, func(h *host) func() {
 		h.setCondition("Broken", corev1.ConditionTrue)
@@ -78,6 +78,10 @@ var faults = []fault{
 		h.certify(false)
 		return func() { h.certify(true) }
 	}},
+}
+
+func (h *host) withdrawReport() {
+	h.change(func(o *corev1.Node) { delete(o.Annotations, v1alpha1.AnnotationReport) })
 }
 
 // inject gives a node some pods and a fault.

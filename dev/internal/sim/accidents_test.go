@@ -392,3 +392,15 @@ func TestARecordThatIsLostDuringARepairStillNeedsItsProof(t *testing.T) {
 	s.replace()
 	s.awaitStatus("waiting for Job")
 }
+
+func TestAConditionThatTheBreakerHoldsBackStillKeepsTheGateShut(t *testing.T) {
+	s := newStory(t, `{faults: {conditions: [{type: Broken, for: 0s, action: human}]}}`)
+	for _, other := range []string{"a", "b", "c"} {
+		budget.CountFault(s.pool, other, 4, s.now)
+	}
+	s.setCondition("Broken", corev1.ConditionTrue)
+	s.pass(time.Minute)
+	equal(t, "the node serves while the breaker is open", s.serves(), true)
+	s.host.cutPower(bootTime)
+	s.awaitStatus("verifying: the node has the finding condition:Broken")
+}

@@ -203,11 +203,15 @@ func (e *episode) attend() {
 
 // help mends a lasting fault. For another it grants a new round, but only if a power cut has cost the node a rung.
 func (e *episode) help(n *node) {
-	if mend := e.mend[n]; mend != nil {
+	switch mend := e.mend[n]; {
+	case mend != nil:
 		delete(e.mend, n)
 		e.checker.Mended(n.name())
 		mend()
-	} else if n.host.cutShort {
+	case n.object.Annotations[v1alpha1.AnnotationReport] != "": // it was withdrawn as the record was lost, and is back
+		e.counts["reports withdrawn twice"]++
+		n.host.withdrawReport()
+	case n.host.cutShort:
 		n.host.cutShort = false
 		e.counts["rounds granted after a power cut"]++
 		caller := task.Caller{Run: n.now.String()}

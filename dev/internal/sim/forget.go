@@ -28,13 +28,15 @@ func (n *node) replace() {
 
 // registerAgain deletes the Node, and has the kubelet create another.
 func (n *node) registerAgain() {
+	// A condition that has raised no hold leaves no trace, so its detector is taken to post it at once.
+	unheld := n.host.broken && (n.record() == nil || n.record().Hold("condition:Broken") == nil)
 	n.change(func(o *corev1.Node) {
 		o.ObjectMeta = metav1.ObjectMeta{
 			Name: o.Name, UID: types.UID(fmt.Sprint(o.Name, "-", n.now.UnixMilli())), CreationTimestamp: metav1.NewTime(n.now),
 			Labels: map[string]string{labelSelected: "true"},
 		}
 		o.Spec.Taints = nil
-		o.Status.Conditions = slices.DeleteFunc(o.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type != corev1.NodeReady })
+		o.Status.Conditions = slices.DeleteFunc(o.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type != corev1.NodeReady && !unheld })
 	})
 	n.after(time.Minute, func() {
 		status := corev1.ConditionFalse

@@ -67,6 +67,11 @@ func (s *NodeState) unfit(report *v1alpha1.NodeHealthStatus) string {
 			return problem
 		}
 	}
+	for _, f := range s.conditionFindings() {
+		if s.open(f) { // it may have no hold, while the breaker is open
+			return "the node has the finding " + f.ID
+		}
+	}
 	switch short := s.shortfall(report, int(s.Pool.Spec.Verification.GPUs)); {
 	case short.Wanted > 0:
 		return short.String()
