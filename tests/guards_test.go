@@ -39,6 +39,7 @@ var guards = []guard{
 	{"a reset run applies nothing", "released while faulty", []cut{
 		{"internal/temporal/task/task.go", "if !activity.IsActivity(ctx) ||", "if true ||"},
 		{"internal/node/plan/commands.go", "return o.ID == order.ID", "return false"},
+		{"internal/node/plan/commands.go", "!order.SentAfter.IsZero() &&", "false &&"},
 	}, resetToAnOldClear},
 
 	{"a terminated run is started again", "stranded", []cut{
