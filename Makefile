@@ -46,7 +46,7 @@ lint: check-generated $(WORKFLOWCHECK)
 
 # The tests that need no server.
 check:
-	go test -vet=off ./internal/... ./workflows/... ./activities/... ./starters/... ./workers/... ./dev/internal/sim ./dev/internal/checker \
+	GOGC=400 go test -vet=off ./internal/... ./workflows/... ./activities/... ./starters/... ./workers/... ./dev/internal/sim ./dev/internal/checker \
 		./tests/replay ./tests/layers ./tests/docs
 
 simulate:
