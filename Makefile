@@ -10,6 +10,7 @@ GET      := go run ./dev/internal/tools/get
 # go.mod pins controller-gen, so that it shares the compiled Kubernetes packages with gpuward.
 GENERATE := go tool controller-gen object crd paths=./k8s/api/...
 REFERENCE := go run ./dev/internal/reference k8s/chart/crds/gpuward.io_gpupools.yaml
+FINDINGS := go run ./dev/internal/reference findings
 
 VERSION ?= $(shell sed -n 's/^appVersion: //p' k8s/chart/Chart.yaml)
 
@@ -25,13 +26,15 @@ tools:
 generate:
 	$(GENERATE) output:crd:dir=k8s/chart/crds
 	$(REFERENCE) > docs/pool-reference.md
+	$(FINDINGS) > docs/findings.md
 	cp k8s/monitoring/alerts.yaml k8s/chart/files/
 
 check-generated:
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && \
 	$(GENERATE) output:crd:dir="$$fresh/crds" output:object:dir="$$fresh" && \
 	if ! { diff -ru k8s/chart/crds "$$fresh/crds" && diff -u k8s/api/v1alpha1/zz_generated.deepcopy.go "$$fresh" && \
-		diff -u k8s/chart/files/alerts.yaml k8s/monitoring && $(REFERENCE) | diff -u docs/pool-reference.md -; }; then \
+		diff -u k8s/chart/files/alerts.yaml k8s/monitoring && $(REFERENCE) | diff -u docs/pool-reference.md - && \
+		$(FINDINGS) | diff -u docs/findings.md -; }; then \
 		echo "generated files are out of date: run make generate" >&2; exit 1; \
 	fi
 

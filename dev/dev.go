@@ -12,6 +12,7 @@ import (
 	"github.com/gpuward/gpuward/dev/internal/demo"
 	"github.com/gpuward/gpuward/dev/internal/fakenvml"
 	"github.com/gpuward/gpuward/dev/internal/fakeregistry"
+	"github.com/gpuward/gpuward/dev/internal/fakesys"
 	"github.com/gpuward/gpuward/dev/internal/kubelet"
 	"github.com/gpuward/gpuward/dev/internal/lab"
 	"github.com/gpuward/gpuward/dev/internal/nvcre"
@@ -123,6 +124,7 @@ var (
 	ReadTrace     = trace.Read
 	PlotTrace     = trace.Plot
 	CountOutages  = trace.Count
+	AMDGPU        = fakesys.AMDGPU
 	MakeGPUs      = fakenvml.GPUs
 )
 

@@ -28,7 +28,7 @@ func (s *Starter) Watch(ctx context.Context, informers cache.Informers, settings
 		on(ctx, informers, &corev1.ConfigMap{}, s.cluster.Reconciler().Machines.Changed),
 		on(ctx, informers, &v1alpha1.GPUPool{}, s.poolChanged),
 		on(ctx, informers, &corev1.Node{}, func(before, after *corev1.Node) { s.nodeChanged(ctx, before, after) }),
-		on(ctx, informers, &v1alpha1.NodeHealth{}, func(before, after *v1alpha1.NodeHealth) { s.Touch(either(before, after).Name) }),
+		on(ctx, informers, &v1alpha1.NodeHealth{}, s.reportChanged),
 		on(ctx, informers, &corev1.Secret{}, func(_, after *corev1.Secret) {
 			settingsChanged(either(&corev1.Secret{}, after))
 			s.TouchAll()
@@ -97,6 +97,16 @@ func (s *Starter) nodeChanged(ctx context.Context, before, after *corev1.Node) {
 	}
 }
 
+func (s *Starter) reportChanged(before, after *v1alpha1.NodeHealth) {
+	name := either(before, after).Name
+	if s.roster.ObservePorts(name, &either(&v1alpha1.NodeHealth{}, after).Status, time.Now()) {
+		for pool := range s.poolSet.Range {
+			s.pools.Add(pool.(string))
+		}
+	}
+	s.Touch(name)
+}
+
 // touchPools has every pool's status brought up to date. A count of capacity, unless it is slow, has that done sooner.
 func (s *Starter) touchPools() {
 	for pool := range s.poolSet.Range {
@@ -122,6 +132,9 @@ func (s *Starter) poolChanged(before, after *v1alpha1.GPUPool) {
 	if after != nil && after.Status.ReadinessLost != nil {
 		s.pools.AddAfter(name, time.Until(census.LossEnds(after, *after.Status.ReadinessLost)))
 	}
+	if after != nil && after.Status.PortsLost != nil && after.Status.PortsLost.Ended != nil {
+		s.pools.AddAfter(name, time.Until(census.PortLossEnds(after.Status.PortsLost)))
+	}
 	if before == nil || after == nil || concernsAllNodes(before, after) {
 		s.poolTasks.Add(name)
 		s.touchPools()
@@ -142,5 +155,9 @@ func concernsAllNodes(before, after *v1alpha1.GPUPool) bool {
 		before.Generation != after.Generation || !maps.Equal(before.Annotations, after.Annotations) ||
 		!was.EnforcingSince.Equal(is.EnforcingSince) || !slices.Equal(was.Policies, is.Policies) || !slices.Equal(was.FaultRules, is.FaultRules) ||
 		was.Breaker.State != is.Breaker.State || was.Breaker.Reset != is.Breaker.Reset ||
-		was.Budget.Halted != is.Budget.Halted
+		was.Budget.Halted != is.Budget.Halted || !samePortLoss(was.PortsLost, is.PortsLost)
+}
+
+func samePortLoss(a, b *v1alpha1.PortsLost) bool {
+	return a == b || (a != nil && b != nil && slices.Equal(a.Domains, b.Domains))
 }

@@ -27,7 +27,8 @@ func repair(ctx workflow.Context, input converter.RawValue) (contract.Outcome, e
 		await(task.NodeReady),
 		inspection(task.ToJudgeAttempt, task.JudgeAttempt),
 		inspection(task.ToVerifyBoot, task.MarkVerified),
-		await(task.Quiet), // where the fault has kept coming back
+		await(task.Quiet),   // where the fault has kept coming back
+		await(task.Network), // where a switch has failed
 
 		// Where the pool wants a test before the release.
 		on(task.DoPlanTest, planTest),

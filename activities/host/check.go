@@ -109,7 +109,11 @@ func (h *Host) excuse(ctx context.Context, check health.Check) health.Check {
 
 // ask runs a command that changes nothing.
 func (h *Host) ask(ctx context.Context, argv profile.Argv) command.Result {
-	ctx, cancel := context.WithTimeout(ctx, h.config.Checks.Timeout.Duration)
+	return h.askWithin(ctx, argv, h.config.Checks.Timeout.Duration)
+}
+
+func (h *Host) askWithin(ctx context.Context, argv profile.Argv, timeout time.Duration) command.Result {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	values := h.values(h.cluster.CachedNode())
 	if err := values.Validate(); err != nil {

@@ -3,6 +3,7 @@ package host
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -53,7 +54,7 @@ func (h *Host) collectEvidence(ctx context.Context, target task.Target) (task.Ev
 			evidence.Gaps = append(evidence.Gaps, "NVML gave no fresh readings in "+evidencePatience.String())
 		}
 	}
-	if err := h.addKernelLines(ctx, &evidence); err != nil {
+	if err := errors.Join(h.addKernelLines(ctx, &evidence), h.addHardware(ctx, &evidence)); err != nil {
 		return task.Evidence{}, err
 	}
 	release, _ := h.root.Read("/proc/sys/kernel/osrelease", 256)

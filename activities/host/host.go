@@ -1,4 +1,4 @@
-// Package host watches one host's GPUs and service, and offers the activities that act on it.
+// Package host watches one host's hardware and service, and offers the activities that act on it.
 package host
 
 import (
@@ -22,6 +22,7 @@ import (
 	"github.com/gpuward/gpuward/internal/host/journal"
 	"github.com/gpuward/gpuward/internal/host/nvml"
 	"github.com/gpuward/gpuward/internal/host/profile"
+	"github.com/gpuward/gpuward/internal/host/sysfs"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -60,6 +61,7 @@ type Host struct {
 	root, writable hostfs.Root
 	commands       *command.Runner
 	prober         *nvml.Prober
+	sysfs          *sysfs.Reader
 	journal        journal.Journal
 	hostEnv        map[string]string
 	hostEnvMerged  atomic.Bool
@@ -67,6 +69,7 @@ type Host struct {
 	// checking, probing and reading each admit one look at a time, so that results are applied in order.
 	checking, probing, reading *semaphore.Weighted
 	follower                   follower // guarded by reading
+	hardware                   hardware
 	inspections                atomic.Int32
 	probesPaused               time.Time // only followGPUs uses it
 	versions                   versions  // guarded by checking
@@ -92,7 +95,7 @@ func New(options Options, cluster Cluster, log *zap.Logger, registry prometheus.
 	root := hostfs.Root(journal.HostRoot)
 	h := &Host{
 		node: options.Node, config: config, cluster: cluster, log: log, metrics: newMetrics(registry),
-		root: root, writable: root, journal: journal,
+		root: root, writable: root, journal: journal, sysfs: sysfs.New(root), hardware: newHardware(config),
 		commands: &command.Runner{PID: options.PID, Dir: journal.HostRoot},
 		prober:   &nvml.Prober{Root: root, Library: config.GPUs.Library, Timeout: config.GPUs.Timeout.Duration},
 		checking: semaphore.NewWeighted(1), probing: semaphore.NewWeighted(1), reading: semaphore.NewWeighted(1),
@@ -102,6 +105,7 @@ func New(options Options, cluster Cluster, log *zap.Logger, registry prometheus.
 	}
 	h.hostEnv = h.readHostEnv(os.Environ())
 	h.memory = h.loadMemory().For(journal.BootID, config.Service.Profile)
+	h.memory.Hardware.Expect(config.ExtraCheckNames())
 	h.follower.log = h.memory.Log
 	h.follower.log.Ledger = slices.Clone(h.memory.Log.Ledger)
 	return h, nil

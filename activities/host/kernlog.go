@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/gpuward/gpuward/internal/host/health"
@@ -106,12 +104,12 @@ func (h *Host) drainLog(ctx context.Context) (begun bool, err error) {
 			return false, err
 		}
 		// Only the backlog is dated by the log's own clock, which drifts from the others.
-		uptime, f.missed = h.uptime(), 0
+		uptime, f.missed = h.sysfs.Uptime(), 0
 	}
 	err = f.live.Drain(ctx, func(event kernlog.Event) {
 		h.metrics.faultLines.Inc()
 		f.unstored = true
-		begun = f.log.Observe(event, time.Now().Add(-max(uptime-event.At, 0))) || begun
+		begun = f.log.Observe(h.sysfs.Place(event), time.Now().Add(-max(uptime-event.At, 0))) || begun
 	})
 	h.metrics.missedLines.Add(float64(f.live.Missed() - f.missed))
 	f.log.Cursor, f.missed = f.live.Cursor(), f.live.Missed()
@@ -122,10 +120,29 @@ func (h *Host) drainLog(ctx context.Context) (begun bool, err error) {
 	return begun, err
 }
 
-// uptime is 0 if the host does not tell it.
-func (h *Host) uptime() time.Duration {
-	data, _ := h.root.Read("/proc/uptime", 256)
-	first, _, _ := strings.Cut(string(data), " ")
-	seconds, _ := strconv.ParseFloat(first, 64)
-	return time.Duration(seconds * float64(time.Second))
+// addEvents puts faults that sysfs shows beside the kernel's lines, so that one fault makes one finding. The log is read
+// first, since its line says more. With resumed, they go on with the incidents of an earlier agent, however old.
+func (h *Host) addEvents(ctx context.Context, events []kernlog.Event, began time.Time, resumed bool) error {
+	if len(events) == 0 {
+		return nil
+	}
+	if _, err := h.readLog(ctx); err != nil {
+		return err
+	}
+	if err := h.reading.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer h.reading.Release(1)
+	begun, uptime := false, h.sysfs.Uptime()
+	for _, event := range events {
+		event.At = uptime
+		if resumed {
+			h.follower.log.Ledger.Bridge(event)
+		}
+		begun = h.follower.log.Observe(event, began) || begun
+	}
+	if begun {
+		h.storeLog()
+	}
+	return nil
 }

@@ -19,7 +19,7 @@ import (
 // followRecord lets what has been dealt with outlive the record, which goes with a label or with the Node.
 func (h *Host) followRecord(ctx context.Context) {
 	node, memory := h.cluster.CachedNode(), h.remembered()
-	if node == nil || len(memory.Log.Ledger)+len(memory.GPUs.Findings) == 0 {
+	if node == nil || len(memory.Log.Ledger)+len(memory.GPUs.Findings)+len(memory.Hardware.Ports.Findings) == 0 {
 		return
 	}
 	r, _ := record.Of(node) // one that cannot be read tells nothing
@@ -28,7 +28,10 @@ func (h *Host) followRecord(ctx context.Context) {
 		return
 	}
 	defer h.reading.Release(1)
-	h.update(func(m *health.Memory) { m.GPUs.Follow(r) })
+	h.update(func(m *health.Memory) {
+		m.GPUs.Follow(r)
+		m.Hardware.Ports.Follow(r)
+	})
 	if h.follower.log.Follow(r) {
 		h.storeLog()
 	}
@@ -112,7 +115,10 @@ func (h *Host) probe(ctx context.Context) error {
 	if unfinished && ladder.TraitsOf(entry.Action).ResetsGPUs && entry.BootID == h.journal.BootID {
 		return nil
 	}
-	probe := h.prober.Probe(ctx)
+	probe, isAMD := h.sysfs.AMD(h.remembered().GPUs.AMD)
+	if !isAMD {
+		probe = h.prober.Probe(ctx)
+	}
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}

@@ -126,7 +126,7 @@ func (h *Host) sweep() {
 
 // reasonToLeaveAlone takes a fresh look, and returns nothing if the host still needs a repair.
 func (h *Host) reasonToLeaveAlone(ctx context.Context) (string, error) {
-	if err := h.probe(ctx); err != nil {
+	if err := errors.Join(h.probe(ctx), h.readNetwork(ctx), h.runExtraChecks(ctx)); err != nil {
 		return "", err
 	}
 	check, _, err := h.check(ctx, false)
@@ -137,6 +137,8 @@ func (h *Host) reasonToLeaveAlone(ctx context.Context) (string, error) {
 	actionable := func(f v1alpha1.Finding) bool { return health.Actionable(f.Code, f.Detail) && !f.Unconfirmed }
 	switch {
 	case slices.ContainsFunc(memory.GPUs.Findings, actionable): // even if NVML hangs now, as it often does after losing a GPU
+		return "", nil
+	case slices.ContainsFunc(memory.Hardware.Findings(), actionable):
 		return "", nil
 	case memory.Service.Finding != nil && check.Verdict != health.CannotTell:
 		return "", nil

@@ -17,7 +17,7 @@ type source struct {
 	follow func(context.Context)
 	// refresh, if set, begins an inspection. It starts the clock of a problem that counts only if it lasts.
 	refresh func(context.Context) error
-	// settle ends an inspection. It reads until the source's verdict is certain, or the deadline has come.
+	// settle, if set, ends an inspection. It reads until the source's verdict is certain, or the deadline has come.
 	settle func(ctx context.Context, deadline time.Time) error
 }
 
@@ -26,12 +26,15 @@ type source struct {
 func (h *Host) sources() []source {
 	return []source{
 		{look: h.lookAtLog, follow: h.followLog, settle: h.settleLog},
+		polled(h.readNetwork, h.config.Network.Interval.Duration),
+		polled(h.readDevices, h.config.Checks.Interval.Duration),
+		{look: func(context.Context) {}, follow: h.followExtraChecks, refresh: h.runExtraChecks},
 		{look: h.lookAtGPUs, follow: h.followGPUs, refresh: h.probe, settle: h.settleGPUs},
 		{look: h.lookAtService, follow: h.followService, settle: h.settleService},
 	}
 }
 
-// Monitor follows the kernel log, checks the service and probes the GPUs, each at its own pace, until ctx ends.
+// Monitor follows each source at its own pace, until ctx ends.
 func (h *Host) Monitor(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
@@ -60,6 +63,9 @@ func (h *Host) readSources(ctx context.Context, deadline time.Time) error {
 		}
 	}
 	for _, source := range slices.Backward(h.sources()) {
+		if source.settle == nil {
+			continue
+		}
 		if err := source.settle(ctx, deadline); err != nil {
 			return err
 		}

@@ -45,6 +45,8 @@ func TestTheChartOnARealNode(t *testing.T) {
 		{"a reinstall outlives the agent's pod", (*cluster).reinstall},
 		{"a broken version is rolled back", (*cluster).rollBack},
 		{"a reinstall that apt cannot do says so", (*cluster).reinstallInVain},
+		{"a file system that shuts down needs a person", (*cluster).shutDownFileSystem},
+		{"a port that goes down holds the node until it is back", (*cluster).losePort},
 		{"an Xid 79 leads to a drain and a reboot", (*cluster).rebootForXid},
 		{"after a power cut no job starts unverified", (*cluster).cutPower},
 		{"helm upgrade runs its hook", (*cluster).upgrade},

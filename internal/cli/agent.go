@@ -18,7 +18,7 @@ func agentCommand() *cobra.Command {
 	var logLevel string
 	cmd := &cobra.Command{
 		Use:   "agent",
-		Short: "Watch this host's GPUs and service, and carry out its repairs",
+		Short: "Watch this host's hardware and service, and carry out its repairs",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			log, err := process.NewLogger(logLevel)
@@ -32,7 +32,7 @@ func agentCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&options.Host.Node, "node", os.Getenv("NODE_NAME"), "name of this host's Node; $NODE_NAME if not given")
-	flags.StringVar(&options.Host.Config, "config", "", "YAML file with the host profile; without one the agent watches only the GPUs")
+	flags.StringVar(&options.Host.Config, "config", "", "YAML file with the host profile; without one the agent watches only the hardware")
 	flags.StringVar(&options.Host.Root, "host-root", "/", "folder where the host's root is mounted")
 	flags.IntVar(&options.Host.PID, "host-pid", 0, "process whose namespaces commands enter, 1 in a pod; 0 runs them directly")
 	flags.StringVar(&options.Host.StateDir, "state-dir", "/var/lib/gpuward", "folder for the journal of attempts; it must outlive a reboot")

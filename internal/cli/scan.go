@@ -40,8 +40,8 @@ func scanCommand() *cobra.Command {
 	var o scanOptions
 	cmd := &cobra.Command{
 		Use:   "scan",
-		Short: "Look for GPU faults on this machine or in a saved kernel log",
-		Long: "Look for GPU faults on this machine or in a saved kernel log. It needs no cluster, and changes nothing.\n" +
+		Short: "Look for hardware faults on this machine or in a saved kernel log",
+		Long: "Look for hardware faults on this machine or in a saved kernel log. It needs no cluster, and changes nothing.\n" +
 			"It exits with 0 when nothing needs action, 1 when something does, and 2 when it cannot tell.",
 		Example: "  sudo gpuward scan\n  gpuward scan --log kern.log.gz -o json\n  journalctl -k -b -1 | gpuward scan --log -",
 		Args:    cobra.ArbitraryArgs,
@@ -133,6 +133,9 @@ func printScan(out io.Writer, report scan.Report) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	if len(report.GPUs) > 0 {
 		fmt.Fprintf(table, "GPUs: %d x %s, driver %s\n", len(report.GPUs), text.Line(report.GPUs[0].Model, 96), text.Line(report.DriverVersion, 64))
+	}
+	if report.RDMAPorts > 0 {
+		fmt.Fprintf(table, "RDMA ports: %d active\n", report.RDMAPorts)
 	}
 	if len(report.Findings) > 0 {
 		fmt.Fprintln(table, "DEVICE\tCODE\tDETAIL\tACTION\tWHEN\tINCIDENTS\tLINE\tMESSAGE")

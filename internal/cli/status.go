@@ -192,6 +192,9 @@ func printTasks(p *page, fleet status.Status) {
 		if pool.ReadinessLost != "" {
 			add("kubectl get nodes -o wide", "in pool "+pool.Name+", "+pool.ReadinessLost)
 		}
+		if pool.PortsLost != "" {
+			add("kubectl describe gpupool "+pool.Name, "in pool "+pool.Name+", "+pool.PortsLost)
+		}
 		if pool.Halted != "" {
 			add("kubectl describe gpupool "+pool.Name, "disruption is halted: "+pool.Halted)
 		}

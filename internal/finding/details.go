@@ -35,6 +35,10 @@ const (
 
 	// DetailUneven marks a GPU with fewer links than its neighbours.
 	DetailUneven = "uneven"
+
+	// DetailElsewhere marks a device that the node's jobs do not depend on, or that is a tenant's.
+	DetailElsewhere = "elsewhere"
+	DetailLastBoot  = "last-boot"
 )
 
 // Recovery names one of the driver's recovery actions, which Xid 154 and NVML number alike.

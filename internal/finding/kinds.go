@@ -23,7 +23,12 @@ var (
 var (
 	nvidiaGPU = Subject{Symptom: v1alpha1.SymptomGPU, InInventory: true}
 	nvSwitch  = Subject{Symptom: v1alpha1.SymptomGPU}
-	amdGPU    = Subject{Symptom: v1alpha1.SymptomGPU}
+	amdGPU    = Subject{Symptom: v1alpha1.SymptomGPU, Source: v1alpha1.FaultSourceAMDGPUs}
+	network   = Subject{Symptom: v1alpha1.SymptomOutside, Source: v1alpha1.FaultSourceNetwork}
+	memory    = Subject{Symptom: v1alpha1.SymptomOutside, Source: v1alpha1.FaultSourceMemory}
+	pcie      = Subject{Symptom: v1alpha1.SymptomOutside, Source: v1alpha1.FaultSourcePCIe}
+	disk      = Subject{Symptom: v1alpha1.SymptomOutside, Source: v1alpha1.FaultSourceDisks}
+	extra     = Subject{Symptom: v1alpha1.SymptomOutside, Source: v1alpha1.FaultSourceExtraChecks}
 )
 
 // Each kind of finding is declared once, here, in the order of the manual's table. The names hold the codes.
@@ -121,4 +126,40 @@ var (
 	AMDReset         = amdGPU.declare("amdgpu-reset", always(harmless, "the amdgpu driver resets a GPU by itself"))
 	AMDResetFailed   = amdGPU.declare("amdgpu-reset-failed", always(rebootNow, "the amdgpu driver's own reset failed"))
 	AMDUncorrectable = amdGPU.declare("amdgpu-uncorrectable", always(rebootNow, "an AMD GPU has an uncorrectable hardware error"))
+	AMDErrors        = amdGPU.declare("amdgpu-errors", always(rebootLater, "an AMD GPU has counted uncorrectable errors since the driver started"))
+	AMDPageStuck     = amdGPU.declare("amdgpu-retirement-failed", always(askNow, "a bad memory page could not be retired"))
+	AMDPagesLimit    = amdGPU.declare("amdgpu-bad-pages", always(askLater, "the bad memory pages have reached the driver's limit"))
+
+	PortDown     = network.declare("port-down", always(askLater, "a port that was up stays down"))
+	PortSlow     = network.declare("port-slow", always(askLater, "a port stays at a lower rate than it has had"))
+	PortFlapping = network.declare("port-flapping", always(askLater, "a port has gone down three times within an hour"))
+	PortErrors   = network.declare("port-errors", always(askLater, "a port's errors have passed their limit; the detail is the counter"))
+	PortWarning  = network.declare("port-warning", always(harmless, "a counter rises that a job or a peer may be the cause of; the detail names it"))
+	NICLost      = network.declare("nic-lost", always(askLater, "a network card whose port was up has vanished"))
+	NICFatal     = network.declare("nic-fatal", always(rebootNow, "the firmware of an mlx5 card has failed, or does not answer"))
+
+	MemoryUncorrected = memory.declare("memory-uncorrected", always(askLater, "the host's memory has had an uncorrected error"))
+	MemoryCorrected   = memory.declare("memory-corrected", always(harmless, "the host's memory has had a corrected error"))
+	MachineCheck      = memory.declare("machine-check",
+		always(askLater, "a processor or the firmware reports an uncorrected error"),
+		with(DetailLastBoot, harmless, "the firmware reports a fatal error of the boot before"))
+
+	PCIeFatal = pcie.declare("pcie-fatal",
+		always(rebootNow, "a fatal error or a failed recovery on a GPU, a network card or the path to one"),
+		with(DetailElsewhere, harmless, "the same on another device"),
+		with(DetailUnknown, harmless, "the same on a bridge, where nothing tells what lies behind it"))
+	PCIeCorrected = pcie.declare("pcie-corrected", always(harmless, "a corrected PCIe error"))
+
+	NVMeDead = disk.declare("nvme-dead",
+		always(askNow, "the controller of an NVMe drive is dead"),
+		with(DetailElsewhere, harmless, "the same for a volume that is attached over the network, or by a cloud"))
+	FileSystemFailed = disk.declare("filesystem-failed",
+		always(askNow, "one of the host's own file systems has shut down, or has turned read-only"),
+		with(DetailElsewhere, harmless, "the same for a tenant's volume"))
+
+	ExtraCheck = extra.declare("extra-check",
+		always(askLater, "a command in the agent's extraChecks keeps failing; the device is its name"),
+		with(string(Reboot), rebootLater, "the same for a check with the action reboot"),
+		with(string(Reset), resetLater, "the same for a check with the action reset"),
+		with(string(None), harmless, "the same for a check with the action none"))
 )

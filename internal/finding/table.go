@@ -14,6 +14,8 @@ type Subject struct {
 	Symptom v1alpha1.Symptom
 	// InInventory is true for the GPUs that the agent lists.
 	InInventory bool
+	// Source is the pool's switch for the finding. NVIDIA's GPUs have none.
+	Source v1alpha1.FaultSource
 }
 
 // Row gives some codes one verdict. A row with a Detail wins over the same code's row without one.

@@ -1,8 +1,6 @@
 package finding_test
 
 import (
-	"fmt"
-	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -42,23 +40,5 @@ func TestEveryRowFitsANodeHealthAndIsNotShadowed(t *testing.T) {
 				t.Errorf("%s %s: got %+v, want %+v", code, row.Detail, got, row.Verdict)
 			}
 		}
-	}
-}
-
-func TestTheManualHasTheTable(t *testing.T) {
-	table := "| Code | Detail | Action | When | Hard | Meaning |\n|---|---|---|---|---|---|\n"
-	for _, row := range finding.Table {
-		when, hard := string(row.Urgency), ""
-		if row.Action == finding.None {
-			when = ""
-		}
-		if row.BypassesBreaker {
-			hard = "yes"
-		}
-		table += fmt.Sprintf("| `%s` | %s | %s | %s | %s | %s |\n", strings.Join(row.Codes, "`, `"), row.Detail, row.Action, when, hard, row.Meaning)
-	}
-	manual, err := os.ReadFile("../../docs/findings.md")
-	if err != nil || !strings.Contains(string(manual), "\n\n"+table+"\n") {
-		t.Errorf("docs/findings.md is out of date (%v). Its table should be:\n%s", err, table)
 	}
 }

@@ -37,7 +37,7 @@ const guestSuite = "bookworm"
 
 var guestPackages = []string{
 	"linux-image-cloud-amd64", "tiny-initramfs", "systemd-sysv", "dbus", "kmod", "procps", "iproute2", "iptables",
-	"containerd", "runc", "containernetworking-plugins", "dnsmasq-base", "dropbear",
+	"containerd", "runc", "containernetworking-plugins", "dnsmasq-base", "dropbear", "e2fsprogs",
 	"linux-headers-cloud-amd64", "gcc", "libc6-dev", "make", // provision.sh removes these again
 }
 

@@ -94,7 +94,7 @@ func accelerator() string {
 	return "tcg"
 }
 
-// prepare writes the second and third disk. Each is a tar archive, which the guest reads far faster than its network.
+// prepare writes the further disks: two tar archives, which the guest reads far faster than its network, and an empty one.
 func (vm *VM) prepare(options Options) error {
 	_, key, err := ed25519.GenerateKey(nil)
 	if err != nil {
@@ -111,7 +111,7 @@ func (vm *VM) prepare(options Options) error {
 	files := Files{"root/.ssh/authorized_keys": ssh.MarshalAuthorizedKey(vm.key.PublicKey())}
 	maps.Copy(files, options.Files)
 	archive, err := files.archive()
-	return errors.Join(err, os.MkdirAll(vm.dir, 0o700),
+	return errors.Join(err, os.MkdirAll(vm.dir, 0o700), os.WriteFile(vm.path("scratch"), make([]byte, 16<<20), 0o600),
 		os.WriteFile(vm.path("files.tar"), archive, 0o600), os.WriteFile(vm.path("image.tar"), options.Image, 0o600))
 }
 
@@ -133,6 +133,7 @@ func (vm *VM) arguments(d Disk, forward map[int]string, keepWrites bool) []strin
 		"-drive", disk,
 		"-drive", "if=virtio,format=raw,readonly=on,file=files.tar",
 		"-drive", "if=virtio,format=raw,readonly=on,file=image.tar",
+		"-drive", "if=virtio,format=raw,file=scratch",
 		"-device", "virtio-rng-pci", "-device", "virtio-net-pci,netdev=net,romfile=", "-netdev", network,
 	}
 }

@@ -3,6 +3,7 @@
 package kubelet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -36,6 +37,8 @@ func New(config *rest.Config) (*Fleet, error) {
 
 // Registration is a node as it joins.
 type Registration struct {
+	// Resource defaults to GPUResource.
+	Resource corev1.ResourceName
 	Name     string
 	Labels   map[string]string
 	Taints   []corev1.Taint
@@ -54,7 +57,7 @@ func (f *Fleet) Register(ctx context.Context, r Registration) (*Node, error) {
 	if err != nil {
 		return nil, fmt.Errorf("register the node %s: %w", r.Name, err)
 	}
-	n := &Node{fleet: f, name: r.Name, uid: created.UID, ready: r.ready(), gpus: r.GPUs}
+	n := &Node{fleet: f, resource: cmp.Or(r.Resource, GPUResource), name: r.Name, uid: created.UID, ready: r.ready(), gpus: r.GPUs}
 	if err := n.settleTaints(ctx, created); err != nil {
 		return nil, err
 	}

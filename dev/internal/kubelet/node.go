@@ -1,6 +1,7 @@
 package kubelet
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -18,7 +19,7 @@ import (
 	"k8s.io/client-go/util/retry"
 )
 
-// GPUResource is the resource that GPUs are advertised as.
+// GPUResource is the resource that GPUs are advertised as, unless the Registration names another.
 const GPUResource corev1.ResourceName = "nvidia.com/gpu"
 
 const (
@@ -34,9 +35,10 @@ var conflictBackoff = wait.Backoff{Steps: 200, Duration: 5 * time.Millisecond, J
 
 // Node is the kubelet of one node.
 type Node struct {
-	fleet *Fleet
-	name  string
-	uid   types.UID
+	fleet    *Fleet
+	name     string
+	uid      types.UID
+	resource corev1.ResourceName
 
 	posting   sync.Mutex // held from a status write until the taints match it
 	gpus      int        // as the device plugin has them
@@ -94,7 +96,7 @@ func (n *Node) Reboot(ctx context.Context, bootID string) error {
 }
 
 func (n *Node) post(ctx context.Context, s Status) error {
-	patch, err := json.Marshal(map[string]any{"status": s.patch(n.readiness())})
+	patch, err := json.Marshal(map[string]any{"status": s.patch(n.resource, n.readiness())})
 	if err != nil {
 		return err
 	}
@@ -112,7 +114,7 @@ func (n *Node) post(ctx context.Context, s Status) error {
 
 // insist posts the GPUs again while the Node has none, as a kubelet does at its next sync.
 func (n *Node) insist(ctx context.Context, stored *corev1.Node) {
-	if allocatable := stored.Status.Allocatable[GPUResource]; !allocatable.IsZero() || n.gpus == 0 || n.insisting {
+	if allocatable := stored.Status.Allocatable[n.resource]; !allocatable.IsZero() || n.gpus == 0 || n.insisting {
 		return
 	}
 	n.insisting = true
@@ -200,13 +202,13 @@ func withTaint(taints []corev1.Taint, key string, wanted bool) []corev1.Taint {
 	}
 }
 
-func (s Status) patch(wasReady corev1.ConditionStatus) map[string]any {
+func (s Status) patch(resource corev1.ResourceName, wasReady corev1.ConditionStatus) map[string]any {
 	patch := map[string]any{}
 	if s.BootID != "" {
 		patch["nodeInfo"] = map[string]any{"bootID": s.BootID}
 	}
 	if s.GPUs != nil {
-		gpus := corev1.ResourceList{GPUResource: count(*s.GPUs)}
+		gpus := corev1.ResourceList{resource: count(*s.GPUs)}
 		patch["capacity"], patch["allocatable"] = gpus, gpus
 	}
 	if s.Ready != "" {
@@ -247,10 +249,10 @@ func (r Registration) object() *corev1.Node {
 	}
 	maps.Copy(labels, r.Labels)
 	capacity := corev1.ResourceList{
-		corev1.ResourcePods:   count(110),
-		corev1.ResourceCPU:    count(64),
-		corev1.ResourceMemory: resource.MustParse("512Gi"),
-		GPUResource:           count(r.GPUs),
+		corev1.ResourcePods:             count(110),
+		corev1.ResourceCPU:              count(64),
+		corev1.ResourceMemory:           resource.MustParse("512Gi"),
+		cmp.Or(r.Resource, GPUResource): count(r.GPUs),
 	}
 	node := &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: r.Name, Labels: labels},

@@ -1,4 +1,4 @@
-// Command reference prints the manual's page on the fields of a GPUPool, from the CRD that it is given.
+// Command reference prints the manual's page on the findings or, from the CRD that it is given, on the fields of a GPUPool.
 package main
 
 import (
@@ -22,8 +22,12 @@ type schema = apiextensions.JSONSchemaProps
 
 func main() {
 	if len(os.Args) != 2 {
-		fmt.Fprintln(os.Stderr, "usage: reference CRD.yaml")
+		fmt.Fprintln(os.Stderr, "usage: reference findings|CRD.yaml")
 		os.Exit(2)
+	}
+	if os.Args[1] == "findings" {
+		fmt.Print(findingsPage())
+		return
 	}
 	text, err := page(os.Args[1])
 	if err != nil {

@@ -1,15 +1,21 @@
 package simhost
 
 import (
+	"crypto/sha256"
 	_ "embed"
+	"errors"
+	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"sigs.k8s.io/yaml"
 
 	"github.com/gpuward/gpuward/dev/internal/fakenvml"
+	"github.com/gpuward/gpuward/dev/internal/fakesys"
 )
 
 //go:embed sim.sh
@@ -55,7 +61,21 @@ func (h *Host) layOut() error {
 	if err := fakenvml.Install(h.Root(), state); err != nil {
 		return err
 	}
-	return h.newBootID()
+	return errors.Join(h.layOutHardware(), h.newBootID())
+}
+
+func (h *Host) layOutHardware() error {
+	h.Sys = &fakesys.Tree{Root: h.Root()}
+	for i := range h.options.Ports {
+		h.Sys.AddCard(fmt.Sprint("mlx5_", i), fakesys.NIC(i))
+	}
+	if h.options.AMD {
+		h.Sys.Remove(strings.TrimSuffix(fakenvml.StatePath, ".state"))
+		for i := range h.options.GPUs {
+			h.Sys.AddAMDGPU(i, fmt.Sprintf("%.8x", sha256.Sum256(fmt.Append(nil, h.Name(), "/", i))))
+		}
+	}
+	return h.Sys.Err()
 }
 
 // writeScript keeps this process from forking meanwhile: a child's copy of the open file would make
@@ -74,6 +94,7 @@ func (h *Host) agentConfig() map[string]any {
 		"gpus": map[string]any{
 			"interval": h.options.ProbeInterval.String(), "timeout": h.options.ProbeTimeout.String(), "sustained": h.options.Sustained.String(),
 		},
+		"network":  map[string]any{"interval": (3 * h.options.CheckInterval / 2).String(), "sustained": h.options.Sustained.String()},
 		"reboot":   sim("operate", "reboot"),
 		"resetGPU": map[string]any{"command": sim("operate", "reset-gpu", "$GPUWARD_DEVICES")},
 		"env":      map[string]string{markerName: h.options.Dir},
@@ -90,6 +111,7 @@ func (h *Host) agentConfig() map[string]any {
 	if !h.options.NoService {
 		config["service"] = service
 	}
+	maps.Copy(config, h.options.Config)
 	return config
 }
 

@@ -21,11 +21,12 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// BenchmarkIdleAgent watches the real binary on a settled node with eight GPUs and a service, at the
+// BenchmarkIdleAgent watches the real binary on a settled node with eight GPUs, 16 ports, a service and an extra check, at the
 // default intervals. The time includes that of its probes and checks.
 func BenchmarkIdleAgent(b *testing.B) {
 	const seconds = 125 // two probes
-	pid := idleAgent(b)
+	host, pid := idleAgent(b)
+	written := lastWrites(b, host)
 	var resident []float64
 	began, before := time.Now(), cpuTime(pid)
 	for b.Loop() {
@@ -33,6 +34,9 @@ func BenchmarkIdleAgent(b *testing.B) {
 			<-time.After(time.Second)
 			resident = append(resident, mebibytes(pid, "VmRSS"))
 		}
+	}
+	if now := lastWrites(b, host); now != written {
+		b.Errorf("the agent has written: %s, then %s", written, now)
 	}
 	slices.Sort(resident)
 	b.ReportMetric(0, "ns/op")
@@ -43,14 +47,26 @@ func BenchmarkIdleAgent(b *testing.B) {
 	b.ReportMetric(mebibytes(pid, "VmHWM"), "MiB-peak")
 }
 
-func idleAgent(b *testing.B) (pid int) {
+// lastWrites identifies the report and the state folder's memory.
+func lastWrites(b *testing.B, host *simhost.Host) string {
+	var report v1alpha1.NodeHealth
+	eventually(b, "a report with every source", func() bool {
+		return cluster.Get(b.Context(), kube.ObjectKey{Name: host.Name()}, &report) == nil &&
+			report.Status.Hardware != nil && report.Status.Hardware.RDMAPorts == 16 && len(report.Status.Hardware.Settling) == 0
+	})
+	return fmt.Sprint(report.ResourceVersion, " ", must(os.Stat(filepath.Join(host.StateDir(), "health.json"))).ModTime())
+}
+
+func idleAgent(b *testing.B) (_ *simhost.Host, pid int) {
 	binary := filepath.Join(b.TempDir(), "gpuward")
 	if output, err := exec.Command("go", "build", "-o", binary, "../../..").CombinedOutput(); err != nil {
 		b.Fatalf("%v: %s", err, output)
 	}
 	host := must(simhost.New(simhost.Options{
 		Name: newName(), Dir: b.TempDir(), Binary: binary, Env: servers.Env(), CheckInterval: 10 * time.Second, ProbeInterval: time.Minute,
+		Ports: 16, Config: map[string]any{"extraChecks": []any{map[string]any{"name": "true", "command": []string{"true"}, "unhealthyExitCodes": []int{1}}}},
 	}))
+	host.Sys.AddBasics()
 	b.Cleanup(func() { _ = host.Stop() })
 	if err := cluster.Create(b.Context(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: host.Name()}}); err != nil {
 		b.Fatal(err)
@@ -58,11 +74,8 @@ func idleAgent(b *testing.B) (pid int) {
 	if err := host.Start(); err != nil {
 		b.Fatal(err)
 	}
-	eventually(b, "the first report", func() bool {
-		return cluster.Get(b.Context(), kube.ObjectKey{Name: host.Name()}, &v1alpha1.NodeHealth{}) == nil
-	})
 	pids := host.Processes()
-	return pids[slices.IndexFunc(pids, func(pid int) bool { return bytes.HasPrefix(procFile(pid, "cmdline"), []byte(binary+"\x00agent")) })]
+	return host, pids[slices.IndexFunc(pids, func(pid int) bool { return bytes.HasPrefix(procFile(pid, "cmdline"), []byte(binary+"\x00agent")) })]
 }
 
 func procFile(pid int, name string) []byte {

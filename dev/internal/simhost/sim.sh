@@ -35,6 +35,12 @@ install() {
 
 hold() { if [ -p "sim.d/hold.$1" ]; then (listen "sim.d/hold.$1"; read -r _ <&4); fi; }
 
+zero_amd_counts() {
+	for file in root/sys/bus/pci/devices/*/ras/*_err_count; do
+		[ ! -f "$file" ] || sed -i 's/^ue: .*/ue: 0/' "$file"
+	done
+}
+
 reboot_host() { echo "reboot $(cat $boot_id)" 1<>sim.d/requests; }
 
 enroll() {
@@ -66,7 +72,7 @@ operate() {
 		install "$version"
 		[ -e "sim.d/bad.$version" ] || rm -f sim.d/needs.update
 		up ;;
-	reset-gpu) echo "$2" >sim.d/reset-devices; sed -i '/^reset /d; / until reset-gpu$/d' $nvml ;;
+	reset-gpu) echo "$2" >sim.d/reset-devices; sed -i '/^reset /d; / until reset-gpu$/d' $nvml; zero_amd_counts ;;
 	reboot) cat $boot_id >>sim.d/reboots; reboot_host ;;
 	enroll) enroll ;;
 	esac
@@ -94,7 +100,7 @@ case "$1 $2" in
 "version " | "published ") read -r version <"sim.d/$1" && echo "$version" ;;
 "operate "*) operate "$2" "$3" ;;
 "healthy ") running && [ -x $service ] && ! grep -Eq '^(lost|reset|gone|set) ' $nvml ;;
-"power-on ") rm -f sim.d/needs.reboot; sed -i -E '/^(lost|reset|hang)/d; / until (reset-gpu|reboot)$/d' $nvml ;;
+"power-on ") rm -f sim.d/needs.reboot; sed -i -E '/^(lost|reset|hang)/d; / until (reset-gpu|reboot)$/d' $nvml; zero_amd_counts ;;
 
 "break restart") down ;;
 "break reinstall" | "break update" | "break reboot" | "break nothing") : >"sim.d/needs.$2"; down ;;

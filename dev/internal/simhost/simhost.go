@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gpuward/gpuward/dev/internal/fakesys"
 	"github.com/gpuward/gpuward/dev/internal/proc"
 )
 
@@ -32,6 +33,11 @@ type Options struct {
 	CheckInterval, ProbeInterval time.Duration
 	// ProbeTimeout defaults to 5 s. Sustained, the time for which a slowdown or a dead link must last, defaults to 200 ms.
 	ProbeTimeout, Sustained time.Duration
+	// AMD gives the host AMD's GPUs, and no NVML. Ports is the number of InfiniBand cards, named from mlx5_0 on.
+	AMD   bool
+	Ports int
+	// Config has further fields of the agent's configuration, which replace the host's own.
+	Config map[string]any
 	// NoService leaves the service out of the agent's configuration.
 	NoService bool
 	// Redeem, if set, makes the host start unenrolled. Its installer calls Redeem to trade an
@@ -55,6 +61,8 @@ const (
 
 // Host is a simulated host. Its methods are safe for concurrent use.
 type Host struct {
+	// Sys has the kernel's files about the hardware.
+	Sys     *fakesys.Tree
 	options Options
 
 	// power is held through each start, stop and reboot.
@@ -122,7 +130,7 @@ func (h *Host) Stop() error {
 	h.requests.Wait()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return errors.Join(err, h.failure)
+	return errors.Join(err, h.failure, h.Sys.Err())
 }
 
 // KillAgent sends the agent SIGKILL. An attempt that it started goes on.

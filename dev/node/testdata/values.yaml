@@ -17,4 +17,5 @@ agent:
       units: [nvidia-fabricmanager]
       binary: /usr/bin/nv-fabricmanager
       systemd: {package: nvidia-fabricmanager-570}
+    network: {interval: 2s, sustained: 5s}
     reboot: [systemctl, reboot]

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -69,23 +68,43 @@ func (d *Doctor) rungs(context.Context) (problems []string, err error) {
 	return problems, nil
 }
 
-// gpuCount goes by the commonest count above the pool's, since a node that has lost a GPU has another.
+// usualCount is the commonest count above the pool's, since a node that has lost a device has another. Nodes is 0 if there is none.
+func (d *Doctor) usualCount(pool *v1alpha1.GPUPool, expected int32, count func(*v1alpha1.NodeHealthStatus) int32) (usual int32, nodes int) {
+	nodesWith := map[int32]int{}
+	for _, n := range d.reporting(pool) {
+		if has := count(d.report(n)); has > expected {
+			nodesWith[has]++
+		}
+	}
+	for has, n := range nodesWith {
+		if n > nodes || (n == nodes && has > usual) {
+			usual, nodes = has, n
+		}
+	}
+	return usual, nodes
+}
+
+const countAdvice = "pool %s expects %d of the %d %s that %d of its nodes have, so a new node that lacks one would pass; " +
+	"set its verification.%s to %[3]d, with a pool for each kind of node"
+
 func (d *Doctor) gpuCount(context.Context) (problems []string, err error) {
 	for _, pool := range d.snapshot.Pools {
-		nodesWith := map[int32]int{}
-		for _, n := range d.reporting(&pool) {
-			if gpus := d.report(n).GPUCount; gpus > pool.Spec.Verification.GPUs {
-				nodesWith[gpus]++
-			}
+		expected := pool.Spec.Verification.GPUs
+		if usual, nodes := d.usualCount(&pool, expected, func(r *v1alpha1.NodeHealthStatus) int32 { return r.GPUCount }); nodes > 0 {
+			problems = append(problems, fmt.Sprintf(countAdvice, pool.Name, expected, usual, "GPUs", nodes, "gpus"))
 		}
-		if len(nodesWith) == 0 {
-			continue
+	}
+	return problems, nil
+}
+
+func (d *Doctor) portCount(context.Context) (problems []string, err error) {
+	active := func(r *v1alpha1.NodeHealthStatus) int32 { return cmp.Or(r.Hardware, &v1alpha1.Hardware{}).RDMAPorts }
+	for _, pool := range d.snapshot.Pools {
+		expected := pool.Spec.Verification.RDMAPorts
+		usual, nodes := d.usualCount(&pool, expected, active)
+		if nodes > 0 && pool.Spec.Faults.Sources.Mode(v1alpha1.FaultSourceNetwork) != v1alpha1.SourceOff {
+			problems = append(problems, fmt.Sprintf(countAdvice, pool.Name, expected, usual, "active RDMA ports", nodes, "rdmaPorts"))
 		}
-		usual := slices.MaxFunc(slices.Collect(maps.Keys(nodesWith)), func(a, b int32) int {
-			return cmp.Or(cmp.Compare(nodesWith[a], nodesWith[b]), cmp.Compare(a, b))
-		})
-		problems = append(problems, fmt.Sprintf("pool %s expects %d of the %d GPUs that %d of its nodes have, so a new node that lacks one would pass; "+
-			"set its verification.gpus to %[3]d, with a pool for each kind of node", pool.Name, pool.Spec.Verification.GPUs, usual, nodesWith[usual]))
 	}
 	return problems, nil
 }

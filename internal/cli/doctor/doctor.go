@@ -86,6 +86,7 @@ func (d *Doctor) Examine(ctx context.Context) Report {
 		{"unwatched-nodes", Warning, d.KubeErr == nil, d.unwatchedNodes},
 		{"rungs", Warning, d.KubeErr == nil, d.rungs},
 		{"gpu-count", Warning, d.KubeErr == nil, d.gpuCount},
+		{"rdma-ports", Warning, d.KubeErr == nil, d.portCount},
 		{"stored-holds", Failed, d.KubeErr == nil, d.unstoredHolds},
 		{"certification-namespaces", Warning, d.KubeErr == nil, d.certificationNamespaces},
 	} {

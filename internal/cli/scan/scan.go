@@ -2,17 +2,12 @@
 package scan
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"slices"
-	"time"
 
 	"github.com/gpuward/gpuward/internal/finding"
-	"github.com/gpuward/gpuward/internal/host/health"
-	"github.com/gpuward/gpuward/internal/host/hostfs"
 	"github.com/gpuward/gpuward/internal/host/kernlog"
-	"github.com/gpuward/gpuward/internal/host/nvml"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -29,6 +24,8 @@ type Report struct {
 	Notes         []string       `json:"notes,omitempty"`
 	DriverVersion string         `json:"driverVersion,omitempty"`
 	GPUs          []v1alpha1.GPU `json:"gpus,omitempty"`
+	// RDMAPorts counts the active ports that carry jobs' traffic.
+	RDMAPorts int `json:"rdmaPorts,omitempty"`
 }
 
 // Finding is a fault with its built-in verdict.
@@ -61,9 +58,17 @@ func (r *Report) add(f Finding) {
 }
 
 func (r *Report) addLedger(ledger kernlog.Ledger) {
+	// A bridge's lines come with those of the device behind it.
+	placed := slices.ContainsFunc(ledger, func(e kernlog.Entry) bool { return e.Code == finding.PCIeFatal && e.Detail != finding.DetailUnknown })
 	for _, e := range ledger {
+		onBridge := e.Code == finding.PCIeFatal && e.Detail == finding.DetailUnknown
+		if onBridge && placed {
+			continue
+		}
 		r.add(Finding{Code: e.Code, Detail: e.Detail, Device: e.Device, Logged: true, Incidents: e.Incidents, Line: e.Line, Message: e.Message})
-		if e.Detail == finding.DetailUnknown {
+		if onBridge {
+			r.cannotTell("the log does not tell what lies behind the PCIe bridge %s: scan the machine, or look at lspci -tv", e.Device)
+		} else if e.Detail == finding.DetailUnknown {
 			r.cannotTell("gpuward does not know what this %s means: look it up in NVIDIA's catalog", e.Code)
 		}
 	}
@@ -100,63 +105,4 @@ func Log(name string, input io.Reader) Report {
 		report.Notes = append(report.Notes, fmt.Sprintf("line %d looks like a fault, but the driver did not write it (%d such lines)", n.First, n.Lines))
 	}
 	return report
-}
-
-// Machine says how to scan a live host.
-type Machine struct {
-	Root hostfs.Root
-	// Timeout is the deadline of one probe, and Sustained the time for which a problem that may pass must last.
-	Timeout, Sustained time.Duration
-}
-
-// Scan reads the GPUs and the kernel log, and changes nothing.
-func (m Machine) Scan(ctx context.Context) Report {
-	report := Report{Findings: []Finding{}}
-	gpus := m.probe(ctx)
-	m.readLog(ctx, &report) // second, since a probe can make a sick GPU speak up
-	for _, f := range gpus.Findings {
-		report.add(Finding{Code: f.Code, Detail: f.Detail, Device: f.Device, Message: f.Message})
-	}
-	report.DriverVersion, report.GPUs = gpus.DriverVersion, gpus.Present
-	switch {
-	case gpus.Unknown != "":
-		report.cannotTell("%s", gpus.Unknown)
-	case gpus.Unchecked != "":
-		report.cannotTell("some checks failed: %s", gpus.Unchecked)
-	case gpus.Suspects():
-		report.cannotTell("%s came and went during the scan", gpus.Suspicions[0].Code)
-	case len(gpus.Present)+len(gpus.Findings) == 0:
-		report.cannotTell("NVML lists no GPU")
-	}
-	return report
-}
-
-// probe looks again while a problem may still prove to last, but not for ever if problems take turns.
-func (m Machine) probe(ctx context.Context) (gpus health.GPUs) {
-	const steps = 4
-	prober := &nvml.Prober{Root: m.Root, Timeout: m.Timeout}
-	for range 2 * steps {
-		gpus.Observe(prober.Probe(ctx), m.Sustained, time.Now())
-		if len(gpus.Suspicions) == 0 {
-			break
-		}
-		select {
-		case <-ctx.Done(): // the next probe says so
-		case <-time.After(m.Sustained / steps):
-		}
-	}
-	return gpus
-}
-
-func (m Machine) readLog(ctx context.Context, report *Report) {
-	var ledger kernlog.Ledger
-	live, err := kernlog.Open(m.Root, 0)
-	if err == nil {
-		defer live.Close()
-		err = live.Drain(ctx, func(event kernlog.Event) { ledger.Add(event, maxLogged) })
-	}
-	if err != nil {
-		report.cannotTell("cannot read the kernel log: %v: run as root, or pass a saved log with --log", err)
-	}
-	report.addLedger(ledger)
 }

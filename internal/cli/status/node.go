@@ -92,7 +92,7 @@ func (s *Snapshot) assess(object *corev1.Node) Node {
 		s.plan(&n, pool)
 	}
 	if n.facts != nil && n.facts.Pool.Spec.Agent != v1alpha1.AgentNone {
-		n.Blind = plan.BlindSpots(object, s.Reports[n.Name])
+		n.Blind = plan.Watched(plan.BlindSpots(object, s.Reports[n.Name]), n.facts.Pool)
 	}
 	n.Command = n.command()
 	return n

@@ -63,6 +63,8 @@ type Pool struct {
 	Halted string `json:"halted,omitempty"`
 	// ReadinessLost tells of many nodes that have lately lost readiness together.
 	ReadinessLost string `json:"readinessLost,omitempty"`
+	// PortsLost tells of many nodes that lack network ports which they lost together.
+	PortsLost string `json:"portsLost,omitempty"`
 }
 
 // Status leaves out the nodes that are in service and wait for nobody, unless all is set.
@@ -86,6 +88,7 @@ func (s *Snapshot) Status(all bool) Status {
 			Name: p.Name, Mode: p.Spec.Mode, Nodes: members[p.Name], Out: out[p.Name], Disrupted: p.Status.Budget.InUse, Budget: p.Status.Budget.Limit,
 			BreakerOpen: budget.BreakerOpen(p), Paused: plan.PauseOf(p.Annotations), Halted: p.Status.Budget.Halted,
 			WouldHold: cmp.Or(p.Status.Observed, &v1alpha1.Observed{}).WouldHold, ReadinessLost: census.DescribeLoss(p),
+			PortsLost: census.DescribePorts(p),
 		})
 	}
 	return status

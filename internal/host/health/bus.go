@@ -6,7 +6,7 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// Bus is what the PCI bus shows of NVIDIA's devices. It is empty where sysfs cannot be read.
+// Bus is what the PCI bus shows of the GPU vendor's devices. It is empty where sysfs cannot be read.
 type Bus struct {
 	// GPUs are ordered by address, and have only that and whether they are passed through.
 	GPUs []v1alpha1.GPU
@@ -14,12 +14,8 @@ type Bus struct {
 	Switches bool
 }
 
-func (b Bus) find(address string) (v1alpha1.GPU, bool) {
-	i := slices.IndexFunc(b.GPUs, func(gpu v1alpha1.GPU) bool { return gpu.Address == address })
-	if i < 0 {
-		return v1alpha1.GPU{}, false
-	}
-	return b.GPUs[i], true
+func (b Bus) passedThrough(address string) bool {
+	return slices.ContainsFunc(b.GPUs, func(gpu v1alpha1.GPU) bool { return gpu.Address == address && gpu.Passthrough })
 }
 
 // allPassedThrough is true for a host of virtual machines, which needs no NVIDIA driver.
@@ -36,9 +32,9 @@ func (g *GPUs) addUnlisted(devices []Device, bus Bus) []Device {
 		if slices.ContainsFunc(devices, func(d Device) bool { return here(d.GPU) }) {
 			continue
 		}
-		if known := slices.Concat(g.Seen, g.Earlier); slices.ContainsFunc(known, here) {
-			last := known[slices.IndexFunc(known, here)]
-			gpu.UUID, gpu.Serial, gpu.Model = last.UUID, last.Serial, last.Model
+		known := slices.Concat(g.Seen, g.Earlier)
+		if i := slices.IndexFunc(known, here); i >= 0 {
+			gpu.UUID, gpu.Serial, gpu.Model = known[i].UUID, known[i].Serial, known[i].Model
 		}
 		if gpu.Passthrough {
 			devices = append(devices, Device{GPU: gpu})

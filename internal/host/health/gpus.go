@@ -24,6 +24,8 @@ type Probe struct {
 	Hung bool `json:"hung,omitempty"`
 	// Mismatch is true if there is no answer because the library is of another version than the loaded driver.
 	Mismatch bool `json:"mismatch,omitempty"`
+	// AMD is true if the answer is from sysfs, about AMD's GPUs.
+	AMD bool `json:"-"`
 	// Bus is not from NVML, and is there without its answer too.
 	Bus Bus `json:"-"`
 }
@@ -46,6 +48,8 @@ type GPUs struct {
 	DriverVersion string             `json:"driverVersion,omitempty"`
 	Unknown       string             `json:"unknown,omitempty"`
 	Findings      []v1alpha1.Finding `json:"findings,omitempty"`
+	// AMD is true for a host whose GPUs are AMD's, even once all have left the bus.
+	AMD bool `json:"amd,omitempty"`
 	// Unchecked names the calls that failed in the last complete probe.
 	Unchecked string `json:"unchecked,omitempty"`
 	// Hangs counts the probes that hung in a row, up to the number that makes a finding.
@@ -63,7 +67,7 @@ type GPUs struct {
 
 // NextBoot returns what still holds after a reboot. Lost GPUs, hangs and a mismatch show by themselves in the next boot.
 func (g *GPUs) NextBoot() GPUs {
-	next := GPUs{Earlier: g.Seen, Best: unlinked(g.Best), Findings: g.Findings}
+	next := GPUs{AMD: g.AMD, Earlier: g.Seen, Best: unlinked(g.Best), Findings: g.Findings}
 	if len(g.Seen) == 0 {
 		next.Earlier = g.Earlier
 	}
@@ -87,6 +91,7 @@ func (g *GPUs) Observe(probe Probe, sustained time.Duration, now time.Time) {
 		g.Reset = false
 		g.doubt()
 	}
+	g.AMD = probe.AMD
 	if probe.Bus.allPassedThrough() {
 		probe = Probe{Bus: probe.Bus}
 	}
@@ -154,8 +159,7 @@ func (g *GPUs) identify(probe Probe) []Device {
 		}
 	}
 	known = slices.DeleteFunc(slices.Clone(known), func(gpu v1alpha1.GPU) bool {
-		onBus, _ := probe.Bus.find(gpu.Address)
-		return onBus.Passthrough
+		return probe.Bus.passedThrough(gpu.Address)
 	})
 	fits := slices.EqualFunc(devices, known, func(d Device, gpu v1alpha1.GPU) bool {
 		return d.Address == "" || d.Address == gpu.Address

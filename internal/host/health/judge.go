@@ -54,7 +54,7 @@ func (g *GPUs) judgeSilence(j *judgement, devices []Device) (unknown string) {
 		lost := slices.ContainsFunc(g.Findings, func(f v1alpha1.Finding) bool { return f.Code == finding.GPULost && f.Device == d.Address })
 		switch {
 		case d.Silent == "":
-		case lost || ((othersAnswer || d.unlisted) && j.lasted(d, sign{code: finding.GPULost})):
+		case lost || ((othersAnswer || d.unlisted) && j.lasted(d.subject(), sign{code: finding.GPULost})):
 			devices[i].Fault = finding.GPULost
 		default:
 			unknown = cmp.Or(unknown, d.Silent)
@@ -74,77 +74,23 @@ func (g *GPUs) judge(j *judgement, devices []Device, probe Probe) {
 		})
 	}
 	if probe.Mismatch {
-		j.take(Device{}, sign{code: finding.DriverMismatch, known: true, passing: true, problem: "has a driver of another version than its library"})
+		j.take(Device{}.subject(), sign{code: finding.DriverMismatch, known: true, passing: true, problem: "has a driver of another version than its library"})
 	}
 	if g.Hangs >= confirmations {
-		j.take(Device{}, sign{code: finding.NVMLHangs, known: true, problem: "makes NVML hang, or its driver does"})
+		j.take(Device{}.subject(), sign{code: finding.NVMLHangs, known: true, problem: "makes NVML hang, or its driver does"})
 	}
 	for _, d := range devices {
 		switch d.Fault {
 		case finding.GPULost:
-			j.take(d, sign{code: d.Fault, known: true, problem: "cannot be reached"})
+			j.take(d.subject(), sign{code: d.Fault, known: true, problem: "cannot be reached"})
 		case finding.GPUResetRequired:
-			j.take(d, sign{code: d.Fault, known: true, problem: "needs a reset"})
+			j.take(d.subject(), sign{code: d.Fault, known: true, problem: "needs a reset"})
 		}
 		for _, s := range signs(d, g.learn(d), peersOf(devices, d.Model, probe.Bus)) {
-			j.take(d, s)
+			j.take(d.subject(), s)
 		}
 	}
-	slices.SortFunc(j.open, func(a, b v1alpha1.Finding) int {
-		return cmp.Or(cmp.Compare(a.Code, b.Code), cmp.Compare(a.Device, b.Device))
-	})
-	g.Findings, g.Suspicions = j.open, j.suspicions
-}
-
-type judgement struct {
-	open                []v1alpha1.Finding
-	earlier, suspicions []Suspicion
-	sustained           time.Duration
-	now                 time.Time
-}
-
-func (j *judgement) take(d Device, s sign) {
-	at := slices.IndexFunc(j.open, func(f v1alpha1.Finding) bool { return f.Code == s.code && f.Device == d.Address })
-	var open v1alpha1.Finding
-	if at >= 0 {
-		open = j.open[at]
-	}
-	// A slowdown may change its cause from one probe to the next, and is still the same fault.
-	same := at >= 0 && s.problem != "" && weight(s.code, s.detail) == weight(s.code, open.Detail)
-	switch {
-	case at >= 0 && s.early && open.Detail != finding.DetailPending && (s.problem == "" || !j.lasted(d, s)):
-		j.open[at].Unconfirmed = true
-		return
-	case same:
-		j.open[at].Unconfirmed = open.Unconfirmed && s.passing && !j.lasted(d, s)
-		if open.Unconfirmed && !j.open[at].Unconfirmed && !open.Dismissed {
-			j.open[at].Since = since(j.now) // news to whoever has cleared only the doubt
-		}
-		return
-	case !s.known && (!s.restored || !Actionable(open.Code, open.Detail)):
-		return
-	case at >= 0:
-		j.open = slices.Delete(j.open, at, at+1)
-	}
-	if s.problem != "" && (!s.passing || j.lasted(d, s)) {
-		message := Clip(cmp.Or(d.UUID, "a GPU")+" "+s.problem, MaxMessage)
-		j.open = append(j.open, v1alpha1.Finding{Code: s.code, Detail: s.detail, Device: d.Address, Message: message, Since: since(j.now)})
-	}
-}
-
-func (j *judgement) lasted(d Device, s sign) bool {
-	suspicion := Suspicion{Code: s.code, Detail: s.detail, Device: d.Address, First: j.now}
-	for _, earlier := range j.earlier {
-		if earlier.Code == s.code && earlier.Device == d.Address && weight(s.code, earlier.Detail) == weight(s.code, s.detail) {
-			suspicion = earlier
-		}
-	}
-	suspicion.Probes = min(suspicion.Probes+1, confirmations)
-	if suspicion.Probes == confirmations && j.now.Sub(suspicion.First) >= j.sustained {
-		return true
-	}
-	j.suspicions = append(j.suspicions, suspicion)
-	return false
+	g.Findings, g.Suspicions = j.result()
 }
 
 // learn raises what is known of a GPU's best. Another GPU in its slot starts afresh.

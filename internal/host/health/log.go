@@ -9,7 +9,7 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// Log is what the kernel log has shown during one boot, up to the cursor.
+// Log is what the kernel log, up to the cursor, and the error counters have shown during one boot.
 type Log struct {
 	Cursor uint64         `json:"cursor,omitempty"`
 	Ledger kernlog.Ledger `json:"ledger,omitempty"`

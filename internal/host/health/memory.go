@@ -17,12 +17,15 @@ type Memory struct {
 	Service Service `json:"service"`
 	GPUs    GPUs    `json:"gpus"`
 	Log     Log     `json:"log"`
+
+	Hardware Hardware `json:"hardware,omitzero"`
 }
 
 // For returns what still holds on the given boot and with the given profile, which is empty for none.
 func (m Memory) For(bootID, profile string) Memory {
 	if m.BootID != bootID {
 		m.Service, m.GPUs, m.Log = Service{}, m.GPUs.NextBoot(), Log{}
+		m.Hardware = Hardware{Ports: m.Hardware.Ports.NextBoot()}
 		m.GPUs.Unknown = "not probed yet"
 	}
 	if m.Profile != profile {
@@ -55,13 +58,13 @@ func (m Memory) Report(actions []v1alpha1.Action) v1alpha1.NodeHealthStatus {
 	return v1alpha1.NodeHealthStatus{
 		BootID: m.BootID, GPUs: slices.Clone(m.GPUs.Present), GPUCount: int32(len(m.GPUs.Present)),
 		DriverVersion: m.GPUs.DriverVersion, GPUsUnknown: m.GPUs.Unknown, GPUsSettling: m.GPUs.settling(), ChecksUnknown: m.GPUs.Unchecked,
-		KernelLogUnknown: m.Log.Unknown, Service: service, Findings: m.findings(),
+		KernelLogUnknown: m.Log.Unknown, Service: service, Hardware: m.Hardware.Report(), Findings: m.findings(),
 	}
 }
 
 // findings are the most serious that fit. The service's always has a place, ahead of the harmless ones.
 func (m Memory) findings() []v1alpha1.Finding {
-	all := slices.Concat(m.Log.findings(), m.GPUs.Findings)
+	all := slices.Concat(m.Log.findings(), m.GPUs.Findings, m.Hardware.Findings())
 	slices.SortStableFunc(all, func(a, b v1alpha1.Finding) int { return weight(b.Code, b.Detail) - weight(a.Code, a.Detail) })
 	if m.Service.Finding == nil {
 		return all[:min(len(all), MaxFindings)]

@@ -1,6 +1,6 @@
 package health
 
-// Readings are what NVML told of one GPU. What is nil is unknown: the GPU or the driver lacks the
+// Readings are what NVML, or sysfs for AMD, told of one GPU. What is nil is unknown: the GPU or the driver lacks the
 // feature, or the call failed.
 type Readings struct {
 	VBIOS      string  `json:"vbios,omitempty"`
@@ -21,6 +21,10 @@ type Readings struct {
 	Fabric     *Fabric `json:"fabric,omitempty"`
 	PCIe       *PCIe   `json:"pcie,omitempty"`
 	MIGPending *bool   `json:"migChangePending,omitempty"`
+
+	// RAS and BadPages are of AMD's GPUs.
+	RAS      *RAS      `json:"ras,omitempty"`
+	BadPages *BadPages `json:"badPages,omitempty"`
 
 	// Failed are the calls that should have worked, with NVML's error.
 	Failed []string `json:"failed,omitempty"`
@@ -62,4 +66,17 @@ type PCIe struct {
 	Width    int  `json:"width"`
 	MaxWidth int  `json:"maxWidth"`
 	Busy     bool `json:"busy"`
+}
+
+// RAS counts the errors of all of an AMD GPU's blocks since the driver started.
+type RAS struct {
+	Correctable   uint64 `json:"correctable"`
+	Uncorrectable uint64 `json:"uncorrectable"`
+}
+
+// BadPages counts an AMD GPU's. Limit is 0 if there is none.
+type BadPages struct {
+	All    int `json:"all"`
+	Failed int `json:"failed"`
+	Limit  int `json:"limit"`
 }

@@ -2,11 +2,12 @@ package health
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/gpuward/gpuward/internal/finding"
 )
 
-// sign is what one check makes of one GPU's readings.
+// sign is what one check makes of one device's readings.
 type sign struct {
 	code string
 	// known is false if the readings say nothing either way.
@@ -15,6 +16,8 @@ type sign struct {
 	problem, detail string
 	// passing problems also occur on a healthy GPU, so they count only once they have lasted.
 	passing bool
+	// patience, if longer than usual, is how long such a problem must last.
+	patience time.Duration
 	// early readings come from a GPU that has not finished starting. They neither show a fault nor prove its cure.
 	early bool
 	// restored is for a reading that is not known to be good, but as good as before a fault.
@@ -50,6 +53,13 @@ func signs(d Device, best Best, others peers) []sign {
 		passing(check(finding.FabricUnhealthy, r.Fabric, func(f Fabric) sign { return fabric(f, d.MIG, others) })),
 		passing(check(finding.NVLinkDown, r.NVLinks, func(up int) sign { return links(up, d, best, others) })),
 		passing(check(finding.PCIeNarrow, r.PCIe, func(link PCIe) sign { return width(link, best) })),
+		check(finding.AMDErrors, r.RAS, func(ras RAS) sign {
+			return when(ras.Uncorrectable > 0, "", "has had uncorrectable errors since the driver started")
+		}),
+		check(finding.AMDPageStuck, r.BadPages, func(p BadPages) sign { return when(p.Failed > 0, "", "failed to retire a bad memory page") }),
+		check(finding.AMDPagesLimit, r.BadPages, func(p BadPages) sign {
+			return when(p.Limit > 0 && p.All >= p.Limit, "", "has %d bad memory pages, and the limit is %d", p.All, p.Limit)
+		}),
 	}
 }
 

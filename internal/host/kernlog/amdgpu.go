@@ -17,6 +17,8 @@ func amdgpu(message []byte) Event {
 		event.Code = finding.AMDInitFailed
 	case starts(rest, "device lost from bus"):
 		event.Code = finding.AMDLost
+	case starts(rest, "RAS records:") && has(rest, " exceed threshold"), starts(rest, "Saved bad pages ") && has(rest, " reaches threshold"):
+		event.Code = finding.AMDPagesLimit
 	case uncorrectable(rest):
 		event.Code = finding.AMDUncorrectable
 	case starts(rest, "GPU reset(") && has(rest, ") failed"), starts(rest, "GPU Recovery Failed"), starts(rest, "ASIC reset failed"):

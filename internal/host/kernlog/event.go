@@ -1,4 +1,4 @@
-// Package kernlog finds GPU faults in the kernel's log, live or saved.
+// Package kernlog finds hardware faults in the kernel's log, live or saved.
 //
 // Tenants choose some of the words in that log: the names of their processes and files. So a line
 // counts only if the kernel wrote it and the driver's words stand at the very start of the message.
@@ -17,6 +17,8 @@ type Event struct {
 	Code, Detail string
 	// Device is a PCI address such as 0000:07:00, or empty if the line names none.
 	Device string
+	// Disk is the kernel's name for an NVMe controller or a block device, such as nvme3 or md0.
+	Disk string
 	// Follows marks a line that usually belongs to an earlier one's incident.
 	Follows bool
 	// At is the time since boot or, failing that, the time of day. It is 0 if the line has neither.
@@ -35,6 +37,8 @@ type parser struct {
 	linesLeft int
 	// ignored is the device that the driver has last chosen to leave alone, which the kernel then calls a failed probe.
 	ignored string
+	// severity is that of the section of a firmware's error record that is being printed.
+	severity string
 }
 
 // parse takes a message without its header. continued says that it is not the first line of its record.
@@ -115,5 +119,8 @@ func (p *parser) otherDriver(message []byte) Event {
 	if event := p.failedProbe(message); event.Code != "" {
 		return event
 	}
-	return amdgpu(message)
+	if event := amdgpu(message); event.Code != "" {
+		return event
+	}
+	return p.hardware(message)
 }

@@ -193,15 +193,3 @@ func timeOfDay(b []byte) (time.Duration, bool) {
 	}
 	return 0, false
 }
-
-var driverMarks = []string{"NVRM:", "nvidia-", "nvidia:", "nvidia ", "amdgpu", "SXid (", "[drm:amdgpu"}
-
-// fromDriver says whether a message starts as those of the GPU drivers do.
-func fromDriver(message []byte) bool {
-	for _, mark := range driverMarks {
-		if len(message) > 0 && message[0] == mark[0] && starts(message, mark) {
-			return true
-		}
-	}
-	return false
-}

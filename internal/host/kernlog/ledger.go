@@ -48,9 +48,7 @@ func (l *Ledger) Add(event Event, limit int) (begun *Entry) {
 	if event.Code == recoveryActionChanged {
 		l.withdraw(event)
 	}
-	at := slices.IndexFunc(*l, func(e Entry) bool {
-		return e.Code == event.Code && e.Device == event.Device && e.Detail == event.Detail
-	})
+	at := l.find(event)
 	if at >= 0 && (*l)[at].open(event.At) {
 		(*l)[at].Last = event.At
 		return nil
@@ -69,6 +67,19 @@ func (l *Ledger) Add(event Event, limit int) (begun *Entry) {
 	begun.Message, begun.Last, begun.Ended, begun.Dismissed = text.Line(string(event.Text), maxMessage), event.At, false, false
 	begun.Incidents++
 	return begun
+}
+
+func (l Ledger) find(event Event) int {
+	return slices.IndexFunc(l, func(e Entry) bool {
+		return e.Code == event.Code && e.Device == event.Device && e.Detail == event.Detail
+	})
+}
+
+// Bridge has the event's next Add belong to the incident that it has here, however long ago its last line was.
+func (l Ledger) Bridge(event Event) {
+	if at := l.find(event); at >= 0 {
+		l[at].Last = event.At
+	}
 }
 
 var recoveryActionChanged = finding.Xid(154)

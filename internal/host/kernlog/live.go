@@ -75,7 +75,7 @@ func (l *Live) Cursor() uint64 { return max(l.next, l.replayed) }
 // Missed counts the records that the kernel overwrote before they were read, since Open.
 func (l *Live) Missed() uint64 { return l.missed }
 
-// Excerpt returns the GPU drivers' latest lines, oldest first.
+// Excerpt returns the latest lines of the GPU drivers and of other faults, oldest first.
 func (l *Live) Excerpt() []string { return l.excerpt.lines() }
 
 // Drain reads to the log's end, and never waits for more.
@@ -117,7 +117,9 @@ func (l *Live) line(line []byte, found func(Event)) {
 		return
 	}
 	event, ok := l.parser.parse(r.message, false)
-	l.excerpt.add(r, event)
+	if ok || startsWithAny(r.message, gpuMarks) {
+		l.excerpt.add(r, event)
+	}
 	if ok && sequence >= l.replayed {
 		event.At = r.at
 		found(event)

@@ -111,10 +111,6 @@ func (s *saved) line(line []byte) {
 	}
 }
 
-func mentionsDriver(line []byte) bool {
-	return has(line, "NVRM:") || has(line, "amdgpu") || has(line, "SXid (") || has(line, "nvidia")
-}
-
 // processTag begins the kernel's lines about a process, which chooses the rest.
 var processTag = regexp.MustCompile(`^(\S+ )?\S+\[\d+\]: `)
 

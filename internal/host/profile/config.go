@@ -30,12 +30,14 @@ type Argv []string
 
 // Config is the agent's configuration. docs/agent.md describes each field.
 type Config struct {
-	Service  Service           `json:"service"`
-	Checks   Checks            `json:"checks"`
-	GPUs     GPUs              `json:"gpus"`
-	ResetGPU ResetGPU          `json:"resetGPU"`
-	Reboot   Argv              `json:"reboot"`
-	Env      map[string]string `json:"env"`
+	Service     Service           `json:"service"`
+	Checks      Checks            `json:"checks"`
+	GPUs        GPUs              `json:"gpus"`
+	Network     Network           `json:"network"`
+	ExtraChecks []ExtraCheck      `json:"extraChecks"`
+	ResetGPU    ResetGPU          `json:"resetGPU"`
+	Reboot      Argv              `json:"reboot"`
+	Env         map[string]string `json:"env"`
 }
 
 // Service describes the host service. A command given here replaces the profile's own.
@@ -65,7 +67,7 @@ type Service struct {
 	GPUOperator GPUOperatorOptions `json:"gpuOperator"`
 }
 
-// Checks paces the checks of the service.
+// Checks paces the checks of the service, the memory, PCIe and the disks.
 type Checks struct {
 	Interval          metav1.Duration `json:"interval"`
 	Timeout           metav1.Duration `json:"timeout"`
@@ -84,6 +86,15 @@ type GPUs struct {
 	Sustained metav1.Duration `json:"sustained"`
 }
 
+// Network paces the looks at the RDMA ports.
+type Network struct {
+	Interval metav1.Duration `json:"interval"`
+	// Sustained is how long a port must be down, slow or gone to be a finding.
+	Sustained metav1.Duration `json:"sustained"`
+	// Training is how long a port may take to come up after a boot.
+	Training metav1.Duration `json:"training"`
+}
+
 // ResetGPU configures the reset-gpu action.
 type ResetGPU struct {
 	Command Argv `json:"command"`
@@ -98,7 +109,8 @@ func defaults() Config {
 			Interval: span(10 * time.Second), Timeout: span(10 * time.Second), Failures: 3, Transitional: 30,
 			PublishedInterval: span(5 * time.Minute), StartTimeout: span(5 * time.Minute),
 		},
-		GPUs: GPUs{Interval: span(time.Minute), Timeout: span(30 * time.Second), Sustained: span(2 * time.Minute)},
+		GPUs:    GPUs{Interval: span(time.Minute), Timeout: span(30 * time.Second), Sustained: span(2 * time.Minute)},
+		Network: Network{Interval: span(15 * time.Second), Sustained: span(2 * time.Minute), Training: span(10 * time.Minute)},
 	}
 }
 
@@ -138,6 +150,9 @@ func Parse(data []byte) (*Config, error) {
 
 func (c *Config) complete() {
 	c.Service.Units, c.ResetGPU.StopUnits = unitNames(c.Service.Units), unitNames(c.ResetGPU.StopUnits)
+	for i := range c.ExtraChecks {
+		c.ExtraChecks[i].complete(c.Checks)
+	}
 	switch c.Service.Profile {
 	case Systemd:
 		c.Service.completeSystemd()

@@ -34,9 +34,12 @@ func (c *Config) validate() error {
 		"checks.interval": c.Checks.Interval.Duration, "checks.timeout": c.Checks.Timeout.Duration,
 		"checks.publishedInterval": c.Checks.PublishedInterval.Duration, "checks.startTimeout": c.Checks.StartTimeout.Duration,
 		"gpus.interval": c.GPUs.Interval.Duration, "gpus.timeout": c.GPUs.Timeout.Duration, "gpus.sustained": c.GPUs.Sustained.Duration,
+		"network.interval": c.Network.Interval.Duration, "network.sustained": c.Network.Sustained.Duration,
+		"network.training": c.Network.Training.Duration,
 	} {
-		p.unless(span >= 10*time.Millisecond && span <= 24*time.Hour, field, "%v is not between 10ms and 24h", span)
+		p.span(field, span)
 	}
+	c.validateExtraChecks(&p)
 	p.unless(c.Checks.Failures >= 1, "checks.failures", "must be at least 1")
 	p.unless(c.Checks.Transitional >= 1, "checks.transitional", "must be at least 1")
 	p.absolute("gpus.library", c.GPUs.Library)
@@ -88,11 +91,7 @@ func (s *Service) validateCommands(p *problems) {
 		p.argv("service."+field, argv)
 	}
 	codes := slices.Concat(s.UnhealthyExitCodes, s.TransitionalExitCodes)
-	for i, code := range codes {
-		// From 126 up, a shell says that it could not run the command, or that a signal ended it.
-		p.unless(code >= 1 && code <= 125, "service.unhealthyExitCodes, transitionalExitCodes", "%d is not between 1 and 125", code)
-		p.unless(slices.Index(codes, code) == i, "service.unhealthyExitCodes, transitionalExitCodes", "%d is listed twice", code)
-	}
+	p.exitCodes("service.unhealthyExitCodes, transitionalExitCodes", codes)
 	p.unless(s.Check == nil || s.Profile == Command || len(s.UnhealthyExitCodes) > 0, "service.unhealthyExitCodes", "is needed with check")
 	p.unless(s.Check != nil || codes == nil, "service.check", "is needed with exit codes")
 }
@@ -108,6 +107,18 @@ func (p *problems) argv(field string, argv Argv) {
 		_, known := Values{}.variables()[name]
 		p.unless(known, field, "%s cannot be an argument: use $GPUWARD_ and NODE, ZONE, IP, VERSION or DEVICES", arg)
 		p.unless(i > 0 && !shellOption.MatchString(argv[i-1]), field, "%s would be run as a program", arg)
+	}
+}
+
+func (p *problems) span(field string, span time.Duration) {
+	p.unless(span >= 10*time.Millisecond && span <= 24*time.Hour, field, "%v is not between 10ms and 24h", span)
+}
+
+func (p *problems) exitCodes(field string, codes []int) {
+	for i, code := range codes {
+		// From 126 up, a shell says that it could not run the command, or that a signal ended it.
+		p.unless(code >= 1 && code <= 125, field, "%d is not between 1 and 125", code)
+		p.unless(slices.Index(codes, code) == i, field, "%d is listed twice", code)
 	}
 }
 

@@ -90,8 +90,8 @@ func disjoint(a, b *v1alpha1.GPUPool) bool {
 func reboot(pool *v1alpha1.GPUPool) api.MutatingAdmissionPolicySpec {
 	resource, verified := string(capacity.Resource(pool)), annotation(v1alpha1.AnnotationVerifiedBoot)
 	isGPU := "name in " + list([]string{resource, resource + stack.SharedSuffix})
-	if partitions := stack.Partitions(resource); partitions != "" {
-		isGPU += fmt.Sprintf(" || name.startsWith(%q)", partitions)
+	for _, prefix := range stack.OtherNames(resource) {
+		isGPU += fmt.Sprintf(" || name.startsWith(%q)", prefix)
 	}
 	patch := fmt.Sprintf(`object.status.allocatable.map(name, %s,
 JSONPatch{op: "replace", path: "/status/allocatable/" + jsonpatch.escapeKey(name), value: "0"})`, isGPU)

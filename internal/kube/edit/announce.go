@@ -74,6 +74,9 @@ func (ed *Editor) AnnouncePool(pool *v1alpha1.GPUPool, before *v1alpha1.GPUPoolS
 	if lost := now.ReadinessLost; lost != nil && (before.ReadinessLost == nil || !before.ReadinessLost.Since.Equal(&lost.Since)) {
 		say("ReadinessLost", census.DescribeLoss(pool), true)
 	}
+	if lost := census.DescribePorts(pool); lost != "" && before.PortsLost == nil {
+		say("PortsLost", lost, true)
+	}
 	if now.Conflicts != nil && before.Conflicts == nil {
 		say("NodeConflict", meta.FindStatusCondition(now.Conditions, v1alpha1.ConditionConflict).Message, true)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -48,6 +49,7 @@ func (rc *Reconciler) survey(ctx context.Context, pool *v1alpha1.GPUPool, view V
 		rc.Metrics.Outage.Set(pool.Name, heldGPUs)
 		noteConflicts(pool, t.Conflicts(pool.Name))
 		noteObserved(pool, t)
+		census.NotePorts(pool, t.PortLosses(pool.Name), members, time.Now())
 	})
 	return members, err
 }

@@ -4,7 +4,6 @@ package drain
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -12,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/gpuward/gpuward/internal/node/stack"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -77,21 +77,12 @@ func Stuck(pod *corev1.Pod, after time.Duration, now time.Time) bool {
 func UsesGPU(pod *corev1.Pod, resource string) bool {
 	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		for name, quantity := range container.Resources.Limits {
-			if isGPU(string(name), resource) && !quantity.IsZero() {
+			if stack.IsGPU(string(name), resource) && !quantity.IsZero() {
 				return true
 			}
 		}
 	}
 	return len(pod.Spec.ResourceClaims) > 0
-}
-
-// isGPU goes by the vendor, except for NVIDIA, whose Network Operator offers network cards under the same prefix.
-func isGPU(name, resource string) bool {
-	vendor, _, _ := strings.Cut(resource, "/")
-	if vendor == "nvidia.com" {
-		return name == resource || strings.HasPrefix(name, "nvidia.com/gpu") || strings.HasPrefix(name, "nvidia.com/mig-")
-	}
-	return strings.HasPrefix(name, vendor+"/")
 }
 
 // KeepsGPUsOpen reports whether the pod is a daemon that runs only while one of these Node labels is "true".

@@ -38,6 +38,8 @@ type Input struct {
 	Record   *record.Record
 	Service  v1alpha1.Service
 	Cordoned bool
+	// ResetTakesAll is true where no job survives the reset of one GPU.
+	ResetTakesAll bool
 
 	worst Need
 }
@@ -188,7 +190,7 @@ func (in Input) replacesDriver(action v1alpha1.Action) bool {
 
 func (in Input) rule(rung v1alpha1.Rung) Rule {
 	traits := TraitsOf(rung.Action)
-	drain := ptr.Deref(rung.Drain, traits.Severe || in.replacesDriver(rung.Action))
+	drain := ptr.Deref(rung.Drain, traits.Severe || in.replacesDriver(rung.Action)) || (traits.ResetsGPUs && in.ResetTakesAll)
 	return Rule{
 		Timeout: cmp.Or(rung.Timeout.Value(), defaultTimeout), Approval: ptr.Deref(rung.Approval, traits.Severe), Drain: drain,
 		Disruptive: drain || !traits.Gentle,

@@ -118,7 +118,7 @@ func (s *NodeState) runStep(a *record.Attempt) task.Step {
 func (s *NodeState) devicesToReset(a *record.Attempt) []string {
 	var uuids []string
 	for _, gpu := range s.faultyGPUs() {
-		if traitsOf(a).ResetsGPUs {
+		if traitsOf(a).ResetsGPUs && !s.Stack().ResetTakesAll {
 			uuids = append(uuids, gpu.UUID)
 		}
 	}

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -18,7 +19,10 @@ const (
 )
 
 // Sources lists them all.
-var Sources = []string{SourceGPUs, SourceChecks, SourceKernelLog, SourceService}
+var Sources = []string{
+	SourceGPUs, SourceChecks, SourceKernelLog, SourceService, string(v1alpha1.FaultSourceNetwork), string(v1alpha1.FaultSourceMemory),
+	string(v1alpha1.FaultSourcePCIe), string(v1alpha1.FaultSourceDisks), string(v1alpha1.FaultSourceExtraChecks),
+}
 
 // BlindSpots says, by source, why the agent of a node in service cannot tell whether it has a fault.
 // A node that is out has a deadline for that.
@@ -31,6 +35,19 @@ func BlindSpots(node *corev1.Node, report *v1alpha1.NodeHealthStatus) map[string
 	if report.Service.State == v1alpha1.ServiceUnknown {
 		spots[SourceService] = cmp.Or(report.Service.Message, "its check gives no answer")
 	}
+	for _, doubt := range cmp.Or(report.Hardware, &v1alpha1.Hardware{}).Unknown {
+		if source := string(doubt.Source); slices.Contains(Sources, source) {
+			spots[source] = cmp.Or(spots[source], doubt.Message)
+		}
+	}
 	maps.DeleteFunc(spots, func(_, why string) bool { return why == "" })
+	return spots
+}
+
+// Watched leaves out the blind spots of the sources that the pool has turned off.
+func Watched(spots map[string]string, pool *v1alpha1.GPUPool) map[string]string {
+	maps.DeleteFunc(spots, func(source, _ string) bool {
+		return pool.Spec.Faults.Sources.Mode(v1alpha1.FaultSource(source)) == v1alpha1.SourceOff
+	})
 	return spots
 }

@@ -195,7 +195,6 @@ func (s *NodeState) PlanTest(namespace string) {
 	s.Record.TestRun = t
 }
 
-// askProof keeps the node out until the pool's test has passed, if the pool wants one on this occasion.
 // proofDeadline has the default in place of zero, and of the hour that earlier releases have stored in each pool,
 // where no healthy node could pass within that.
 func proofDeadline(proof *v1alpha1.Proof) time.Duration {
@@ -206,6 +205,7 @@ func proofDeadline(proof *v1alpha1.Proof) time.Duration {
 	return 3 * time.Hour
 }
 
+// askProof keeps the node out until the pool's test has passed, if the pool wants one on this occasion.
 func (s *NodeState) askProof(occasion v1alpha1.Occasion) {
 	if proof := s.Pool.Spec.Proof; proof != nil && slices.Contains(proof.After, occasion) {
 		s.holdForTest(occasion != v1alpha1.AfterRepair, "the pool wants a proof after the "+strings.ToLower(string(occasion)))

@@ -95,7 +95,8 @@ func (s *NodeState) admits(f Finding) bool {
 	if out || s.requested(contract.WorkflowRepair) || f.Code == codeReported || budget.BreakerAdmits(s.Pool, s.Node.Name, since, s.Now) {
 		return true
 	}
-	if f.Blameless && !budget.BreakerOpen(s.Pool) {
+	// The first nodes that lose a port with a switch cannot know that yet.
+	if (f.Blameless || LosesPort(f.Code)) && !budget.BreakerOpen(s.Pool) {
 		return true
 	}
 	s.NeedsBreakerCount = !budget.BreakerOpen(s.Pool)
@@ -145,6 +146,8 @@ func (s *NodeState) stateOf(h record.Hold, report *v1alpha1.NodeHealthStatus) st
 	switch {
 	case h.Symptom != "" && h.MinAction == "":
 		return cured // a rule now calls it harmless
+	case s.modeOf(h.Code) != v1alpha1.SourceAct:
+		return cured
 	case h.Symptom == v1alpha1.SymptomNotReady:
 		return faultyIf(!s.ready())
 	case h.Symptom == v1alpha1.SymptomDevicePlugin:
@@ -159,6 +162,8 @@ func (s *NodeState) stateOf(h record.Hold, report *v1alpha1.NodeHealthStatus) st
 		return s.serviceState(report)
 	case h.Symptom == v1alpha1.SymptomGPU:
 		return s.gpuState(h, report)
+	case sourceOf(h.Code) != "":
+		return s.hardwareState(h, report)
 	}
 	return unknown // a symptom of a later release
 }
@@ -170,12 +175,16 @@ func (s *NodeState) repaired(h record.Hold) bool {
 	return h.MinAction != ladder.Human && (h.Repaired || h.Boot != s.boot() || excused)
 }
 
-func (s *NodeState) gpuState(h record.Hold, report *v1alpha1.NodeHealthStatus) state {
-	still := slices.ContainsFunc(s.reported(report), func(f Finding) bool {
+// stands reports whether the agent still shows the fault or, for a logged one, whether it is back or has had no repair.
+func (s *NodeState) stands(h record.Hold, report *v1alpha1.NodeHealthStatus) bool {
+	return (h.Logged && !s.repaired(h)) || slices.ContainsFunc(s.reported(report), func(f Finding) bool {
 		return f.ID == h.ID && (!h.Logged || !f.Since.Time.Equal(h.Finding))
 	})
+}
+
+func (s *NodeState) gpuState(h record.Hold, report *v1alpha1.NodeHealthStatus) state {
 	switch {
-	case still || (h.Logged && !s.repaired(h)):
+	case s.stands(h, report):
 		return faulty
 	case report.GPUsUnknown != "":
 		return unknown

@@ -69,7 +69,7 @@ func (s *NodeState) reported(report *v1alpha1.NodeHealthStatus) []Finding {
 			service.MinAction = v1alpha1.ActionReinstall
 			found = append(found, service)
 		case s.beforeAdoption(f): // what is still wrong shows in the GPU's state
-		case outdated(f, report):
+		case outdated(f, report), s.modeOf(f.Code) == v1alpha1.SourceOff:
 		case s.withdrawnForUnknownXid(f, report):
 			found = append(found, *s.judgedAs(f, builtIn.Symptom, finding.Verdict{Action: finding.Reset, Urgency: finding.JobEnd}))
 		case known && !f.Unconfirmed:
@@ -130,6 +130,8 @@ func (s *NodeState) readOldLines() {
 // Ignored says why a finding that may call for a repair holds nothing, or "".
 func (s *NodeState) Ignored(f Finding) string {
 	switch {
+	case s.modeOf(f.Code) == v1alpha1.SourceReport:
+		return "the pool's faults.sources only report its source"
 	case f.MinAction == "" && f.Detail == finding.DetailUnknown:
 		return "gpuward does not know what it means"
 	case f.MinAction == "" || s.open(f):
@@ -146,6 +148,8 @@ func (s *NodeState) PassedOver() (findings []v1alpha1.Finding, reasons []string)
 		case f.Code == v1alpha1.FindingServiceUnhealthy || f.Code == v1alpha1.FindingServiceMissing:
 		case s.beforeAdoption(f):
 			why = "it was logged before the pool began to enforce"
+		case s.modeOf(f.Code) == v1alpha1.SourceOff:
+			why = "the pool's faults.sources turn its source off"
 		case !known:
 			why = "this release does not know its code"
 		case f.Unconfirmed:
@@ -169,6 +173,9 @@ func (s *NodeState) judgedAs(f v1alpha1.Finding, symptom v1alpha1.Symptom, v fin
 	if override != nil {
 		v.Action, v.Urgency = finding.Action(override.Action), finding.Urgency(override.Urgency)
 	}
+	if s.modeOf(f.Code) != v1alpha1.SourceAct {
+		v.Action = finding.None
+	}
 	return &Finding{Finding: f, ID: record.FaultID(f), Remedy: record.Remedy{
 		Symptom:         symptom,
 		MinAction:       firstRungs[v.Action],
@@ -176,6 +183,7 @@ func (s *NodeState) judgedAs(f v1alpha1.Finding, symptom v1alpha1.Symptom, v fin
 		WaitForJobs:     v.Urgency == finding.JobEnd,
 		BypassesBreaker: v.BypassesBreaker,
 		FollowsService:  v.FollowsService,
+		Blameless:       s.sharesPortLoss(f),
 	}}
 }
 
@@ -183,7 +191,7 @@ func (s *NodeState) judgedAs(f v1alpha1.Finding, symptom v1alpha1.Symptom, v fin
 // A verification does that for itself.
 func (s *NodeState) missingFinding() *Finding {
 	report, enrolled := s.report(), len(s.Record.Inventory)
-	if report == nil || report.GPUsUnknown != "" || s.gate() != nil || hasLostGPU(report) {
+	if report == nil || report.GPUsUnknown != "" || s.gate() != nil || hasLostGPU(report) || s.modeOf(codeGPUMissing) == v1alpha1.SourceOff {
 		return nil
 	}
 	var v finding.Verdict
@@ -222,13 +230,16 @@ func (s *NodeState) reportedByPerson() *Finding {
 	return judged
 }
 
-// notReadyDue is zero unless the node is not Ready and the pool has a hook for that.
-func (s *NodeState) notReadyDue() time.Time {
-	lost := s.hold(record.NotReady)
-	hooked := slices.ContainsFunc(s.Pool.Spec.Repair.Ladder, func(r v1alpha1.Rung) bool {
+func (s *NodeState) repairsNotReady() bool {
+	return slices.ContainsFunc(s.Pool.Spec.Repair.Ladder, func(r v1alpha1.Rung) bool {
 		return ladder.TraitsOf(r.Action).WorksWhileDown && (len(r.For) == 0 || slices.Contains(r.For, v1alpha1.SymptomNotReady))
 	})
-	if lost == nil || !hooked {
+}
+
+// notReadyDue is zero unless the node alone is not Ready, and the pool has a rung for that.
+func (s *NodeState) notReadyDue() time.Time {
+	lost := s.hold(record.NotReady)
+	if lost == nil || lost.Blameless || !s.repairsNotReady() {
 		return time.Time{}
 	}
 	return lost.Since.Add(s.Pool.Spec.Repair.NotReadyAfter.Value())

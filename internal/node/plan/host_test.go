@@ -31,6 +31,7 @@ type host struct {
 	after func(v1alpha1.Action)
 	// training counts the probes that will find no link up on the first GPU.
 	training int
+	ports    []health.Port
 }
 
 func address(i int) string { return fmt.Sprintf("0000:%02x:00", i) }
@@ -72,6 +73,8 @@ func (h *host) probe() {
 		probe.Devices[0].Readings.NVLinks = new(0)
 	}
 	h.agent.GPUs.Observe(probe, 2*time.Minute, h.now)
+	h.agent.Hardware.Ports.Observe(health.Network{Ports: h.ports}, health.Patience{Sustained: 2 * time.Minute, Training: 10 * time.Minute}, h.now)
+	h.agent.Hardware.Observe(health.Devices{})
 }
 
 func (h *host) reboot() {
@@ -89,6 +92,7 @@ func (h *host) pass(span time.Duration) {
 		if r, err := record.Decode(h.stored); err == nil {
 			h.agent.Log.Follow(r)
 			h.agent.GPUs.Follow(r)
+			h.agent.Hardware.Ports.Follow(r)
 		}
 	}
 }

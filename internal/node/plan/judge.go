@@ -25,7 +25,7 @@ func (s *NodeState) judgeAttempt(fresh bool, stateOf func(record.Hold) state) {
 		return
 	}
 	result, faults := cured, s.Record.HoldsOf(record.Fault)
-	for _, h := range faults {
+	for _, h := range slices.DeleteFunc(slices.Clone(faults), sharedPortLoss) {
 		result = max(result, stateOf(h))
 	}
 	switch forTest := a.AwaitsRerun && len(faults) == 0; {

@@ -125,6 +125,8 @@ func (s *NodeState) holdLostReadiness() {
 		const why = "the node is not Ready"
 		s.Record.Put(record.Hold{ID: string(record.NotReady), Kind: record.NotReady, Gate: true, Since: s.Now, Message: why, Boot: s.boot()})
 		s.note(record.ReasonGated, why)
+	case lost != nil && s.LossShared && s.repairsNotReady():
+		lost.Blameless = true // stored, since only the leader knows what is shared
 	}
 }
 

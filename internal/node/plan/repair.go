@@ -104,7 +104,7 @@ func (s *NodeState) unique() string {
 // needs are what the ladder should cure: the faults that are certain, or else a failed certification.
 func (s *NodeState) needs() []ladder.Need {
 	var needs []ladder.Need
-	faults := s.faultsIn(faulty)
+	faults := slices.DeleteFunc(s.faultsIn(faulty), sharedPortLoss)
 	if slices.ContainsFunc(faults, func(h record.Hold) bool { return h.Symptom == v1alpha1.SymptomService }) {
 		faults = slices.DeleteFunc(faults, func(h record.Hold) bool { return h.FollowsService })
 	}
@@ -123,6 +123,7 @@ func (s *NodeState) needs() []ladder.Need {
 // Choice is the rung that the node needs next.
 func (s *NodeState) Choice() ladder.Choice {
 	in := ladder.Input{Repair: s.Pool.Spec.Repair, Needs: s.needs(), Record: s.Record, Cordoned: s.Node.Spec.Unschedulable}
+	in.ResetTakesAll = s.Stack().ResetTakesAll
 	if report := s.report(); report != nil {
 		in.Service = report.Service
 	}
@@ -135,6 +136,9 @@ func (s *NodeState) repairStep() task.Step {
 	switch {
 	case s.ready() && len(s.faultsIn(cured)) > 0:
 		step = s.inspectStep(contract.WorkflowRepair, task.ToDiagnose, "confirming that the node has recovered")
+	case s.awaitsNetwork():
+		// The pool has told a person, once for all of them.
+		return waiting(contract.WorkflowRepair, task.Network, "many nodes have lost ports together; waiting for the network")
 	case s.ready() && (len(s.needs()) == 0 || (s.hasAgent() && s.report() == nil)):
 		step = s.inspectStep(contract.WorkflowRepair, task.ToDiagnose, "waiting for a clear answer from the agent"+s.unclearBecause())
 	case len(s.needs()) > 0 && choice.Action == "":
@@ -156,7 +160,7 @@ func (s *NodeState) repairStep() task.Step {
 
 func (s *NodeState) beyondRepair(choice ladder.Choice) task.Step {
 	for _, h := range s.faultsIn(faulty) {
-		if h.MinAction == ladder.Human {
+		if h.MinAction == ladder.Human && !sharedPortLoss(h) {
 			return needsHuman("%s calls for a person; mend the node and send clear", h.ID)
 		}
 	}
@@ -169,7 +173,7 @@ func (s *NodeState) unclearBecause() string {
 	if report == nil {
 		return ""
 	}
-	return strings.TrimSuffix(": "+cmp.Or(s.serviceProblem(report), report.GPUsUnknown, s.unconfirmedProblem(report)), ": ")
+	return strings.TrimSuffix(": "+cmp.Or(s.serviceProblem(report), report.GPUsUnknown, s.unconfirmedProblem(report), s.heldDoubt(report)), ": ")
 }
 
 func (s *NodeState) spent() []string {

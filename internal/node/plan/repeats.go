@@ -31,13 +31,16 @@ func (s *NodeState) faultyGPUs() []v1alpha1.GPU {
 	return named
 }
 
-// Subjects returns what the intended attempt counts against: each faulty GPU, or else all GPUs as one.
+// Subjects returns what the intended attempt counts against: each faulty GPU or other device, or else all GPUs as one.
 func (s *NodeState) Subjects() [][]v1alpha1.GPU {
 	if s.blamelessAttempt() {
 		return nil
 	}
 	if named := s.faultyGPUs(); len(named) > 0 {
 		return slices.Collect(slices.Chunk(named, 1))
+	}
+	if devices := s.faultyDevices(); len(devices) > 0 {
+		return slices.Collect(slices.Chunk(devices, 1))
 	}
 	return [][]v1alpha1.GPU{s.Record.Inventory}
 }
@@ -57,7 +60,11 @@ func (s *NodeState) CheckRepeatLimit(earlier int) {
 	a := incident.Attempt
 	a.RepeatsChecked = true
 	if earlier >= int(faults.RepeatLimit) {
-		incident.Repeated = fmt.Sprintf("the same GPUs have needed a %s in %d earlier incidents within %s", a.Action, earlier, faults.RepeatWindow)
+		same := "GPUs"
+		if len(s.faultyGPUs()) == 0 && len(s.faultyDevices()) > 0 {
+			same = "devices"
+		}
+		incident.Repeated = fmt.Sprintf("the same %s have needed a %s in %d earlier incidents within %s", same, a.Action, earlier, faults.RepeatWindow)
 		incident.Attempt = nil
 	}
 }

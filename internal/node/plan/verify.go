@@ -63,7 +63,7 @@ func (s *NodeState) Routine() bool {
 // unfit says what keeps the gate closed, or "".
 func (s *NodeState) unfit(report *v1alpha1.NodeHealthStatus) string {
 	if s.hasAgent() {
-		if problem := cmp.Or(s.gpuProblem(report), s.serviceProblem(report)); problem != "" {
+		if problem := cmp.Or(s.gpuProblem(report), s.serviceProblem(report), s.hardwareProblem(report)); problem != "" {
 			return problem
 		}
 	}

@@ -97,7 +97,7 @@ type Remedy struct {
 	BypassesBreaker bool `json:"hard,omitempty"`
 	// FollowsService is true for a fault that waits for the repair of a dead service, which may be its cause.
 	FollowsService bool `json:"followsService,omitempty"`
-	// Blameless is true where an application has caused the fault, so that it counts against nothing.
+	// Blameless is true where an application has caused the fault, or many nodes share it, so that it counts against nothing.
 	Blameless bool `json:"blameless,omitempty"`
 }
 

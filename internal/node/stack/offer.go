@@ -14,22 +14,43 @@ import (
 // SharedSuffix is what a device plugin may add to a resource that it offers in replicas.
 const SharedSuffix = ".shared"
 
-// Partitions is the start of the names under which parts of the resource's GPUs are offered, or "".
-func Partitions(resource string) string {
-	if s := For(resource); resource == s.Domain+"/gpu" {
-		return s.PartitionPrefix
+// OtherNames begin the further names under which the resource's GPUs, or parts of them, are offered.
+func OtherNames(resource string) []string {
+	s := For(resource)
+	switch {
+	case resource != s.Domain+"/gpu":
+		return nil
+	case s.WholePrefix == "":
+		return s.PartitionPrefixes
 	}
-	return ""
+	return append([]string{s.WholePrefix}, s.PartitionPrefixes...)
 }
 
-func whole(resource, name string) bool { return name == resource || name == resource+SharedSuffix }
+func hasAnyPrefix(name string, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+// IsGPU reports whether a resource is a GPU of the same vendor as the pool's, or a share of one. The vendors that have
+// a stack offer network cards under their domains too.
+func IsGPU(name, resource string) bool {
+	vendor, _, _ := strings.Cut(resource, "/")
+	if gpu := vendor + "/gpu"; vendor == For(resource).Domain {
+		return name == resource || strings.HasPrefix(name, gpu) || hasAnyPrefix(name, OtherNames(gpu))
+	}
+	return strings.HasPrefix(name, vendor+"/")
+}
+
+func whole(resource, name string) bool {
+	prefix := For(resource).WholePrefix
+	return name == resource || name == resource+SharedSuffix || (prefix != "" && strings.HasPrefix(name, prefix))
+}
 
 // names are those under which the Node offers the resource's GPUs, in order.
 func names(node *corev1.Node, resource string) (found []corev1.ResourceName) {
-	partitions := Partitions(resource)
+	others := OtherNames(resource)
 	for _, list := range []corev1.ResourceList{node.Status.Capacity, node.Status.Allocatable} {
 		for name := range list {
-			if whole(resource, string(name)) || (partitions != "" && strings.HasPrefix(string(name), partitions)) {
+			if string(name) == resource || string(name) == resource+SharedSuffix || hasAnyPrefix(string(name), others) {
 				found = append(found, name)
 			}
 		}

@@ -30,8 +30,11 @@ type Stack struct {
 	UpgradeDue, UpgradeLoaded string
 	// Repartitioning is the label and the value that a Node has while its GPUs are being partitioned anew.
 	Repartitioning [2]string
-	// PartitionPrefix begins the names of the resources that are parts of a GPU.
-	PartitionPrefix string
+	// PartitionPrefixes begin the names of the resources that are parts of a GPU, and WholePrefix further names for whole ones.
+	PartitionPrefixes []string
+	WholePrefix       string
+	// ResetTakesAll is true where the reset of one GPU resets all that are linked to it.
+	ResetTakesAll bool
 	// GPUHolderLabels are the Node labels that, set to "false", stop the daemons which keep GPUs open.
 	GPUHolderLabels []string
 	// Pods tell the pods of each role.
@@ -54,10 +57,10 @@ var NVIDIA = Stack{
 		"pod-deletion-required", "drain-required", "node-maintenance-required", "post-maintenance-required",
 		"pod-restart-required", "validation-required",
 	},
-	UpgradeDue:      "upgrade-required",
-	UpgradeLoaded:   "validation-required",
-	Repartitioning:  [2]string{"nvidia.com/mig.config.state", "pending"},
-	PartitionPrefix: "nvidia.com/mig-",
+	UpgradeDue:        "upgrade-required",
+	UpgradeLoaded:     "validation-required",
+	Repartitioning:    [2]string{"nvidia.com/mig.config.state", "pending"},
+	PartitionPrefixes: []string{"nvidia.com/mig-"},
 	GPUHolderLabels: []string{
 		"nvidia.com/gpu.deploy.device-plugin", "nvidia.com/gpu.deploy.gpu-feature-discovery",
 		"nvidia.com/gpu.deploy.dcgm", "nvidia.com/gpu.deploy.dcgm-exporter",
@@ -73,7 +76,20 @@ var NVIDIA = Stack{
 	},
 }
 
-var all = []*Stack{&NVIDIA}
+// AMD is AMD's GPU Operator, and its device plugin on its own.
+var AMD = Stack{
+	Domain:            "amd.com",
+	UpgradeLabel:      "operator.amd.com/gpu-driver-upgrade-state",
+	UpgradeStates:     []string{"Upgrade-Started", "Install-In-Progress", "Upgrade-In-Progress", "Reboot-In-Progress"},
+	PartitionPrefixes: []string{"amd.com/cpx_", "amd.com/dpx_", "amd.com/qpx_", "amd.com/tpx_"},
+	WholePrefix:       "amd.com/spx_",
+	ResetTakesAll:     true,
+	Pods: map[Role]PodMatch{
+		DevicePlugin: {Labels: map[string]string{"name": "amdgpu-dp-ds"}, Container: "amdgpu-dp-cntr"},
+	},
+}
+
+var all = []*Stack{&NVIDIA, &AMD}
 
 // For returns the stack of a pool's resource. It is NVIDIA's for one that names no known vendor, as with DRA.
 func For(resource string) *Stack {
@@ -97,7 +113,7 @@ func (s *Stack) NeedsGPUsClosed(labels map[string]string) bool {
 
 // Repartitions reports whether a Node's labels show that its GPUs are being partitioned anew.
 func (s *Stack) Repartitions(labels map[string]string) bool {
-	return labels[s.Repartitioning[0]] == s.Repartitioning[1]
+	return s.Repartitioning[0] != "" && labels[s.Repartitioning[0]] == s.Repartitioning[1]
 }
 
 // Has reports whether the pod has the role.

@@ -117,7 +117,7 @@ func (c *Counter) count(ctx context.Context) (map[string]*tally, error) {
 		if missing {
 			tallies[pool.Name].missing++
 		}
-		for source := range spots {
+		for source := range plan.Watched(spots, pool) {
 			tallies[pool.Name].blind[source]++
 		}
 	}

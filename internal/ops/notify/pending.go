@@ -23,6 +23,7 @@ import (
 const (
 	BreakerOpened       = "BreakerOpened"
 	ReadinessLost       = "ReadinessLost"
+	PortsLost           = "PortsLost"
 	NeedsHuman          = record.ReasonNeedsHuman
 	ApprovalNeeded      = record.ReasonApprovalNeeded
 	DrainBlocked        = "DrainBlocked"
@@ -30,7 +31,7 @@ const (
 )
 
 // reasons has the gravest first.
-var reasons = []string{BreakerOpened, ReadinessLost, NeedsHuman, ApprovalNeeded, DrainBlocked, CertificationFailed}
+var reasons = []string{BreakerOpened, ReadinessLost, PortsLost, NeedsHuman, ApprovalNeeded, DrainBlocked, CertificationFailed}
 
 // PendingAction is one thing that waits for a person.
 type PendingAction struct {
@@ -55,6 +56,12 @@ func PendingActions(pools []v1alpha1.GPUPool, nodes []corev1.Node) []PendingActi
 			matters = append(matters, PendingAction{
 				Reason: ReadinessLost, Pool: pool.Name, Since: lost.Since.UTC(), Message: census.DescribeLoss(pool),
 				key: text.Digest(string(pool.UID), ReadinessLost, fmt.Sprint(lost.Since.Unix())),
+			})
+		}
+		if lost, message := pool.Status.PortsLost, census.DescribePorts(pool); message != "" {
+			matters = append(matters, PendingAction{
+				Reason: PortsLost, Pool: pool.Name, Since: lost.Since.UTC(), Message: message,
+				key: text.Digest(string(pool.UID), PortsLost, fmt.Sprint(lost.Since.Unix())),
 			})
 		}
 	}

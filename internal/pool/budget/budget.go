@@ -44,6 +44,9 @@ func (c *Census) Add(phase v1alpha1.Phase, domain string, nodes int) {
 	c.domains[domain] += nodes
 }
 
+// DomainSize counts the nodes of one domain.
+func (c *Census) DomainSize(domain string) int { return c.domains[domain] }
+
 // Grant keeps the slots that are in use, and gives the rest to the nodes that have waited longest.
 func Grant(budget v1alpha1.Budget, inUse []v1alpha1.Slot, census Census) v1alpha1.BudgetStatus {
 	limit := min(share(budget.Max, census.Size), maxSlots)

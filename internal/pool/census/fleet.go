@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -23,6 +24,8 @@ type Fleet struct {
 	nodes map[string]*NodeSummary
 	// taken has the devices that pods hold.
 	taken map[device]int
+	// portsLost says since when each node has lacked a network port.
+	portsLost map[string]time.Time
 	// stale are the nodes that have changed since the last Read.
 	stale map[string]bool
 
@@ -36,7 +39,7 @@ type device struct {
 }
 
 func New() *Fleet {
-	return &Fleet{nodes: map[string]*NodeSummary{}, taken: map[device]int{}, stale: map[string]bool{}}
+	return &Fleet{nodes: map[string]*NodeSummary{}, taken: map[device]int{}, stale: map[string]bool{}, portsLost: map[string]time.Time{}}
 }
 
 // Swap stores a summary, or removes the node if the summary has no name. It returns the one before.
@@ -112,6 +115,9 @@ func (r *Fleet) Read(pools []v1alpha1.GPUPool, read func(*Tally)) {
 	for _, name := range names {
 		r.tally.replace(name, r.entry(name, pools))
 	}
+	r.mu.Lock()
+	r.tally.portsLost = maps.Clone(r.portsLost)
+	r.mu.Unlock()
 	read(&r.tally)
 }
 

@@ -18,7 +18,7 @@ import (
 )
 
 // together is how far apart losses of readiness may begin and still have one cause. Kubernetes notices each within a minute.
-const together = 2 * time.Minute
+const together = plan.Together
 
 // Losses tells the losses of readiness that many nodes share from those of a single node. It is kept in memory only.
 type Losses struct {

@@ -3,6 +3,7 @@ package census
 import (
 	"cmp"
 	"slices"
+	"time"
 	"unique"
 
 	corev1 "k8s.io/api/core/v1"
@@ -87,6 +88,7 @@ type Tally struct {
 	sums    map[group]sum
 	// notable are the few entries that a status or a budget needs by name.
 	entries, notable map[string]*entry
+	portsLost        map[string]time.Time
 }
 
 func newTally(edition string) Tally {

@@ -20,10 +20,12 @@ type Evidence struct {
 	// GPUs are all that were seen during this boot, the lost ones included.
 	GPUs     []v1alpha1.GPU     `json:"gpus,omitempty"`
 	Findings []v1alpha1.Finding `json:"findings,omitempty"`
-	// KernelLines are the GPU drivers' lines, oldest first. Tenants choose the process names in them.
+	// KernelLines are those of the GPU drivers and of other faults, oldest first. Tenants choose the process names in them.
 	KernelLines []string `json:"kernelLines,omitempty"`
 	// Readings are NVML's, with serials and firmware versions.
 	Readings json.RawMessage `json:"readings,omitempty"`
+	// Hardware has the readings of the ports, and the error counts of the memory and of PCIe.
+	Hardware json.RawMessage `json:"hardware,omitempty"`
 	// Gaps say what could not be collected, or was left out for its size.
 	Gaps []string `json:"gaps,omitempty"`
 }

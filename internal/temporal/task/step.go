@@ -89,6 +89,8 @@ const (
 	BudgetSlot    Awaited = "budget-slot"
 	NodeReady     Awaited = "node-ready"
 	DriverUpgrade Awaited = "driver-upgrade"
+	// Network is the return of ports that many nodes have lost together.
+	Network Awaited = "network"
 	// Quiet is the time that a node whose fault kept coming back must go without one.
 	Quiet        Awaited = "quiet"
 	NodeDeletion Awaited = "node-deletion"

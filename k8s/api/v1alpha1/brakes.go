@@ -139,3 +139,18 @@ type ReadinessLost struct {
 	// +optional
 	Domain string `json:"domain,omitempty"`
 }
+
+// PortsLost tells of many nodes that have lost network ports together, as when a switch restarts. They stay out of
+// service meanwhile, and get no repair for it.
+type PortsLost struct {
+	Since metav1.Time `json:"since"`
+	// Nodes is the most that were affected at once.
+	Nodes int32 `json:"nodes"`
+	// Domains are their values of the label budget.per.label. With none, the loss is the whole pool's.
+	// +listType=atomic
+	// +optional
+	Domains []string `json:"domains,omitempty"`
+	// Ended is when too few were left. The rest have two more minutes, and then a fault of their own.
+	// +optional
+	Ended *metav1.Time `json:"ended,omitempty"`
+}

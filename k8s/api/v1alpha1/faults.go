@@ -1,7 +1,14 @@
 package v1alpha1
 
+import "cmp"
+
 // Faults says which signals take a node out, and what should be done about each.
 type Faults struct {
+	// Sources says what follows from the agent's findings beyond NVIDIA's GPUs and the host service.
+	// +kubebuilder:default={}
+	// +optional
+	Sources FaultSources `json:"sources,omitzero"`
+
 	// Rules override the built-in verdicts. The first that matches counts.
 	// +kubebuilder:validation:MaxItems=64
 	// +listType=map
@@ -90,4 +97,82 @@ type ConditionFault struct {
 	For Duration `json:"for,omitempty"`
 
 	Verdict `json:",inline"`
+}
+
+// SourceMode says what follows from a source's findings: Act applies their verdicts, Report makes each an Event and a
+// metric whatever the rules say, and Off ignores them.
+// +kubebuilder:validation:Enum=Act;Report;Off
+type SourceMode string
+
+// The modes of a source.
+const (
+	SourceAct    SourceMode = "Act"
+	SourceReport SourceMode = "Report"
+	SourceOff    SourceMode = "Off"
+)
+
+// FaultSource is a part of the host that the agent reads.
+type FaultSource string
+
+// The sources that a pool can switch. Each has the name of its field in FaultSources.
+const (
+	FaultSourceNetwork     FaultSource = "network"
+	FaultSourceMemory      FaultSource = "memory"
+	FaultSourcePCIe        FaultSource = "pcie"
+	FaultSourceDisks       FaultSource = "disks"
+	FaultSourceAMDGPUs     FaultSource = "amdGPUs"
+	FaultSourceExtraChecks FaultSource = "extraChecks"
+)
+
+// FaultSources has a mode for each source.
+type FaultSources struct {
+	// Network is the InfiniBand, RoCE and EFA ports.
+	// +kubebuilder:default=Act
+	// +optional
+	Network SourceMode `json:"network,omitempty"`
+
+	// Memory is the host's memory and processors.
+	// +kubebuilder:default=Act
+	// +optional
+	Memory SourceMode `json:"memory,omitempty"`
+
+	// PCIe is the links to the GPUs and the network cards.
+	// +kubebuilder:default=Act
+	// +optional
+	PCIe SourceMode `json:"pcie,omitempty"`
+
+	// Disks is the NVMe drives and the host's own file systems.
+	// +kubebuilder:default=Act
+	// +optional
+	Disks SourceMode `json:"disks,omitempty"`
+
+	// AMDGPUs is AMD's Instinct GPUs.
+	// +kubebuilder:default=Act
+	// +optional
+	AMDGPUs SourceMode `json:"amdGPUs,omitempty"`
+
+	// ExtraChecks is the commands of that name in the agent's configuration.
+	// +kubebuilder:default=Act
+	// +optional
+	ExtraChecks SourceMode `json:"extraChecks,omitempty"`
+}
+
+// Mode is Act for a source that is not set, or has no field.
+func (s FaultSources) Mode(source FaultSource) SourceMode {
+	var mode SourceMode
+	switch source {
+	case FaultSourceNetwork:
+		mode = s.Network
+	case FaultSourceMemory:
+		mode = s.Memory
+	case FaultSourcePCIe:
+		mode = s.PCIe
+	case FaultSourceDisks:
+		mode = s.Disks
+	case FaultSourceAMDGPUs:
+		mode = s.AMDGPUs
+	case FaultSourceExtraChecks:
+		mode = s.ExtraChecks
+	}
+	return cmp.Or(mode, SourceAct)
 }

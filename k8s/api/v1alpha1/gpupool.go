@@ -74,6 +74,7 @@ const (
 type Duration string
 
 // GPUPoolSpec is a pool's configuration. Only nodeSelector is required.
+// +kubebuilder:validation:XValidation:rule="!has(self.verification) || !has(self.verification.rdmaPorts) || self.verification.rdmaPorts == 0 || self.agent == 'Required'",message="verification.rdmaPorts needs the agent"
 // +kubebuilder:validation:XValidation:rule="!has(self.registry) || self.agent == 'Required'",message="a registry needs the agent"
 // +kubebuilder:validation:XValidation:rule="!has(self.capacity) || !has(self.capacity.publish) || self.mode == 'Enforce'",message="capacity.publish needs mode Enforce, since Observe changes nothing"
 type GPUPoolSpec struct {
@@ -172,6 +173,12 @@ type Verification struct {
 	// +optional
 	GPUs int32 `json:"gpus,omitempty"`
 
+	// RDMAPorts is the fewest active InfiniBand, RoCE or EFA ports with which a node passes. It needs the agent.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=64
+	// +optional
+	RDMAPorts int32 `json:"rdmaPorts,omitempty"`
+
 	// Deadline is how long a node may stay gated, or its agent silent, before a person is told.
 	// +kubebuilder:default="30m"
 	// +optional
@@ -245,6 +252,8 @@ type GPUPoolStatus struct {
 	Breaker BreakerStatus `json:"breaker,omitzero"`
 	// +optional
 	ReadinessLost *ReadinessLost `json:"readinessLost,omitempty"`
+	// +optional
+	PortsLost *PortsLost `json:"portsLost,omitempty"`
 
 	// +optional
 	Conflicts *Conflicts `json:"conflicts,omitempty"`

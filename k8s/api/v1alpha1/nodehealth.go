@@ -74,10 +74,46 @@ type NodeHealthStatus struct {
 
 	Service Service `json:"service"`
 
+	// Hardware is absent until the agent has read the host beyond its GPUs.
+	// +optional
+	Hardware *Hardware `json:"hardware,omitempty"`
+
 	// Findings are the open faults and all that were logged during this boot, the most serious first.
 	// +kubebuilder:validation:MaxItems=64
 	// +optional
 	Findings []Finding `json:"findings,omitempty"`
+}
+
+// Hardware is what the agent saw of the network, the memory, PCIe and the disks, and what its extra checks said.
+type Hardware struct {
+	// RDMAPorts counts the active ports, leaving out virtual functions and management ports.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	RDMAPorts int32 `json:"rdmaPorts"`
+	// PortsDown counts those that have been active during this boot, and are not now.
+	// +kubebuilder:validation:Minimum=0
+	// +optional
+	PortsDown int32 `json:"portsDown,omitempty"`
+	// Settling are the problems that have yet to last. They are no faults, and keep the gate shut.
+	// +kubebuilder:validation:MaxItems=96
+	// +optional
+	Settling []Doubt `json:"settling,omitempty"`
+	// Unknown are the checks that gave no answer. They are no faults.
+	// +kubebuilder:validation:MaxItems=96
+	// +optional
+	Unknown []Doubt `json:"unknown,omitempty"`
+}
+
+// Doubt is something that shows neither a fault nor its cure.
+type Doubt struct {
+	// +kubebuilder:validation:MaxLength=32
+	Source FaultSource `json:"source"`
+	// Device is as in the finding that the doubt is about. It is empty if it is about none.
+	// +kubebuilder:validation:MaxLength=32
+	// +optional
+	Device string `json:"device,omitempty"`
+	// +kubebuilder:validation:MaxLength=256
+	Message string `json:"message"`
 }
 
 // GPU identifies one device.
@@ -151,7 +187,7 @@ type Finding struct {
 	// +kubebuilder:validation:MaxLength=32
 	// +optional
 	Detail string `json:"detail,omitempty"`
-	// Logged is true for a finding from the kernel log. It stays for the rest of the boot, even if
+	// Logged is true for a finding from the kernel log or an error counter. It stays for the rest of the boot, even if
 	// the fault is cured, and its Since moves when the fault recurs.
 	// +optional
 	Logged bool `json:"logged,omitempty"`
@@ -163,7 +199,7 @@ type Finding struct {
 	// calls for no repair, and is not cured either.
 	// +optional
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
-	// Device is the PCI address of the GPU or switch concerned, if it is known.
+	// Device is the PCI address of the device concerned, if it is known, or the name of an extra check.
 	// +kubebuilder:validation:MaxLength=32
 	// +optional
 	Device string `json:"device,omitempty"`

@@ -60,7 +60,7 @@ type Repair struct {
 // +kubebuilder:validation:Enum=Service;GPU;DevicePlugin;Outside;NotReady;Certification
 type Symptom string
 
-// The classes of trouble. Outside is a Node condition or a person's report.
+// The classes of trouble. Outside is a Node condition, a person's report, an extra check, or hardware other than the GPUs.
 const (
 	SymptomService       Symptom = "Service"
 	SymptomGPU           Symptom = "GPU"

@@ -519,6 +519,63 @@ spec:
                     x-kubernetes-list-map-keys:
                     - name
                     x-kubernetes-list-type: map
+                  sources:
+                    default: {}
+                    description: Sources says what follows from the agent's findings
+                      beyond NVIDIA's GPUs and the host service.
+                    properties:
+                      amdGPUs:
+                        default: Act
+                        description: AMDGPUs is AMD's Instinct GPUs.
+                        enum:
+                        - Act
+                        - Report
+                        - "Off"
+                        type: string
+                      disks:
+                        default: Act
+                        description: Disks is the NVMe drives and the host's own file
+                          systems.
+                        enum:
+                        - Act
+                        - Report
+                        - "Off"
+                        type: string
+                      extraChecks:
+                        default: Act
+                        description: ExtraChecks is the commands of that name in the
+                          agent's configuration.
+                        enum:
+                        - Act
+                        - Report
+                        - "Off"
+                        type: string
+                      memory:
+                        default: Act
+                        description: Memory is the host's memory and processors.
+                        enum:
+                        - Act
+                        - Report
+                        - "Off"
+                        type: string
+                      network:
+                        default: Act
+                        description: Network is the InfiniBand, RoCE and EFA ports.
+                        enum:
+                        - Act
+                        - Report
+                        - "Off"
+                        type: string
+                      pcie:
+                        default: Act
+                        description: PCIe is the links to the GPUs and the network
+                          cards.
+                        enum:
+                        - Act
+                        - Report
+                        - "Off"
+                        type: string
+                    type: object
                   unallocatableAfter:
                     default: 10m
                     description: UnallocatableAfter is how long fewer GPUs may be
@@ -1063,6 +1120,13 @@ spec:
                     maximum: 32
                     minimum: 1
                     type: integer
+                  rdmaPorts:
+                    description: RDMAPorts is the fewest active InfiniBand, RoCE or
+                      EFA ports with which a node passes. It needs the agent.
+                    format: int32
+                    maximum: 64
+                    minimum: 0
+                    type: integer
                   stableFor:
                     default: 5m
                     description: StableFor is how long a flapping node must stay Ready
@@ -1075,6 +1139,9 @@ spec:
             - nodeSelector
             type: object
             x-kubernetes-validations:
+            - message: verification.rdmaPorts needs the agent
+              rule: '!has(self.verification) || !has(self.verification.rdmaPorts)
+                || self.verification.rdmaPorts == 0 || self.agent == ''Required'''
             - message: a registry needs the agent
               rule: '!has(self.registry) || self.agent == ''Required'''
             - message: capacity.publish needs mode Enforce, since Observe changes
@@ -1464,6 +1531,34 @@ spec:
                   - name
                   type: object
                 type: array
+              portsLost:
+                description: |-
+                  PortsLost tells of many nodes that have lost network ports together, as when a switch restarts. They stay out of
+                  service meanwhile, and get no repair for it.
+                properties:
+                  domains:
+                    description: Domains are their values of the label budget.per.label.
+                      With none, the loss is the whole pool's.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  ended:
+                    description: Ended is when too few were left. The rest have two
+                      more minutes, and then a fault of their own.
+                    format: date-time
+                    type: string
+                  nodes:
+                    description: Nodes is the most that were affected at once.
+                    format: int32
+                    type: integer
+                  since:
+                    format: date-time
+                    type: string
+                required:
+                - nodes
+                - since
+                type: object
               readinessLost:
                 description: |-
                   ReadinessLost tells of many nodes that have lost readiness together, which counts against none of them.

@@ -99,8 +99,8 @@ spec:
                       maxLength: 32
                       type: string
                     device:
-                      description: Device is the PCI address of the GPU or switch
-                        concerned, if it is known.
+                      description: Device is the PCI address of the device concerned,
+                        if it is known, or the name of an extra check.
                       maxLength: 32
                       type: string
                     dismissed:
@@ -110,7 +110,7 @@ spec:
                       type: boolean
                     logged:
                       description: |-
-                        Logged is true for a finding from the kernel log. It stays for the rest of the boot, even if
+                        Logged is true for a finding from the kernel log or an error counter. It stays for the rest of the boot, even if
                         the fault is cured, and its Since moves when the fault recurs.
                       type: boolean
                     message:
@@ -182,6 +182,75 @@ spec:
                   fault.
                 maxLength: 512
                 type: string
+              hardware:
+                description: Hardware is absent until the agent has read the host
+                  beyond its GPUs.
+                properties:
+                  portsDown:
+                    description: PortsDown counts those that have been active during
+                      this boot, and are not now.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  rdmaPorts:
+                    description: RDMAPorts counts the active ports, leaving out virtual
+                      functions and management ports.
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  settling:
+                    description: Settling are the problems that have yet to last.
+                      They are no faults, and keep the gate shut.
+                    items:
+                      description: Doubt is something that shows neither a fault nor
+                        its cure.
+                      properties:
+                        device:
+                          description: Device is as in the finding that the doubt
+                            is about. It is empty if it is about none.
+                          maxLength: 32
+                          type: string
+                        message:
+                          maxLength: 256
+                          type: string
+                        source:
+                          description: FaultSource is a part of the host that the
+                            agent reads.
+                          maxLength: 32
+                          type: string
+                      required:
+                      - message
+                      - source
+                      type: object
+                    maxItems: 96
+                    type: array
+                  unknown:
+                    description: Unknown are the checks that gave no answer. They
+                      are no faults.
+                    items:
+                      description: Doubt is something that shows neither a fault nor
+                        its cure.
+                      properties:
+                        device:
+                          description: Device is as in the finding that the doubt
+                            is about. It is empty if it is about none.
+                          maxLength: 32
+                          type: string
+                        message:
+                          maxLength: 256
+                          type: string
+                        source:
+                          description: FaultSource is a part of the host that the
+                            agent reads.
+                          maxLength: 32
+                          type: string
+                      required:
+                      - message
+                      - source
+                      type: object
+                    maxItems: 96
+                    type: array
+                type: object
               kernelLogUnknown:
                 description: KernelLogUnknown says why the kernel log cannot be read.
                   That is no fault.
