@@ -74,7 +74,8 @@ func (h *Host) readDevices(ctx context.Context) error {
 	if !known.Read {
 		counted = counted.Add(-h.sysfs.Uptime())
 	}
-	if err := errors.Join(h.addEvents(ctx, known.Risen(devices), counted, !known.Read), h.addEvents(ctx, devices.Failed, time.Now(), first)); err != nil {
+	err := errors.Join(h.addEvents(ctx, known.Risen(devices), counted, !known.Read), h.addEvents(ctx, devices.Failed, time.Now(), first))
+	if err != nil {
 		return err
 	}
 	for source, count := range devices.Corrected {

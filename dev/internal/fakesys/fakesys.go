@@ -49,7 +49,8 @@ func (t *Tree) Link(name, target string) {
 	up, err := filepath.Rel(path.Dir(name), path.Dir(target))
 	relative := path.Join(up, path.Base(target))
 	file := filepath.Join(t.Root, name)
-	t.note(err, os.MkdirAll(filepath.Join(t.Root, target), 0o755), os.MkdirAll(filepath.Dir(file), 0o755), os.RemoveAll(file), os.Symlink(relative, file))
+	t.note(err, os.MkdirAll(filepath.Join(t.Root, target), 0o755), os.MkdirAll(filepath.Dir(file), 0o755))
+	t.note(os.RemoveAll(file), os.Symlink(relative, file))
 }
 
 // Function is one PCI function.

@@ -74,7 +74,8 @@ func (g *GPUs) judge(j *judgement, devices []Device, probe Probe) {
 		})
 	}
 	if probe.Mismatch {
-		j.take(Device{}.subject(), sign{code: finding.DriverMismatch, known: true, passing: true, problem: "has a driver of another version than its library"})
+		const problem = "has a driver of another version than its library"
+		j.take(Device{}.subject(), sign{code: finding.DriverMismatch, known: true, passing: true, problem: problem})
 	}
 	if g.Hangs >= confirmations {
 		j.take(Device{}.subject(), sign{code: finding.NVMLHangs, known: true, problem: "makes NVML hang, or its driver does"})

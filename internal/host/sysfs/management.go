@@ -31,7 +31,7 @@ func (r *Reader) roles(present []*function) (all roles) {
 		all.routed = []string{name}
 	}
 	// A bond, a bridge or a VLAN has a link to each interface below it.
-	for i := 0; i < min(len(all.routed), 32); i++ {
+	for i := 0; i < len(all.routed) && i < 32; i++ {
 		entries, _ := r.list(netClass, all.routed[i])
 		for _, entry := range entries {
 			if lower, found := strings.CutPrefix(entry, "lower_"); found {

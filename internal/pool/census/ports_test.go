@@ -34,8 +34,8 @@ func TestWhichLossesOfPortsAreShared(t *testing.T) {
 		if got != want {
 			t.Errorf("%s: got %s, want %s", losses, got, want)
 		}
-		for _, minutes := range []time.Duration{0, 1, 2} {
-			NotePorts(pool, all[:1], members, now.Add(minutes*time.Minute))
+		for _, minutes := range 3 {
+			NotePorts(pool, all[:1], members, now.Add(time.Duration(minutes)*time.Minute))
 			if stands := pool.Status.PortsLost != nil; stands != (want != "none" && minutes < 2) {
 				t.Errorf("%s: %d minutes after all but one are back: %+v", losses, minutes, pool.Status.PortsLost)
 			}
