@@ -2,7 +2,7 @@ version: "2"
 
 run:
   tests: true
-  build-tags: [ui, soak, node, upgrade]
+  build-tags: [ui, soak, node, upgrade, redfish]
   allow-serial-runners: true
 
 linters:

@@ -15,7 +15,7 @@ FINDINGS := go run ./dev/internal/reference findings
 VERSION ?= $(shell sed -n 's/^appVersion: //p' k8s/chart/Chart.yaml)
 
 # No target but test-race passes compiler flags, so all of them share one compilation of the dependencies.
-.PHONY: build tools generate check-generated lint check simulate test test-race test-postgres test-ui test-node test-upgrade test-alerts bench soak guards replay demo dist
+.PHONY: build tools generate check-generated lint check simulate test test-race test-postgres test-ui test-redfish test-node test-upgrade test-alerts bench soak guards replay demo dist
 
 build:
 	go build -o gpuward .
@@ -49,7 +49,7 @@ lint: check-generated $(WORKFLOWCHECK)
 
 # The tests that need no server.
 check:
-	GOGC=400 go test -vet=off ./internal/... ./workflows/... ./activities/... ./starters/... ./workers/... ./dev/internal/sim ./dev/internal/checker \
+	GOGC=400 go test -vet=off ./internal/... ./workflows/... ./activities/... ./starters/... ./workers/... ./dev/internal/sim ./dev/internal/checker ./dev/internal/fakebmc \
 		./tests/replay ./tests/layers ./tests/docs
 
 simulate:
@@ -71,6 +71,10 @@ test-postgres: tools $(TEMPORAL_SERVER)/server
 # Needs Chromium. With ARGS="-screenshot $PWD/docs/repair.png" it renews the manual's picture.
 test-ui: tools
 	go test -vet=off -tags ui -count 1 ./tests/ui $(ARGS)
+
+# Needs redfishtool, with which it checks the stand-in for BMCs.
+test-redfish:
+	go test -vet=off -tags redfish -count 1 -run Redfishtool ./dev/internal/fakebmc
 
 # Needs QEMU and the programs that build its guest, and names those that are missing.
 test-node: tools

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpuward/gpuward/dev/internal/checker"
 	"github.com/gpuward/gpuward/dev/internal/demo"
+	"github.com/gpuward/gpuward/dev/internal/fakebmc"
 	"github.com/gpuward/gpuward/dev/internal/fakenvml"
 	"github.com/gpuward/gpuward/dev/internal/fakeregistry"
 	"github.com/gpuward/gpuward/dev/internal/fakesys"
@@ -82,6 +83,9 @@ type (
 	StockHost = fakeregistry.Host
 	// StockClient is one of its clients.
 	StockClient = fakeregistry.Client
+	// BMC stands in for one, and BMCOptions describe it.
+	BMC        = fakebmc.BMC
+	BMCOptions = fakebmc.Options
 )
 
 // Values for those parts.
@@ -126,6 +130,8 @@ var (
 	CountOutages  = trace.Count
 	AMDGPU        = fakesys.AMDGPU
 	MakeGPUs      = fakenvml.GPUs
+	StartBMC      = fakebmc.Start
+	Vendors       = fakebmc.Vendors
 )
 
 // StartLab starts the servers in a folder. Controllers and agents will run this gpuward binary.

@@ -76,5 +76,6 @@ func (s *Starter) syncPool(ctx context.Context, pool string) error {
 	since, due := s.recounts.Load(pool)
 	view := s.view(pool)
 	view.Recounting = !fresh && due && time.Since(since.(time.Time)) < 2*countsDelay
+	view.LookAgain = func(at time.Time) { s.pools.AddAfter(pool, time.Until(at)) }
 	return s.logged(ctx, "cannot update the pool", pool, s.cluster.Reconciler().SyncPool(ctx, pool, view))
 }

@@ -36,7 +36,7 @@ type Starter struct {
 	leading         atomic.Bool
 
 	// poolTasks has the work for a pool that may be slow, and so must not delay its budget.
-	holds, conditions, pools, poolTasks *queue.Queue
+	holds, conditions, podMarks, pools, poolTasks *queue.Queue
 }
 
 // New returns a Starter. Resync is the longest time for which a terminated workflow goes unnoticed.
@@ -44,7 +44,7 @@ func New(c *cluster.Cluster, temporal client.Client, publisher *dra.Publisher, r
 	return &Starter{
 		cluster: c, log: log, publisher: publisher, roster: census.New(), pods: newPodWatch(),
 		waker: newWaker(c, temporal, resync, maxVerifying, log),
-		holds: queue.New(10 * time.Second), conditions: queue.New(time.Minute),
+		holds: queue.New(10 * time.Second), conditions: queue.New(time.Minute), podMarks: queue.New(time.Minute),
 		pools: queue.New(5 * time.Second), poolTasks: queue.New(10 * time.Second),
 	}
 }
@@ -75,6 +75,11 @@ func (s *Starter) Run(ctx context.Context) error {
 	var group sync.WaitGroup
 	group.Go(func() { s.holds.Run(ctx, 16, s.hold) })
 	group.Go(func() { s.watchPods(ctx) })
+	group.Go(func() {
+		s.podMarks.Run(ctx, 4, func(ctx context.Context, node string) error {
+			return s.logged(ctx, "cannot mark the node's pods", node, s.cluster.Reconciler().MarkPods(ctx, node))
+		})
+	})
 	group.Go(func() { s.pools.Run(ctx, 2, s.syncPool) })
 	group.Go(func() { s.cluster.Reconciler().Machines.Queue.Run(ctx, 2, s.saveMachines) })
 	group.Go(func() { s.poolTasks.Run(ctx, 4, s.runPoolTasks) })
@@ -108,6 +113,9 @@ func (s *Starter) hold(ctx context.Context, node string) error {
 	s.waker.observe(node, held)
 	if s.roster.Observe(node, held.Observation) {
 		s.touchPools()
+	}
+	if held.Pods {
+		s.podMarks.Add(node)
 	}
 	if held.Condition {
 		s.conditions.Add(node)

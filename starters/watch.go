@@ -80,6 +80,9 @@ func (s *Starter) nodeChanged(ctx context.Context, before, after *corev1.Node) {
 	} else {
 		s.cluster.Reconciler().Losses.Remove(name)
 		s.cluster.Reconciler().Machines.NodeGone(name)
+		if s.leading.Load() {
+			s.cluster.Reconciler().AnnounceGone(before)
+		}
 	}
 	old := s.roster.Swap(name, now)
 	s.Touch(name)
@@ -129,12 +132,6 @@ func (s *Starter) poolChanged(before, after *v1alpha1.GPUPool) {
 		s.poolSet.Delete(name)
 	}
 	s.pools.Add(name)
-	if after != nil && after.Status.ReadinessLost != nil {
-		s.pools.AddAfter(name, time.Until(census.LossEnds(after, *after.Status.ReadinessLost)))
-	}
-	if after != nil && after.Status.PortsLost != nil && after.Status.PortsLost.Ended != nil {
-		s.pools.AddAfter(name, time.Until(census.PortLossEnds(after.Status.PortsLost)))
-	}
 	if before == nil || after == nil || concernsAllNodes(before, after) {
 		s.poolTasks.Add(name)
 		s.touchPools()

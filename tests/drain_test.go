@@ -93,7 +93,8 @@ func TestADrainLetsJobsFinishAndSparesDaemonsMirrorsAndAPersonsCordon(t *testing
 	f.must(m.Break(reboot))
 
 	f.awaitStatus(name, "letting jobs finish", "pod "+f.id+"/training")
-	equal(t, "pods", len(f.pods(nil)), 5)
+	f.await("the pod whose own deadline has passed is gone", func() bool { return f.pod("brief").Name == "" })
+	equal(t, "pods", len(f.pods(nil)), 4)
 	equal(t, "its ticket for a slot", f.record(name).Incident.Attempt.Ticket, "")
 	guards := func() []string {
 		annotations := f.node(name).Annotations

@@ -107,7 +107,7 @@ func TestEachExampleGivesEveryNodeOnePoolThatCountsItsGPUsAndOneAgentThatOffersI
 			equal(t, name+": the GPUs of "+text, spec.Verification.GPUs, gpus)
 			equal(t, name+": the last rung", spec.Repair.Ladder[len(spec.Repair.Ladder)-1].Action, reboot)
 			for _, rung := range spec.Repair.Ladder {
-				service := v1alpha1.Service{Profile: config.Service.Profile, Actions: config.Actions()}
+				service := v1alpha1.Service{Profile: config.Service.Profile, Actions: config.Actions(profile.ResetTarget{})}
 				equal(t, fmt.Sprint(name, ": ", text, " offers ", rung.Action), ladder.Offered(spec.Repair, service, rung.Action), true)
 			}
 		}

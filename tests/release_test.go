@@ -91,7 +91,8 @@ func (m manifests) decode(key string, into any) error {
 
 // render creates all of the chart but its workloads, whose pods the cluster plays.
 func (c *cluster) render(ctx context.Context) error {
-	objects, err := template(ctx, c.Lab, "--no-hooks", "--set=pool.create=false", "--set=temporal.address="+c.TemporalAddress)
+	objects, err := template(ctx, c.Lab, "--no-hooks", "--set=pool.create=false", "--set=temporal.address="+c.TemporalAddress,
+		`--set-json=rungRights={"bmcSecrets": ["bmcs"], "metal3": true, "karpenter": true, "clusterAPI": true}`)
 	if err != nil {
 		return err
 	}

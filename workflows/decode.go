@@ -40,8 +40,8 @@ func decode(payload *commonpb.Payload, into any, lenient bool) error {
 	return err
 }
 
-func decodeInput(info *workflow.Info, input converter.RawValue) (string, error) {
-	var in contract.Input
+func decodeInput(info *workflow.Info, input converter.RawValue) (contract.Request, error) {
+	var in contract.Request
 	err := decode(input.Payload(), &in, info.WorkflowType.Name == contract.WorkflowNode || info.ParentWorkflowExecution != nil)
 	if err == nil && in.Node == "" {
 		err = errors.New("it names no node")
@@ -49,9 +49,9 @@ func decodeInput(info *workflow.Info, input converter.RawValue) (string, error) 
 		err = fmt.Errorf("%q cannot be a Node's name", text.Line(in.Node, 300))
 	}
 	if err != nil {
-		return "", refusal(`the input must look like {"node":"gpu-3"}, but: %v`, err)
+		return in, refusal(`the input must look like {"node":"gpu-3"}, but: %v`, err)
 	}
-	return in.Node, nil
+	return in, nil
 }
 
 func refusal(format string, args ...any) error {

@@ -66,7 +66,7 @@ func describeStatus(status contract.Status) string {
 func describeIncident(incident *contract.Incident) string {
 	lines := []string{"Fault: " + text.Code(strings.Join(incident.Faults, ", "))}
 	for _, a := range incident.Attempts {
-		line := "Rung " + text.Code(strings.TrimSpace(a.Rung+" "+a.Version))
+		line := "Rung " + text.Code(strings.TrimSpace(cmp.Or(a.Name, a.Rung)+" "+a.Version))
 		if a.ApprovedBy != "" {
 			line += ", approved by " + text.Code(a.ApprovedBy)
 		}

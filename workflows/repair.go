@@ -82,8 +82,8 @@ func startAttempt(ctx workflow.Context, p *procedure) error {
 	return p.record(ctx, task.StartAttempt, task.StepResult{})
 }
 
-// runRung restarts, reinstalls, rolls back, resets a GPU, reboots or calls a hook. It may be taken any number of times:
-// whoever carries an attempt out does so once for each id.
+// runRung restarts, reinstalls, rolls back, resets a GPU, reboots, cycles the power, calls a hook or asks for a
+// replacement. It may be taken any number of times: whoever carries an attempt out does so once for each id.
 func runRung(ctx workflow.Context, p *procedure) error {
 	if p.now.Step.InCluster {
 		return p.inCluster(ctx, task.RunInCluster, task.StepResult{})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
@@ -29,6 +30,7 @@ var errHistoryFull = errors.New("the run's history is full")
 
 // run is what all workflows share: their node, its latest assessment, and what they show of it.
 type run struct {
+	input  contract.Request
 	target task.Target
 	inbox  *inbox
 	now    task.Assessment
@@ -42,12 +44,12 @@ type run struct {
 }
 
 func newRun(ctx workflow.Context, input converter.RawValue) (*run, error) {
-	node, err := decodeInput(workflow.GetInfo(ctx), input)
+	in, err := decodeInput(workflow.GetInfo(ctx), input)
 	if err != nil {
 		return nil, err
 	}
-	r := &run{target: task.Target{Node: node, Run: workflow.GetInfo(ctx).OriginalRunID}, inbox: inboxOf(ctx)}
-	r.now.Status = contract.Status{Node: node, Doing: "reading the node from Kubernetes"}
+	r := &run{input: in, target: task.Target{Node: in.Node, Run: workflow.GetInfo(ctx).OriginalRunID}, inbox: inboxOf(ctx)}
+	r.now.Status = contract.Status{Node: in.Node, Doing: "reading the node from Kubernetes"}
 	r.describe(ctx)
 	err = workflow.SetQueryHandler(ctx, task.QueryFingerprint, func() (task.Fingerprint, error) { return r.now.Fingerprint, nil })
 	if err != nil {
@@ -114,6 +116,14 @@ func (r *run) forCurrentStep(result task.StepResult) task.StepResult {
 // finish adds the incident to what the run returns.
 func (r *run) finish(ctx workflow.Context, outcome contract.Outcome) (contract.Outcome, error) {
 	outcome.Incident = r.incident
+	if i := r.incident; r.now.Vanished && i != nil && i.Ended.IsZero() && len(i.Attempts) > 0 {
+		// No record is left to say so.
+		if last := &i.Attempts[len(i.Attempts)-1]; last.Rung == string(v1alpha1.ActionReplace) && last.Result != "failed" {
+			last.Result, outcome.Message = "succeeded", "the node was replaced"
+			i.Ended = workflow.Now(ctx).UTC()
+			i.OutOfService = i.Ended.Sub(i.Began).Round(time.Second).String()
+		}
+	}
 	return outcome, r.index(ctx)
 }
 

@@ -36,10 +36,10 @@ func (c *Cluster) assessment(target task.Target, e edit.Result, err error) (task
 			result = contract.NeedsHuman
 		}
 		return task.Assessment{
-			Protocol: task.Protocol,
-			Step:     task.Step{Do: task.Done},
-			Status:   contract.Status{Node: target.Node, Doing: err.Error()},
-			Outcome:  contract.Outcome{Node: target.Node, Result: result, Message: err.Error()},
+			Protocol: task.Protocol, Vanished: errors.Is(err, edit.ErrGone),
+			Step:    task.Step{Do: task.Done},
+			Status:  contract.Status{Node: target.Node, Doing: err.Error()},
+			Outcome: contract.Outcome{Node: target.Node, Result: result, Message: err.Error()},
 		}, nil
 	}
 	if err != nil {
@@ -88,7 +88,7 @@ func (c *Cluster) submitRequest(ctx context.Context, in task.ManualRequest) (tas
 		if s.Pool == nil || s.Leaving {
 			return edit.ErrUnmanaged
 		}
-		if err := s.SubmitRequest(in.Procedure, in.Caller); err != nil {
+		if err := s.SubmitRequest(in); err != nil {
 			return refuse(err)
 		}
 		return nil

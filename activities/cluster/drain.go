@@ -17,7 +17,9 @@ import (
 	"github.com/gpuward/gpuward/internal/kube/events"
 	"github.com/gpuward/gpuward/internal/kube/objects"
 	"github.com/gpuward/gpuward/internal/node/drain"
+	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -43,6 +45,31 @@ func (c *Cluster) actOnPods(ctx context.Context, in task.StepResult) (task.Asses
 		}
 		return e.PodRound(e.Step, pods, podActions{ctx, c}), nil
 	})
+}
+
+// reviewPods finds out what an attempt would do to the node's pods.
+func (c *Cluster) reviewPods(ctx context.Context, e edit.Result) (plan.Transition, error) {
+	if choice := e.Choice(); !choice.Drain && !ladder.TraitsOf(choice.Action).ResetsGPUs {
+		return func(*plan.NodeState) {}, nil
+	}
+	pods, err := c.podsOn(ctx, e.Node.Name)
+	if err != nil {
+		return nil, err
+	}
+	var victims []record.Victim
+	named, more := e.Victims(pods)
+	for _, pod := range named {
+		var others corev1.PodList
+		if job := drain.JobOf(pod); job.Name != "" {
+			// From the API server's cache, since a job may have thousands of pods.
+			cached := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}}
+			if err := c.Live.List(ctx, &others, cached, client.InNamespace(pod.Namespace), client.MatchingLabels(job.Labels)); err != nil {
+				return nil, err
+			}
+		}
+		victims = append(victims, plan.VictimOf(pod, drain.Span(pod, others.Items)))
+	}
+	return func(s *plan.NodeState) { s.ReviewPods(pods, victims, more) }, nil
 }
 
 // checkOwner makes a workload of a pod that could block a reset, and only claims to be a DaemonSet's.

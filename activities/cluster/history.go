@@ -45,7 +45,14 @@ func (c *Cluster) consultHistories(ctx context.Context, in task.StepResult) (tas
 	}
 	transition := func(s *plan.NodeState) { s.StartAttempt(keys...) }
 	if e.Step.Do == task.DoCheckRepeatLimit {
-		transition = func(s *plan.NodeState) { s.CheckRepeatLimit(earlier) }
+		review, err := c.reviewPods(ctx, e)
+		if err != nil {
+			return task.Assessment{}, err
+		}
+		transition = func(s *plan.NodeState) {
+			s.CheckRepeatLimit(earlier)
+			review(s)
+		}
 	}
 	e, err = c.updateNode(ctx, in.Target, edit.ReadNodeLive, plan.IfDue(in.Key, transition))
 	return c.assessment(in.Target, e, err)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
-	"slices"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -30,19 +29,19 @@ var hookClient = &http.Client{
 }
 
 func (c *Cluster) runHook(ctx context.Context, in task.StepResult, e edit.Result) (*task.RunResult, error) {
-	ladder, a := e.Pool.Spec.Repair.Ladder, e.Record.Incident.Attempt
-	i := slices.IndexFunc(ladder, func(r v1alpha1.Rung) bool { return r.Hook != nil })
+	a := e.Record.Incident.Attempt
+	hook := e.RungOf(a).Hook
 	call := contract.HookCall{
 		Node: e.Node.Name, ProviderID: e.Node.Spec.ProviderID, Pool: e.Pool.Name,
 		Incident: e.Record.Incident.ID, Attempt: a.ID, Holds: e.Record.HoldIDs(),
 	}
 	switch {
-	case i >= 0 && ladder[i].Hook.Job != nil:
-		return c.runHookJob(ctx, in, e, ladder[i].Hook, call)
+	case hook != nil && hook.Job != nil:
+		return c.runHookJob(ctx, in, e, hook, call)
 	case a.Subject != "":
 		// A second power cycle is worse than a missed one, so a call that may have been made is not made again.
 		return ended(task.Finished, "")
-	case i < 0 || e.Step.Attempt.AttachOnly:
+	case hook == nil || e.Step.Attempt.AttachOnly:
 		return lapsed()
 	}
 	s, err := c.editor().ReadSettings(ctx, false)
@@ -52,7 +51,7 @@ func (c *Cluster) runHook(ctx context.Context, in task.StepResult, e edit.Result
 	if claimed, err := c.claimSubject(ctx, in, "call"); !claimed {
 		return nil, err
 	}
-	return post(context.WithoutCancel(ctx), ladder[i].Hook.URL, s.HookToken, call)
+	return post(context.WithoutCancel(ctx), hook.URL, s.HookToken, call)
 }
 
 func post(ctx context.Context, address, token string, call contract.HookCall) (*task.RunResult, error) {

@@ -16,6 +16,8 @@ type executor func(c *Cluster, ctx context.Context, in task.StepResult, e edit.R
 var executors = map[ladder.Executor]executor{
 	ladder.PodReplacer: (*Cluster).replacePod,
 	ladder.HookCaller:  (*Cluster).runHook,
+	ladder.PowerCycler: (*Cluster).cyclePower,
+	ladder.Replacer:    (*Cluster).replaceNode,
 }
 
 // runInCluster carries out an attempt that is not the agent's. Each round finds out from the record

@@ -27,6 +27,10 @@ func (h *Host) check(ctx context.Context, fresh bool) (check health.Check, settl
 	check = h.excuse(ctx, h.checkService(ctx))
 	// The published version goes out together with the finding, so one report has all that a decision needs.
 	published := h.publishedVersion(ctx, check, fresh)
+	var down []string
+	if service := &h.config.Service; service.RunsFabricManager() && (check.Verdict != health.Good || service.Check != nil) {
+		down = h.downUnits(ctx)
+	}
 	if ctx.Err() != nil {
 		return check, false, ctx.Err()
 	}
@@ -34,6 +38,7 @@ func (h *Host) check(ctx context.Context, fresh bool) (check health.Check, settl
 	debounce := health.Debounce{Failures: h.config.Checks.Failures, Transitional: h.config.Checks.Transitional}
 	h.update(func(m *health.Memory) {
 		settled = m.ObserveService(check, debounce, time.Now())
+		m.Disruptive = h.config.Service.Disruptive(down)
 		// While the debounce still says Healthy, a broken new version would pass for the last good one.
 		if version != "" && (check.Verdict == health.Good || m.Service.State != v1alpha1.ServiceHealthy) {
 			m.Service.Version = version
@@ -64,6 +69,11 @@ func (h *Host) checkService(ctx context.Context) health.Check {
 		}
 	}
 	return check
+}
+
+func (h *Host) downUnits(ctx context.Context) []string {
+	service := &h.config.Service
+	return service.DownUnits(h.ask(ctx, service.StatesCommand()).Stdout)
 }
 
 func (h *Host) checkAllocatable() health.Check {

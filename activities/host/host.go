@@ -124,7 +124,7 @@ func (h *Host) Register(registry worker.ActivityRegistry) {
 func (h *Host) Report() (v1alpha1.NodeHealthStatus, bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.memory.Report(h.config.Actions()), h.looked
+	return h.memory.Report(h.config.Actions(h.resetTarget(h.memory.GPUs))), h.looked
 }
 
 // remembered is a copy for reading.

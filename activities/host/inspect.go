@@ -75,6 +75,11 @@ func (h *Host) inspect(ctx context.Context, in task.Inspection) (task.Reading, e
 	if err := h.readSources(ctx, time.Now().Add(in.Settle)); err != nil {
 		return task.Reading{}, err
 	}
+	if !in.Start {
+		if err := h.noteHolders(ctx); err != nil {
+			return task.Reading{}, err
+		}
+	}
 	h.markLooked()
 	return h.cluster.Publish(ctx)
 }

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuward/gpuward/internal/host/health"
 	"github.com/gpuward/gpuward/internal/host/journal"
@@ -39,12 +41,19 @@ func (h *Host) run(ctx context.Context, in task.HostRun) (task.RunResult, error)
 			return refuse(task.NotStarted, "the attempt has not started")
 		case in.BootID != h.journal.BootID:
 			return refuse(task.NotStarted, "the host is on another boot, %s", h.journal.BootID)
-		case !slices.Contains(h.config.Actions(), in.Action):
+		case !slices.Contains(h.config.Actions(h.resetTarget(h.remembered().GPUs)), in.Action):
 			return refuse(task.Unavailable, "the agent's configuration has no command for %.40q", in.Action)
 		}
 		if !in.EvenIfHealthy {
 			if reason, err := h.reasonToLeaveAlone(ctx); err != nil || reason != "" {
 				return nil, task.RunResult{State: task.NotStarted, Detail: reason}, err
+			}
+		}
+		if ladder.TraitsOf(in.Action).ResetsGPUs {
+			if holder, err := h.awaitClosedGPUs(ctx); err != nil {
+				return nil, task.RunResult{}, err
+			} else if holder != "" {
+				return refuse(task.Unavailable, "%s still has a GPU open", holder)
 			}
 		}
 		return h.plan(ctx, in)
@@ -161,8 +170,11 @@ func (h *Host) plan(ctx context.Context, in task.HostRun) (*journal.Job, task.Ru
 	case in.UID != "" && in.UID != string(node.UID):
 		return refuse(task.NotStarted, "the Node was replaced by another of the same name")
 	}
-	values := h.values(node)
-	values.Version, values.Devices = h.versionFor(in), h.devicesFor(in)
+	values := h.valuesFor(ctx, node, in)
+	if in.SpareJobs && slices.Contains(h.config.Service.Disruptive(values.DownUnits), in.Action) {
+		h.update(func(m *health.Memory) { m.Disruptive = h.config.Service.Disruptive(values.DownUnits) })
+		return refuse(task.NotStarted, "it would stop the running fabric manager, so the node must be drained first")
+	}
 	steps, err := h.config.Plan(in.Action, values)
 	if err != nil {
 		return refuse(task.Unavailable, "cannot %s: %v", in.Action, err)
@@ -172,10 +184,20 @@ func (h *Host) plan(ctx context.Context, in task.HostRun) (*journal.Job, task.Ru
 	if job.Timeout <= 0 {
 		job.Timeout = defaultTimeout
 	}
-	if ladder.TraitsOf(in.Action).ResetsGPUs {
-		job.StoppedUnits = h.pauses(values)
-	}
+	job.StoppedUnits = h.restorations(in.Action, values)
 	return job, task.RunResult{}, nil
+}
+
+func (h *Host) valuesFor(ctx context.Context, node *corev1.Node, in task.HostRun) profile.Values {
+	values, gpus := h.values(node), h.remembered().GPUs
+	values.Version, values.Devices, values.GPUs = h.versionFor(in), h.devicesFor(in), h.resetTarget(gpus)
+	if driver := cmp.Or(h.sysfs.LoadedDriver(), gpus.DriverVersion); profile.ValidVersion(driver) && !gpus.AMD {
+		values.Driver = driver
+	}
+	if service := &h.config.Service; service.Profile == profile.Systemd || service.RunsFabricManager() {
+		values.DownUnits = h.downUnits(ctx)
+	}
+	return values
 }
 
 func (h *Host) versionFor(in task.HostRun) string {
@@ -189,7 +211,7 @@ func (h *Host) versionFor(in task.HostRun) string {
 }
 
 func (h *Host) devicesFor(in task.HostRun) []string {
-	if len(in.Devices) > 0 || !ladder.TraitsOf(in.Action).ResetsGPUs {
+	if !ladder.TraitsOf(in.Action).ResetsGPUs || (len(in.Devices) > 0 && !profile.ResetTogether(h.remembered().GPUs)) {
 		return in.Devices
 	}
 	var all []string
@@ -201,14 +223,15 @@ func (h *Host) devicesFor(in task.HostRun) []string {
 	return all
 }
 
-func (h *Host) pauses(values profile.Values) []journal.StoppedUnit {
-	var pauses []journal.StoppedUnit
-	for _, unit := range h.config.ResetGPU.StopUnits {
-		pauses = append(pauses, journal.StoppedUnit{
-			Active: h.config.Command(profile.Argv{"systemctl", "is-active", unit}, values),
-			Stop:   h.config.Command(profile.Argv{"systemctl", "stop", unit}, values),
-			Start:  h.config.Command(profile.Argv{"systemctl", "start", unit}, values),
+func (h *Host) restorations(action v1alpha1.Action, values profile.Values) (all []journal.StoppedUnit) {
+	around := h.config.Service.KeepHold(action)
+	if ladder.TraitsOf(action).ResetsGPUs {
+		around = h.config.AroundReset(values.GPUs)
+	}
+	for _, r := range around {
+		all = append(all, journal.StoppedUnit{
+			Active: h.config.Command(r.Check, values), Stop: h.config.Command(r.Suspend, values), Start: h.config.Command(r.Restore, values),
 		})
 	}
-	return pauses
+	return all
 }

@@ -60,7 +60,7 @@ func newCluster(t *testing.T) *cluster {
 	t.Cleanup(c.expectNothingRunning)
 	c.run("go", "build", "-tags", dockerfile.Tags, "-ldflags=-s -w", "-o", c.path("gpuward"), root)
 	c.run("go", "build", "-ldflags=-s -w", "-o", c.path("deviceplugin"), "../internal/guest/deviceplugin")
-	c.Lab, err = lab.Start(ctx, lab.Options{Plane: plane.Options{
+	c.Lab, err = lab.Start(ctx, lab.Options{Binary: c.path("gpuward"), Plane: plane.Options{
 		Dir: c.dir, RealNodes: true, Scheduler: true, ControllerManager: true, Helm: true, DefaultPartitions: true,
 	}})
 	c.must(err)

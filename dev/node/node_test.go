@@ -49,6 +49,7 @@ func TestTheChartOnARealNode(t *testing.T) {
 		{"a port that goes down holds the node until it is back", (*cluster).losePort},
 		{"an Xid 79 leads to a drain and a reboot", (*cluster).rebootForXid},
 		{"after a power cut no job starts unverified", (*cluster).cutPower},
+		{"a power cycle switches the guest off and on", (*cluster).cyclePower},
 		{"helm upgrade runs its hook", (*cluster).upgrade},
 		{"helm uninstall works on a quarantined node", (*cluster).uninstall},
 	} {

@@ -70,6 +70,7 @@ func printStanding(p *page, e status.Explanation, now time.Time) {
 	}
 	p.field("Looks again", instant(e.Until))
 	p.field("Waits for", string(e.WaitsFor))
+	p.field("Will evict", e.WillEvict)
 	p.field("To go on", e.Command)
 	p.field("Run", e.URL)
 	p.field("Repair", e.RepairURL)

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"go.temporal.io/api/serviceerror"
 	temporal "go.temporal.io/sdk/client"
 
 	"github.com/gpuward/gpuward/internal/cli/status"
@@ -87,62 +86,4 @@ func approveCommand() *cobra.Command {
 		"Allow the one step that waits for approval",
 		func(n status.Node) bool { return n.WaitsFor == task.Approval },
 	)
-}
-
-func repairCommand() *cobra.Command {
-	o := &operator{}
-	cmd := o.action("repair", "Check a node now and repair what is wrong, or give a spent ladder another round", o.repair)
-	cmd.Flags().StringVar(&o.by, "by", "", "who does this (default: your Kubernetes user)")
-	return o.waiting(cmd, "the repair has an outcome")
-}
-
-// repair starts all the runs before it waits for any.
-func (o *operator) repair(ctx context.Context, names []string) error {
-	nodes, err := o.targets(ctx, names, managed)
-	if err != nil {
-		return err
-	}
-	workflows, err := o.dialTemporal(ctx)
-	if err != nil {
-		return err
-	}
-	defer workflows.Close()
-	by, runs := o.who(ctx), make([]temporal.WorkflowRun, len(nodes))
-	results := each(nodes, func(i int, n status.Node) (message string, err error) {
-		if err := inReach(n); err != nil {
-			return "", err
-		}
-		ctx, cancel := context.WithTimeout(ctx, o.requestTimeout)
-		defer cancel()
-		if runs[i], err = request.Repair(ctx, workflows, n.Name, by); err != nil {
-			return "", err
-		}
-		return "started workflow " + runs[i].GetID(), nil
-	})
-	ctx, cancel := o.patience(ctx)
-	defer cancel()
-	for i, run := range runs {
-		if run != nil && o.wait {
-			o.cmd.PrintErrf("node/%[1]s: waiting for the outcome; gpuward status --watch %[1]s shows the steps, and any that needs approval\n", nodes[i].Name)
-			message, err := repairOutcome(ctx, run)
-			results[i] = resultOf("node", nodes[i].Name, message, err)
-		}
-	}
-	return o.finish(results...)
-}
-
-func repairOutcome(ctx context.Context, run temporal.WorkflowRun) (string, error) {
-	var outcome contract.Outcome
-	err := run.Get(ctx, &outcome)
-	// The server can notice the deadline a moment before the context does.
-	_, late := errors.AsType[*serviceerror.DeadlineExceeded](err)
-	switch {
-	case late || (err != nil && ctx.Err() != nil):
-		return "", fmt.Errorf("stopped waiting; workflow %s goes on", run.GetID())
-	case err != nil:
-		return "", err
-	case outcome.Result != contract.Ready:
-		return "", fmt.Errorf("%s: %s", outcome.Result, outcome.Message)
-	}
-	return fmt.Sprintf("%s: %s", outcome.Result, outcome.Message), nil
 }

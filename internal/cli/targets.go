@@ -135,6 +135,9 @@ func (o *operator) confirm(ctx context.Context, nodes []status.Node) error {
 	const shown = 20
 	for _, n := range nodes[:min(len(nodes), shown)] {
 		o.cmd.PrintErrln(" ", plain(fmt.Sprintf("%s  %s  %s", n.Name, n.Phase, cmp.Or(holdIDs(n), n.Next))))
+		if n.WillEvict != "" {
+			o.cmd.PrintErrln("    Will evict:", plain(n.WillEvict))
+		}
 	}
 	if len(nodes) > shown {
 		o.cmd.PrintErrf("  and %d more\n", len(nodes)-shown)

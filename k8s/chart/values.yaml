@@ -135,6 +135,17 @@ temporal:
       # What the scheduler reserves.
       requests: {cpu: 250m, memory: 512Mi}
 
+# Rights that only the rungs power-cycle and replace need. See docs/power.md.
+rungRights:
+  # The Secrets that redfish rungs name.
+  bmcSecrets: []
+  # Lets the controller annotate Metal3's BareMetalHosts.
+  metal3: false
+  # Lets it delete Karpenter's NodeClaims.
+  karpenter: false
+  # Lets it annotate Cluster API's Machines.
+  clusterAPI: false
+
 # What the API server does for gpuward.
 admission:
   # Lets the controller manage MutatingAdmissionPolicies, a wide right: see docs/security.md.

@@ -34,17 +34,17 @@ func Send(ctx context.Context, temporal client.Client, node, name string, comman
 	return answer, nil
 }
 
-// Repair starts a Repair. Its id names who asked, since the node's history quotes the id.
+// Repair starts a Repair.
 func Repair(ctx context.Context, temporal client.Client, node, by string) (client.WorkflowRun, error) {
-	id := fmt.Sprintf("repair/%s/%s/%s", contract.Shorten(node, 40), text.Line(by, 40), strings.ToLower(rand.Text()[:8]))
-	run, err := temporal.ExecuteWorkflow(
-		ctx,
-		client.StartWorkflowOptions{ID: id, TaskQueue: contract.TaskQueue},
-		contract.WorkflowRepair,
-		contract.Input{Node: node},
-	)
+	return Start(ctx, temporal, contract.WorkflowRepair, node, by, contract.Request{Node: node, By: by})
+}
+
+// Start starts a workflow for a node. Its id names who asked, since the node's history quotes the id.
+func Start(ctx context.Context, temporal client.Client, workflow, node, by string, input any) (client.WorkflowRun, error) {
+	id := fmt.Sprintf("%s/%s/%s/%s", strings.ToLower(workflow), contract.Shorten(node, 40), text.Line(by, 40), strings.ToLower(rand.Text()[:8]))
+	run, err := temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{ID: id, TaskQueue: contract.TaskQueue}, workflow, input)
 	if err != nil {
-		return nil, fmt.Errorf("cannot start the Repair; gpuward doctor checks Temporal: %w", err)
+		return nil, fmt.Errorf("cannot start the %s; gpuward doctor checks Temporal: %w", workflow, err)
 	}
 	return run, nil
 }

@@ -1,6 +1,9 @@
 package contract
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // MaxPayload is the most bytes that an Input or a Command may have.
 const MaxPayload = 4096
@@ -8,6 +11,15 @@ const MaxPayload = 4096
 // Input starts a workflow.
 type Input struct {
 	Node string `json:"node"`
+}
+
+// Request starts a workflow by hand, like an Input, and says more.
+type Request struct {
+	Node string `json:"node"`
+	// Rung has a Repair try the rung of this name next. Asking for it is its approval.
+	Rung   string `json:"rung,omitempty"`
+	By     string `json:"by,omitempty"`
+	Reason string `json:"reason,omitempty"`
 }
 
 // PoolInput starts a PoolTeardown.
@@ -61,6 +73,12 @@ type Outcome struct {
 	Incident *Incident `json:"incident,omitempty"`
 }
 
+// Replaced reports whether the Node is gone because its replacement has succeeded.
+func (o Outcome) Replaced() bool {
+	return o.Result == Gone && o.Incident != nil &&
+		slices.ContainsFunc(o.Incident.Attempts, func(a Attempt) bool { return a.Rung == "replace" && a.Result == "succeeded" })
+}
+
 // Incident tells of one stretch in which a fault or a failed certification kept a node out of service.
 type Incident struct {
 	ID    string    `json:"id"`
@@ -81,7 +99,9 @@ type Incident struct {
 
 // Attempt is one use of a rung.
 type Attempt struct {
+	// Rung is the action, and Name the rung's own, if it has one.
 	Rung       string `json:"rung"`
+	Name       string `json:"name,omitempty"`
 	Version    string `json:"version,omitempty"`
 	ApprovedBy string `json:"approvedBy,omitempty"`
 	// Result is succeeded or failed. It is empty until the attempt has been judged.

@@ -21,6 +21,8 @@ import (
 const (
 	// Name is the guest's host name, and so its Node's.
 	Name = "gpu-1"
+	// UUID is the one in its firmware.
+	UUID = "00112233-4455-6677-8899-aabbccddeeff"
 	// HostIP is where the guest finds what Options.Forward names. It exists only inside QEMU.
 	HostIP = "10.0.2.20"
 
@@ -128,7 +130,7 @@ func (vm *VM) arguments(d Disk, forward map[int]string, keepWrites bool) []strin
 	processor := map[string]string{"kvm": "host", "tcg": "qemu64"}[vm.Accelerator]
 	return []string{
 		"-accel", vm.Accelerator, "-cpu", processor, "-smp", "2", "-m", "3072", "-nodefaults", "-display", "none",
-		"-kernel", d.path(kernelFile), "-initrd", d.path(initrdFile), "-append", kernelLine,
+		"-uuid", UUID, "-kernel", d.path(kernelFile), "-initrd", d.path(initrdFile), "-append", kernelLine,
 		"-serial", "file:console.log", "-qmp", "unix:qmp,server=on,wait=off",
 		"-drive", disk,
 		"-drive", "if=virtio,format=raw,readonly=on,file=files.tar",
@@ -187,13 +189,24 @@ func (vm *VM) Run(ctx context.Context, script string) (string, error) {
 }
 
 // CutPower resets the machine with no shutdown, so that it loses all that it has not written, and boots again.
-func (vm *VM) CutPower() error {
+func (vm *VM) CutPower() error { return vm.control("system_reset", "RESET") }
+
+// Switch halts the machine at once, or boots it from there.
+func (vm *VM) Switch(on bool) error {
+	if on {
+		return errors.Join(vm.CutPower(), vm.control("cont", "RESUME"))
+	}
+	return vm.control("stop", "STOP")
+}
+
+// control gives QEMU a command, and waits for the event that follows from it.
+func (vm *VM) control(command, event string) error {
 	conn, err := net.Dial("unix", vm.path("qmp"))
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	if _, err := fmt.Fprint(conn, `{"execute": "qmp_capabilities"} {"execute": "system_reset"}`); err != nil {
+	if _, err := fmt.Fprintf(conn, `{"execute": "qmp_capabilities"} {"execute": %q}`, command); err != nil {
 		return err
 	}
 	for replies := json.NewDecoder(conn); ; {
@@ -202,10 +215,10 @@ func (vm *VM) CutPower() error {
 			Error *struct{ Desc string }
 		}
 		switch err := replies.Decode(&reply); {
-		case err != nil || reply.Event == "RESET":
+		case err != nil || reply.Event == event:
 			return err
 		case reply.Error != nil:
-			return fmt.Errorf("QEMU refuses the reset: %s", reply.Error.Desc)
+			return fmt.Errorf("QEMU refuses %s: %s", command, reply.Error.Desc)
 		}
 	}
 }

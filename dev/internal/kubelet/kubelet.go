@@ -38,14 +38,14 @@ func New(config *rest.Config) (*Fleet, error) {
 // Registration is a node as it joins.
 type Registration struct {
 	// Resource defaults to GPUResource.
-	Resource corev1.ResourceName
-	Name     string
-	Labels   map[string]string
-	Taints   []corev1.Taint
-	BootID   string
-	GPUs     int
-	NotReady bool // join with Ready false
-	RealSize bool // join with 100 labels and 50 images
+	Resource           corev1.ResourceName
+	Name               string
+	Labels             map[string]string
+	Taints             []corev1.Taint
+	BootID, SystemUUID string
+	GPUs               int
+	NotReady           bool // join with Ready false
+	RealSize           bool // join with 100 labels and 50 images
 }
 
 // Register creates the Node, status included. A name can be registered again after Delete.

@@ -262,7 +262,7 @@ func (r Registration) object() *corev1.Node {
 			Allocatable: capacity,
 			Addresses:   []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: loopback}},
 			Conditions:  []corev1.NodeCondition{readyCondition(r.ready())},
-			NodeInfo:    corev1.NodeSystemInfo{BootID: r.BootID, OperatingSystem: "linux"},
+			NodeInfo:    corev1.NodeSystemInfo{BootID: r.BootID, SystemUUID: r.SystemUUID, OperatingSystem: "linux"},
 		},
 	}
 	if r.RealSize {

@@ -130,7 +130,7 @@ func (h *host) look() {
 	h.memory.Service.Version, h.memory.Service.Published = h.version, h.published
 	h.memory.ObserveService(check, health.Debounce{Failures: 1}, now)
 	h.memory.GPUs.Observe(h.nvml, 0, now)
-	report := h.memory.Report(slices.DeleteFunc(ladder.Actions(), func(a v1alpha1.Action) bool { return a == v1alpha1.ActionHook }))
+	report := h.memory.Report(slices.DeleteFunc(ladder.Actions(), func(a v1alpha1.Action) bool { return ladder.TraitsOf(a).Executor != ladder.Agent }))
 	if !reflect.DeepEqual(h.report, &report) {
 		h.report = &report
 		h.touch()

@@ -214,7 +214,7 @@ func (e *episode) help(n *node) {
 	case n.host.cutShort:
 		n.host.cutShort = false
 		e.counts["rounds granted after a power cut"]++
-		caller := task.Caller{Run: n.now.String()}
-		n.update(plan.Run{}, func(s *plan.NodeState) error { return s.SubmitRequest(contract.WorkflowRepair, caller) })
+		request := task.ManualRequest{Procedure: contract.WorkflowRepair, Caller: task.Caller{Run: n.now.String()}}
+		n.update(plan.Run{}, func(s *plan.NodeState) error { return s.SubmitRequest(request) })
 	}
 }

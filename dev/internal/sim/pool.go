@@ -136,10 +136,10 @@ func (w *world) syncPool() {
 			members.Ticketed = append(members.Ticketed, n.member)
 		}
 	}
-	inUse := slices.DeleteFunc(slices.Clone(before.Slots), func(slot v1alpha1.Slot) bool {
+	status.Budget.Slots = slices.DeleteFunc(slices.Clone(before.Slots), func(slot v1alpha1.Slot) bool {
 		return !slices.ContainsFunc(members.Ticketed, func(m budget.Member) bool { return m.Ticket == slot.Ticket })
 	})
-	status.Budget = budget.Grant(w.pool.Spec.Budget, inUse, members)
+	status.Budget = budget.Grant(w.pool, members, w.controllerTime())
 	for _, n := range w.nodes {
 		granted := !slices.Equal(before.Slots, status.Budget.Slots) || before.Halted != status.Budget.Halted
 		if breaker != status.Breaker.Reset || (granted && n.member.Ticket != "") {

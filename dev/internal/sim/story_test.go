@@ -109,7 +109,9 @@ func (s *story) send(name string, command contract.Command) {
 func (s *story) request(procedure string) contract.Outcome {
 	s.t.Helper()
 	caller := task.Caller{Workflow: "by-hand", Run: s.now.String()}
-	s.update(plan.Run{}, func(state *plan.NodeState) error { return state.SubmitRequest(procedure, caller) })
+	s.update(plan.Run{}, func(state *plan.NodeState) error {
+		return state.SubmitRequest(task.ManualRequest{Procedure: procedure, Caller: caller})
+	})
 	var outcome *contract.Outcome
 	s.await("the request has its outcome", func() bool {
 		outcome = plan.New(plan.Inputs{Node: s.object}, s.record()).Request(caller).Outcome

@@ -129,3 +129,13 @@ func (h *Host) serveRequests() {
 		}
 	}
 }
+
+// Switch cuts the host's power, or gives it back.
+func (h *Host) Switch(on bool) {
+	h.StayDown(!on)
+	if err := h.Reboot(); err != nil {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.failure = errors.Join(h.failure, err)
+	}
+}

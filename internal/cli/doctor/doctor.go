@@ -89,6 +89,7 @@ func (d *Doctor) Examine(ctx context.Context) Report {
 		{"rdma-ports", Warning, d.KubeErr == nil, d.portCount},
 		{"stored-holds", Failed, d.KubeErr == nil, d.unstoredHolds},
 		{"certification-namespaces", Warning, d.KubeErr == nil, d.certificationNamespaces},
+		{"bmcs", Warning, d.KubeErr == nil, d.bmcs},
 	} {
 		check := Check{Name: c.name, Result: Unknown, Problems: []string{}}
 		if c.possible {

@@ -41,6 +41,7 @@ var controllerRights = []right{
 	{verbs: "get list watch", group: "gpuward.io", resource: "nodehealths", need: "the agents' reports"},
 	{verbs: "list", resource: "pods", need: "drains"},
 	{verbs: "create", resource: "pods/eviction", need: "drains"},
+	{verbs: "patch", resource: "pods/status", need: "telling jobs of a fault"},
 	{verbs: "create", resource: "events", need: "Events"},
 	{verbs: "list watch create", group: "batch", resource: "jobs", need: "hooks and proofs"},
 	{verbs: "list", group: "nvcre.nvidia.com", resource: "certifications", need: "releasing any node"},

@@ -45,6 +45,8 @@ type Node struct {
 	// WaitsFor is what a person must do, and Command does it if one command can.
 	WaitsFor task.Awaited `json:"waitsFor,omitempty"`
 	Command  string       `json:"command,omitempty"`
+	// WillEvict names the GPU pods that the step which waits for approval would evict.
+	WillEvict string `json:"willEvict,omitempty"`
 	// Pending is true if the controller has yet to store these holds.
 	Pending bool `json:"pending,omitempty"`
 	// Blind says, by source, why the agent of a node in service cannot tell whether it has a fault.
@@ -112,6 +114,9 @@ func (s *Snapshot) plan(n *Node, pool *v1alpha1.GPUPool) {
 	step := state.Next()
 	n.facts, n.Phase, n.Next, n.Until, n.WaitsFor = state, step.Phase, step.Doing, step.Until, state.Awaits(step)
 	n.setHolds(state.Record.Holds)
+	if a := state.Record.AttemptIn(record.Intended); a != nil && a.NeedsApproval {
+		n.WillEvict = strings.TrimPrefix(plan.WillEvict(a, s.Now), "Will evict: ")
+	}
 	n.Pending = !slices.Equal(state.Record.HoldIDs(), n.Record.HoldIDs())
 	if braked := state.SuppressedFindings(); len(braked) > 0 {
 		n.WaitsFor, n.Next = task.BreakerReset, "a reset of the breaker quarantines the node for "+strings.Join(braked, ", ")

@@ -19,17 +19,20 @@ type Memory struct {
 	Log     Log     `json:"log"`
 
 	Hardware Hardware `json:"hardware,omitzero"`
+	// Disruptive and GPUHolders are as in the report.
+	Disruptive []v1alpha1.Action    `json:"disruptive,omitempty"`
+	GPUHolders []v1alpha1.GPUHolder `json:"gpuHolders,omitempty"`
 }
 
 // For returns what still holds on the given boot and with the given profile, which is empty for none.
 func (m Memory) For(bootID, profile string) Memory {
 	if m.BootID != bootID {
 		m.Service, m.GPUs, m.Log = Service{}, m.GPUs.NextBoot(), Log{}
-		m.Hardware = Hardware{Ports: m.Hardware.Ports.NextBoot()}
+		m.Hardware, m.GPUHolders = Hardware{Ports: m.Hardware.Ports.NextBoot()}, nil
 		m.GPUs.Unknown = "not probed yet"
 	}
 	if m.Profile != profile {
-		m.Service = Service{}
+		m.Service, m.Disruptive = Service{}, nil
 	}
 	m.BootID, m.Profile = bootID, profile
 	return m
@@ -47,7 +50,7 @@ func (m *Memory) ObserveService(check Check, debounce Debounce, now time.Time) (
 func (m Memory) Report(actions []v1alpha1.Action) v1alpha1.NodeHealthStatus {
 	service := v1alpha1.Service{
 		State: m.Service.State, Profile: m.Profile, Message: m.Service.Message,
-		Version: m.Service.Version, Published: m.Service.Published, Actions: actions,
+		Version: m.Service.Version, Published: m.Service.Published, Actions: actions, Disruptive: slices.Clone(m.Disruptive),
 	}
 	switch {
 	case m.Profile == "":
@@ -59,6 +62,7 @@ func (m Memory) Report(actions []v1alpha1.Action) v1alpha1.NodeHealthStatus {
 		BootID: m.BootID, GPUs: slices.Clone(m.GPUs.Present), GPUCount: int32(len(m.GPUs.Present)),
 		DriverVersion: m.GPUs.DriverVersion, GPUsUnknown: m.GPUs.Unknown, GPUsSettling: m.GPUs.settling(), ChecksUnknown: m.GPUs.Unchecked,
 		KernelLogUnknown: m.Log.Unknown, Service: service, Hardware: m.Hardware.Report(), Findings: m.findings(),
+		GPUHolders: slices.Clone(m.GPUHolders),
 	}
 }
 

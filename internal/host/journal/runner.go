@@ -44,7 +44,8 @@ type Job struct {
 	Quiet   bool     `json:"quiet,omitempty"`
 }
 
-// StoppedUnit is something to stop for the length of an attempt, provided that Active succeeds.
+// StoppedUnit is something to stop for the length of an attempt, provided that Active succeeds. Without Stop,
+// it is only put back afterwards.
 type StoppedUnit struct {
 	Active, Stop, Start command.Command
 }
@@ -148,6 +149,9 @@ func (r *run) pause(ctx context.Context) error {
 		r.entry.Resume = append(r.entry.Resume, pause.Start)
 		if err := r.save(); err != nil {
 			return err
+		}
+		if len(pause.Stop.Argv) == 0 {
+			continue
 		}
 		if err := r.step(ctx, pause.Stop); err != nil {
 			return err

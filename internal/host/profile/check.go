@@ -14,7 +14,7 @@ func (s *Service) CheckCommand() Argv {
 	case s.Check != nil:
 		return s.Check
 	case s.Profile == Systemd:
-		return append(Argv{"systemctl", "is-active"}, s.Units...)
+		return s.StatesCommand()
 	case s.Profile == Thunder:
 		return s.ThunderStatusCommand()
 	}

@@ -98,6 +98,8 @@ type Network struct {
 // ResetGPU configures the reset-gpu action.
 type ResetGPU struct {
 	Command Argv `json:"command"`
+	// BuiltIn offers a reset without a Command. It is true by default with the profiles systemd and gpu-operator, and with StopUnits.
+	BuiltIn *bool `json:"builtIn"`
 	// StopUnits hold GPU handles, which would make the reset fail.
 	StopUnits []string `json:"stopUnits"`
 }

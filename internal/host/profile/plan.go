@@ -37,6 +37,11 @@ func ValidVersion(version string) bool { return versionPattern.MatchString(versi
 type Values struct {
 	Node, Zone, IP, Version string
 	Devices                 []string
+	// Driver is the version that is loaded, and DownUnits are the service's that are not active.
+	Driver    string
+	DownUnits []string
+	// GPUs says how the host's are reset.
+	GPUs ResetTarget
 }
 
 func (v Values) variables() map[string]string {
@@ -62,9 +67,9 @@ func (v Values) Validate() error {
 	return nil
 }
 
-// Actions are the repairs that the configuration offers.
-func (c *Config) Actions() []v1alpha1.Action {
-	return slices.DeleteFunc(slices.Clone(repairs), func(a v1alpha1.Action) bool { return !c.Offers(a) })
+// Actions are the repairs that the configuration offers on a host with these GPUs.
+func (c *Config) Actions(gpus ResetTarget) []v1alpha1.Action {
+	return slices.DeleteFunc(slices.Clone(repairs), func(a v1alpha1.Action) bool { return len(c.steps(a, Values{GPUs: gpus})) == 0 })
 }
 
 // Offers says whether the configuration has commands for an action.
@@ -79,9 +84,13 @@ func (c *Config) Plan(action v1alpha1.Action, values Values) ([]command.Command,
 	if len(steps) == 0 {
 		return nil, fmt.Errorf("the agent's configuration has no command for %.40q", action)
 	}
+	options := c.Service.Systemd
+	if !options.fitsDriver(values) && action != v1alpha1.ActionReinstall && steps[0].pinned {
+		return nil, fmt.Errorf("version %s does not fit the loaded driver, %s", values.Version, values.Driver)
+	}
 	var plan []command.Command
 	for _, step := range steps {
-		if values.Version == "" && step.needsVersion(action) {
+		if values.Version == "" && step.needsVersion(action) && (!step.pinned || options.fitsDriver(values)) {
 			return nil, errors.New("no version is known to install")
 		}
 		next := c.Command(step.argv, values, step.env...)
@@ -115,6 +124,8 @@ func (c *Config) steps(action v1alpha1.Action, values Values) []step {
 	switch {
 	case own != nil:
 		return []step{{argv: own}}
+	case action == v1alpha1.ActionResetGPU:
+		return values.GPUs.steps(values.Devices)
 	case s.Profile == Systemd:
 		return s.systemdSteps(action, values)
 	case s.Profile == Thunder:

@@ -30,7 +30,7 @@ func TestTheManualsExamplesOfferWhatTheySay(t *testing.T) {
 		t.Fatalf("found %d examples: %v", len(examples), err)
 	}
 	for _, example := range examples {
-		offers := strings.Trim(fmt.Sprint(parse(t, example[1]).Actions()), "[]")
+		offers := strings.Trim(fmt.Sprint(parse(t, example[1]).Actions(ResetTarget{})), "[]")
 		if want := "# Offers: " + strings.ReplaceAll(offers, " ", ", ") + "\n"; !strings.HasPrefix(example[1], want) {
 			t.Errorf("this example should begin with %q:\n%s", want, example[1])
 		}
@@ -42,7 +42,7 @@ func TestAFileFromWindowsOrWithNothingInItIsFine(t *testing.T) {
 		t.Errorf("got %+v", c.Checks)
 	}
 	for _, empty := range []string{"", "# nothing", "service:\nchecks:\n"} {
-		if c := parse(t, empty); c.Service.Profile != "" || len(c.Actions()) > 0 || c.Checks != defaults().Checks {
+		if c := parse(t, empty); c.Service.Profile != "" || len(c.Actions(ResetTarget{})) > 0 || c.Checks != defaults().Checks {
 			t.Errorf("%q gave %+v", empty, c)
 		}
 	}

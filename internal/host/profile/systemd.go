@@ -6,7 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/gpuward/gpuward/internal/host/health"
+	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -17,13 +20,16 @@ type SystemdOptions struct {
 	Manager string `json:"manager"`
 	// PackageDir is the folder on the host in which dpkg finds the package's files.
 	PackageDir string `json:"packageDir"`
+	// MatchDriver says whether the package's version must be that of the loaded driver. It is true by default for NVIDIA's
+	// fabric manager and IMEX.
+	MatchDriver *bool `json:"matchDriver"`
 }
 
 var packageName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._+-]{0,127}$`)
 
-// installFromFolder takes a folder, a package and a version. apt keeps an epoch in a file's name
+// installFromFolder takes a folder, a package and a version, which may end in *. apt keeps an epoch in a file's name
 // and dpkg-deb drops it.
-const installFromFolder = `for file in "$1/$2_${3#*:}"_*.deb "$1/$2_${3%%:*}%3a${3#*:}"_*.deb; do
+const installFromFolder = `for file in "$1/$2_"${3#*:}_*.deb "$1/$2_"${3%%:*}%3a${3#*:}_*.deb; do
 	[ -f "$file" ] && exec dpkg --force-confold --force-confmiss --install "$file"
 done
 echo "no file for $2 $3 in $1" >&2
@@ -34,8 +40,10 @@ exit 1`
 const installWithApt = `dpkg --force-confold --configure --pending
 listed() { apt-get download --print-uris "$1" >/dev/null 2>&1; }
 listed "$1" || { apt-get update -qq; listed "$1"; } || { echo "apt cannot download $1: no package list has it" >&2; exit 1; }
-exec apt-get install --yes --reinstall --no-remove --allow-downgrades --allow-change-held-packages \
-	-o Dpkg::Options::=--force-confold -o DPkg::Lock::Timeout=120 "$1"`
+apt-get install --yes --reinstall --no-remove --allow-downgrades --allow-change-held-packages \
+	-o Dpkg::Options::=--force-confold -o DPkg::Lock::Timeout=120 "$1" || exit
+now=$(dpkg-query --show --showformat '${db:Status-Status} ${Version}' "${1%%=*}")
+case $now in "installed "${1#*=}) ;; *) echo "apt did not install $1: the package is $now" >&2; exit 1 ;; esac`
 
 func unitNames(units []string) []string {
 	types := []string{".service", ".socket", ".target", ".timer", ".mount", ".path"}
@@ -76,7 +84,11 @@ func (s *Service) validateSystemd(p *problems) {
 }
 
 func (s *Service) systemdSteps(action v1alpha1.Action, values Values) []step {
-	systemctl := func(verb string) step { return step{argv: append(Argv{"systemctl", verb}, s.Units...)} }
+	units := s.Units
+	if action == v1alpha1.ActionRestart && len(values.DownUnits) > 0 {
+		units = values.DownUnits
+	}
+	systemctl := func(verb string) step { return step{argv: append(Argv{"systemctl", verb}, units...)} }
 	// A unit that has hit its start limit refuses to start until it is reset, and one that is not
 	// loaded refuses the reset.
 	reset := step{argv: systemctl("reset-failed").argv, mayFail: true}
@@ -88,7 +100,72 @@ func (s *Service) systemdSteps(action v1alpha1.Action, values Values) []step {
 	case action == v1alpha1.ActionRestart:
 		return []step{reset, systemctl("restart")}
 	case installs && s.Systemd.Package != "":
-		return []step{s.Systemd.install(values.Version), {argv: Argv{"systemctl", "daemon-reload"}}, reset, systemctl("restart")}
+		return []step{s.Systemd.install(s.Systemd.versionFor(values)), {argv: Argv{"systemctl", "daemon-reload"}}, reset, systemctl("restart")}
+	}
+	return nil
+}
+
+func (o SystemdOptions) matchesDriver() bool {
+	return ptr.Deref(o.MatchDriver, isFabricManager(o.Package) || strings.HasPrefix(o.Package, "nvidia-imex"))
+}
+
+// fitsDriver compares a package's version, such as 1:570.86.15-1, without its epoch and revision.
+func (o SystemdOptions) fitsDriver(values Values) bool {
+	upstream, _, _ := strings.Cut(values.Version[strings.Index(values.Version, ":")+1:], "-")
+	return !o.matchesDriver() || values.Driver == "" || upstream == values.Driver
+}
+
+// versionFor takes any revision of the driver's version in place of one that could never start.
+func (o SystemdOptions) versionFor(values Values) string {
+	if o.fitsDriver(values) {
+		return values.Version
+	}
+	return values.Driver + "-*"
+}
+
+func isFabricManager(name string) bool {
+	return strings.HasPrefix(strings.ReplaceAll(name, "-", ""), "nvidiafabricmanager")
+}
+
+// RunsFabricManager reports whether one of the units is NVIDIA's fabric manager. On HGX A100 its exit ends every job.
+func (s *Service) RunsFabricManager() bool { return slices.ContainsFunc(s.Units, isFabricManager) }
+
+// StatesCommand prints what DownUnits reads.
+func (s *Service) StatesCommand() Argv { return append(Argv{"systemctl", "is-active"}, s.Units...) }
+
+// DownUnits returns those that are not active, or none if the output does not tell.
+func (s *Service) DownUnits(output []byte) (down []string) {
+	states := strings.Fields(string(output))
+	for i, state := range states {
+		if len(states) == len(s.Units) && state != "active" {
+			down = append(down, s.Units[i])
+		}
+	}
+	return down
+}
+
+// Disruptive returns the repairs that would stop a running fabric manager, while these units are down.
+func (s *Service) Disruptive(down []string) []v1alpha1.Action {
+	if !s.RunsFabricManager() || slices.ContainsFunc(down, isFabricManager) {
+		return nil
+	}
+	installs := []v1alpha1.Action{v1alpha1.ActionReinstall, v1alpha1.ActionRollback, v1alpha1.ActionUpdate}
+	if len(down) > 0 && s.Profile == Systemd && s.Restart == nil {
+		return installs
+	}
+	return append([]v1alpha1.Action{v1alpha1.ActionRestart}, installs...)
+}
+
+// Restoration puts back what an attempt changes, provided that Check succeeds before it. Suspend, if set, comes after Check.
+type Restoration struct{ Check, Suspend, Restore Argv }
+
+// KeepHold is for an install: both apt and dpkg drop a package's hold, and the next upgrade would then break the host.
+func (s *Service) KeepHold(action v1alpha1.Action) []Restoration {
+	if options := s.Systemd; options.Package != "" && options.Manager != "dnf" && (ladder.TraitsOf(action).Installs || action == v1alpha1.ActionUpdate) {
+		return []Restoration{{
+			Check:   Argv{"sh", "-c", `[ "$(dpkg-query --show --showformat '${db:Status-Want}' "$1")" = hold ]`, "sh", options.Package},
+			Restore: Argv{"sh", "-c", `echo "$1 hold" | dpkg --set-selections`, "sh", options.Package},
+		}}
 	}
 	return nil
 }

@@ -46,7 +46,7 @@ func (c *Config) validate() error {
 	p.argv("reboot", c.Reboot)
 	p.argv("resetGPU.command", c.ResetGPU.Command)
 	p.units("resetGPU.stopUnits", c.ResetGPU.StopUnits)
-	p.unless(c.ResetGPU.StopUnits == nil || c.ResetGPU.Command != nil, "resetGPU.command", "is needed with stopUnits")
+	p.unless(c.ResetGPU.StopUnits == nil || c.ResetGPU.Command != nil || c.ResetsItself(), "resetGPU.command", "is needed with stopUnits")
 	for _, name := range slices.Sorted(maps.Keys(c.Env)) {
 		p.unless(variableName.MatchString(name) && !strings.Contains(c.Env[name], "\x00"), "env", "%q cannot be a variable", name)
 	}

@@ -41,6 +41,15 @@ func (ed *Editor) announce(s *plan.NodeState) {
 	}
 }
 
+// AnnounceGone tells of a replacement that has succeeded, for which no record is left.
+func (ed *Editor) AnnounceGone(node *corev1.Node) {
+	r, _ := record.Of(node) // one that cannot be read tells nothing
+	if r != nil && r.ReplacementAsked != "" && r.AttemptIn(record.Started) != nil {
+		ed.Events.Record(NodeEvent(node, record.ReasonReplaced, "the node's owner has removed it, which closes incident "+r.Incident.ID, false))
+		ed.Metrics.Transitions.WithLabelValues(r.Pool, record.ReasonReplaced).Inc()
+	}
+}
+
 // NodeEvent is an Event about a Node.
 func NodeEvent(node *corev1.Node, reason, message string, warning bool) events.Event {
 	return events.Event{Object: events.About("v1", "Node", node), Reason: reason, Message: message, Warning: warning}

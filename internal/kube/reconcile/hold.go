@@ -4,6 +4,7 @@ package reconcile
 import (
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/gpuward/gpuward/internal/kube/edit"
 	"github.com/gpuward/gpuward/internal/node/plan"
@@ -19,6 +20,9 @@ type Reconciler struct {
 	*edit.Editor
 	// RegistryStock asks a pool's registry for its hosts.
 	RegistryStock func(context.Context, *v1alpha1.GPUPool) (capacity.Stock, error)
+
+	// podMarks has, by node, the plan.PodMarks that its pods were last given.
+	podMarks sync.Map
 }
 
 // HoldResult is what the starter needs to know of a node that has been held.
@@ -33,6 +37,8 @@ type HoldResult struct {
 	Changed bool
 	// Condition is true if SyncCondition has something to write.
 	Condition bool
+	// Pods is true if MarkPods may have.
+	Pods bool
 	// Observation is set for a node of a pool in Observe mode, once all the evidence has been read.
 	Observation *v1alpha1.ObservedAction
 }
@@ -50,9 +56,12 @@ func (rc *Reconciler) Hold(ctx context.Context, name string, takeTurn func(node 
 	}
 	switch {
 	case errors.Is(err, edit.ErrGone):
+		rc.podMarks.Delete(name)
 		return idle, nil
 	case errors.Is(err, edit.ErrUnmanaged):
 		idle.Condition = conditionChange(e.Node, nil) != nil && e.Record == nil
+		_, marked := rc.podMarks.Load(name)
+		idle.Pods = marked && e.Record == nil
 		idle.Observation, err = rc.observe(ctx, e.NodeState)
 		return idle, err
 	case err != nil:
@@ -62,6 +71,7 @@ func (rc *Reconciler) Hold(ctx context.Context, name string, takeTurn func(node 
 	return HoldResult{
 		Need: wake.Need{Step: e.Step, Fingerprint: e.Fingerprint(e.Step), LastWrite: e.Record.LastWrite},
 		Pool: e.Record.Pool, Routine: e.Routine(), Changed: len(e.Notes) > 0, Condition: conditionChange(e.Node, e.Record) != nil,
+		Pods: rc.podsBehind(name, e.Record),
 	}, nil
 }
 

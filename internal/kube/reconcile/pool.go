@@ -7,13 +7,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/pool/budget"
+	"github.com/gpuward/gpuward/internal/pool/census"
 	"github.com/gpuward/gpuward/internal/pool/ownership"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -43,11 +43,11 @@ func (rc *Reconciler) SyncPool(ctx context.Context, name string, view View) erro
 	if err != nil {
 		return err
 	}
-	inUse, err := rc.slotsInUse(ctx, pool.Status.Budget.Slots, census.Ticketed)
-	if err != nil {
+	if err := rc.freeSlots(ctx, pool, census.Ticketed, now); err != nil {
 		return err
 	}
-	pool.Status.Budget = budget.Grant(pool.Spec.Budget, inUse, census)
+	pool.Status.Budget = budget.Grant(pool, census, now)
+	view.schedule(pool, now)
 	pool.Status.Nodes, pool.Status.Phases = int32(census.Size), census.Phases
 	rc.measure(pool)
 	written := *before
@@ -96,25 +96,40 @@ func (rc *Reconciler) noteMode(ctx context.Context, pool *v1alpha1.GPUPool, now 
 	return nil
 }
 
-// slotsInUse frees a slot only on the live Node's word, and never on a timer.
-func (rc *Reconciler) slotsInUse(ctx context.Context, slots []v1alpha1.Slot, members []budget.Member) ([]v1alpha1.Slot, error) {
-	var inUse []v1alpha1.Slot
-	for _, slot := range slots {
-		if !slices.ContainsFunc(members, func(m budget.Member) bool { return m.Ticket == slot.Ticket }) {
-			var node corev1.Node
-			if err := rc.Live.Get(ctx, client.ObjectKey{Name: slot.Node}, &node); apierrors.IsNotFound(err) {
-				continue
-			} else if err != nil {
-				return nil, err
-			}
-			r, unreadable := record.Of(&node)
-			if ticket, _ := plan.Ticket(r); unreadable == nil && ticket != slot.Ticket {
-				continue
-			}
+// freeSlots frees a slot only on the live Node's word. Only that of a replacement then has a timer.
+func (rc *Reconciler) freeSlots(ctx context.Context, pool *v1alpha1.GPUPool, members []budget.Member, now time.Time) error {
+	for _, slot := range slices.Clone(pool.Status.Budget.Slots) {
+		if slices.ContainsFunc(members, func(m budget.Member) bool { return m.Ticket == slot.Ticket }) {
+			continue
 		}
-		inUse = append(inUse, slot)
+		var node corev1.Node
+		if err := rc.Live.Get(ctx, client.ObjectKey{Name: slot.Node}, &node); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+		r, unreadable := record.Of(&node)
+		if ticket, _ := plan.Ticket(r); unreadable != nil || ticket == slot.Ticket {
+			continue
+		}
+		spared := ""
+		if r != nil && r.ReplacementAsked != slot.Ticket {
+			spared = r.UID
+		}
+		budget.Free(pool, slot.Ticket, spared, now)
 	}
-	return inUse, nil
+	return nil
+}
+
+func (v View) schedule(pool *v1alpha1.GPUPool, now time.Time) {
+	times := budget.Expiries(pool)
+	if lost := pool.Status.ReadinessLost; lost != nil {
+		times = append(times, census.LossEnds(pool, *lost))
+	}
+	if lost := pool.Status.PortsLost; lost != nil && lost.Ended != nil {
+		times = append(times, census.PortLossEnds(lost))
+	}
+	if times = slices.DeleteFunc(times, now.After); len(times) > 0 && v.LookAgain != nil {
+		v.LookAgain(slices.MinFunc(times, time.Time.Compare))
+	}
 }
 
 func (rc *Reconciler) measure(pool *v1alpha1.GPUPool) {

@@ -60,6 +60,10 @@ func checkSpec(spec *v1alpha1.GPUPoolSpec) error {
 		if rung.Hook != nil && rung.Hook.Job != nil {
 			in("repair.ladder.hook.job", objects.CheckJob(rung.Hook.Job))
 		}
+		if rung.Redfish != nil && rung.Redfish.AddressTemplate != "" {
+			_, err := ladder.BMCAddress(ladder.FillTemplate(rung.Redfish.AddressTemplate, "node"))
+			in("repair.ladder.redfish.addressTemplate", err)
+		}
 	}
 	if publish := spec.Capacity.Publish; publish != nil && publish.Plugin != nil {
 		in("capacity.publish.plugin", dra.CheckPlugin(publish.Plugin))
@@ -80,6 +84,7 @@ func checkSpans(spec *v1alpha1.GPUPoolSpec) (err error) {
 			err = errors.Join(err, fmt.Errorf("%s must be above zero; the default is in force", field))
 		}
 	}
+	positive("repair.replacements.window", spec.Repair.Replacements.Window)
 	positive("breaker.window", spec.Breaker.Window)
 	positive("certification.recovery.deadline", spec.Certification.Recovery.Deadline)
 	for i, rung := range spec.Repair.Ladder {

@@ -28,6 +28,8 @@ type View struct {
 	Count *Count
 	// Recounting is true if a new count is about to follow, with which the phases can share a write.
 	Recounting bool
+	// LookAgain, if set, is told when time alone will change the status.
+	LookAgain func(time.Time)
 }
 
 // tally reads the census under this very version of the pool, which the watch may have moved past.

@@ -2,6 +2,7 @@
 package drain
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -37,29 +38,42 @@ func Daemon(pod *corev1.Pod) bool {
 	return owner != nil && owner.Kind == "DaemonSet"
 }
 
-// MayFinish reports whether the rules still let the pod run, in an incident that began at since.
-// UnlessRuled is the answer for a pod that no rule matches.
-func MayFinish(rules []v1alpha1.DrainRule, pod *corev1.Pod, unlessRuled bool, since, now time.Time) bool {
-	if !Workload(pod) || pod.DeletionTimestamp != nil {
-		return false
-	}
+// ruleFor returns the first rule that matches the pod, or one without a mode.
+func ruleFor(rules []v1alpha1.DrainRule, pod *corev1.Pod) v1alpha1.DrainRule {
 	for _, rule := range rules {
 		if len(rule.Namespaces) > 0 && !slices.Contains(rule.Namespaces, pod.Namespace) {
 			continue
 		}
-		if rule.PodSelector != nil {
-			selector, err := metav1.LabelSelectorAsSelector(rule.PodSelector)
-			if err != nil {
-				return true // a typing error must not evict the jobs that the rule was meant to spare
-			}
-			if !selector.Matches(labels.Set(pod.Labels)) {
-				continue
-			}
+		selector, err := metav1.LabelSelectorAsSelector(cmp.Or(rule.PodSelector, &metav1.LabelSelector{}))
+		if err != nil {
+			return v1alpha1.DrainRule{Mode: v1alpha1.DrainFinish} // a typing error must not evict the jobs that the rule was meant to spare
 		}
-		return rule.Mode == v1alpha1.DrainFinish ||
-			(rule.Mode == v1alpha1.DrainFinishUntil && now.Before(since.Add(rule.Deadline.Value())))
+		if selector.Matches(labels.Set(pod.Labels)) {
+			return rule
+		}
 	}
-	return unlessRuled
+	return v1alpha1.DrainRule{}
+}
+
+// Ignored reports whether the rules leave the pod alone.
+func Ignored(rules []v1alpha1.DrainRule, pod *corev1.Pod) bool {
+	return ruleFor(rules, pod).Mode == v1alpha1.DrainIgnore
+}
+
+// Overdue reports whether the pod's own deadline has passed, in an incident that began at since.
+func Overdue(rules []v1alpha1.DrainRule, pod *corev1.Pod, since, now time.Time) bool {
+	rule := ruleFor(rules, pod)
+	return rule.Mode == v1alpha1.DrainFinishUntil && !now.Before(since.Add(rule.Deadline.Value()))
+}
+
+// MayFinish reports whether the rules still let the pod run, in an incident that began at since.
+// UnlessRuled is the answer for a pod that no rule matches.
+func MayFinish(rules []v1alpha1.DrainRule, pod *corev1.Pod, unlessRuled bool, since, now time.Time) bool {
+	if !Workload(pod) || pod.DeletionTimestamp != nil || SlurmDrained(pod) {
+		return false
+	}
+	mode := ruleFor(rules, pod).Mode
+	return (mode == "" && unlessRuled) || mode == v1alpha1.DrainFinish || (mode == v1alpha1.DrainFinishUntil && !Overdue(rules, pod, since, now))
 }
 
 // Tolerates reports whether a NoSchedule taint with this key lets the pod in.

@@ -3,9 +3,9 @@ package ladder
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -13,7 +13,6 @@ import (
 
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/node/stack"
-	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -40,13 +39,20 @@ type Input struct {
 	Cordoned bool
 	// ResetTakesAll is true where no job survives the reset of one GPU.
 	ResetTakesAll bool
+	// Driver is the version that is loaded.
+	Driver string
+	// Asked names a rung that a person wants next, whatever it is for and however often it was tried.
+	Asked string
 
 	worst Need
 }
 
 // Choice is the next attempt. Its Action is empty when the ladder is spent.
 type Choice struct {
-	Action  v1alpha1.Action
+	Action v1alpha1.Action
+	// Name is the rung's, if it has one. Asked is true if a person has asked for it.
+	Name    string
+	Asked   bool
 	Version string
 	// CountsAs is set where the attempt is not counted under its action.
 	CountsAs v1alpha1.Action
@@ -60,7 +66,8 @@ type Rule struct {
 	Timeout                     time.Duration
 	Approval, Drain, Disruptive bool
 	InCluster                   bool
-	Hook                        *v1alpha1.Hook
+	// SpareJobs is true if nothing empties the node, and the pool has not said that it wants that.
+	SpareJobs bool
 }
 
 // Next returns the first rung that suits the worst need and has attempts left.
@@ -70,17 +77,19 @@ func Next(in Input) Choice {
 		return choice
 	}
 	in.worst = slices.MaxFunc(in.Needs, func(a, b Need) int { return Severity(a.MinAction) - Severity(b.MinAction) })
-	for _, rung := range in.rungs() {
-		if !in.suits(rung) || in.spent(rung) {
-			continue
-		}
+	candidates := slices.DeleteFunc(slices.Clone(in.rungs()), func(r v1alpha1.Rung) bool { return !in.suits(r) || in.spent(r) })
+	asked, isAsked := Find(in.Repair, in.Asked)
+	if isAsked {
+		candidates = slices.Insert(candidates, 0, asked)
+	}
+	for i, rung := range candidates {
 		version, skip := in.applicable(rung.Action)
 		if skip != "" {
-			choice.Skipped = append(choice.Skipped, fmt.Sprintf("%s (%s)", rung.Action, skip))
+			choice.Skipped = append(choice.Skipped, fmt.Sprintf("%s (%s)", NameOf(rung), skip))
 			continue
 		}
-		choice.Action, choice.Version, choice.Rule = rung.Action, version, in.rule(rung)
-		choice.CountsAs = in.countsAs(rung.Action)
+		choice.Action, choice.Name, choice.Version, choice.Rule = rung.Action, rung.Name, version, in.rule(rung)
+		choice.CountsAs, choice.Asked = in.countsAs(rung), isAsked && i == 0
 		return choice
 	}
 	if rung, ok := in.updateRung(); ok && in.worst.Symptom == v1alpha1.SymptomService && in.updateEarned() {
@@ -90,7 +99,9 @@ func Next(in Input) Choice {
 }
 
 func (in Input) suits(rung v1alpha1.Rung) bool {
-	return !below(rung.Action, in.worst.MinAction) && (len(rung.For) == 0 || slices.Contains(rung.For, in.worst.Symptom)) &&
+	// Records name the hook as the least that a node which is down needs.
+	enough := !below(rung.Action, in.worst.MinAction) || (in.worst.Symptom == v1alpha1.SymptomNotReady && TraitsOf(rung.Action).WorksWhileDown)
+	return enough && (len(rung.For) == 0 || slices.Contains(rung.For, in.worst.Symptom)) &&
 		(!TraitsOf(rung.Action).Installs || in.worst.Symptom != v1alpha1.SymptomDevicePlugin)
 }
 
@@ -103,7 +114,8 @@ func (in Input) rungs() []v1alpha1.Rung {
 	if !ok {
 		rollback, _ = in.updateRung()
 	}
-	rollback.Action, rollback.For, rollback.Attempts = v1alpha1.ActionRollback, nil, nil
+	rollback.Action, rollback.Name = v1alpha1.ActionRollback, ""
+	rollback.For, rollback.Attempts = nil, nil
 	return append(slices.DeleteFunc(slices.Clone(in.Repair.Ladder), func(r v1alpha1.Rung) bool {
 		return r.Action == v1alpha1.ActionRollback
 	}), rollback)
@@ -129,15 +141,24 @@ func (in Input) updateEarned() bool {
 // RestartPlugin counts the restarts of the device plugin apart from those of the host's service.
 const RestartPlugin v1alpha1.Action = "restart-device-plugin"
 
-func (in Input) countsAs(action v1alpha1.Action) v1alpha1.Action {
-	if action == v1alpha1.ActionRestart && in.inCluster(action) && in.Service.Profile != ProfileGPUOperator {
-		return RestartPlugin
+func (in Input) countsAs(rung v1alpha1.Rung) (counter v1alpha1.Action) {
+	if rung.Action == v1alpha1.ActionRestart && in.inCluster(rung.Action) && in.Service.Profile != ProfileGPUOperator {
+		counter = RestartPlugin
 	}
-	return ""
+	if rung.Name != "" {
+		counter = cmp.Or(counter, rung.Action) + v1alpha1.Action("/"+rung.Name)
+	}
+	return counter
+}
+
+// Counted returns the action behind a key of an incident's Spent or Exhausted.
+func Counted(counter v1alpha1.Action) v1alpha1.Action {
+	action, _, _ := strings.Cut(string(counter), "/")
+	return v1alpha1.Action(action)
 }
 
 func (in Input) spent(rung v1alpha1.Rung) bool {
-	counter := cmp.Or(in.countsAs(rung.Action), rung.Action)
+	counter := cmp.Or(in.countsAs(rung), rung.Action)
 	if slices.Contains(in.Record.Incident.Exhausted, counter) {
 		return true
 	}
@@ -156,6 +177,10 @@ func (in Input) applicable(action v1alpha1.Action) (version, skip string) {
 		return "", ""
 	case in.inCluster(action) && in.Repair.DriverLabel == "":
 		return "", "the GPU Operator can roll back one node only if the pool sets repair.driverLabel"
+	}
+	// Under the GPU Operator the version is the driver's own.
+	if was := in.Record.LastGoodDriver; was != "" && in.Driver != "" && was != in.Driver && !in.inCluster(action) {
+		return "", "the driver has changed since a version was seen healthy"
 	}
 	version = in.Record.LastGood
 	if version == "" {
@@ -190,11 +215,12 @@ func (in Input) replacesDriver(action v1alpha1.Action) bool {
 
 func (in Input) rule(rung v1alpha1.Rung) Rule {
 	traits := TraitsOf(rung.Action)
-	drain := ptr.Deref(rung.Drain, traits.Severe || in.replacesDriver(rung.Action)) || (traits.ResetsGPUs && in.ResetTakesAll)
+	stopsJobs := in.replacesDriver(rung.Action) || (!in.inCluster(rung.Action) && slices.Contains(in.Service.Disruptive, rung.Action))
+	drain := ptr.Deref(rung.Drain, traits.Severe || stopsJobs) || (traits.ResetsGPUs && in.ResetTakesAll)
 	return Rule{
 		Timeout: cmp.Or(rung.Timeout.Value(), defaultTimeout), Approval: ptr.Deref(rung.Approval, traits.Severe), Drain: drain,
 		Disruptive: drain || !traits.Gentle,
-		InCluster:  in.inCluster(rung.Action), Hook: rung.Hook,
+		InCluster:  in.inCluster(rung.Action), SpareJobs: !drain && rung.Drain == nil,
 	}
 }
 
@@ -205,14 +231,4 @@ func Backoff(repair v1alpha1.Repair, tries int) time.Duration {
 		pause *= 2
 	}
 	return min(pause, limit)
-}
-
-// HookDigest changes with what the ladder's hook would do. It is empty for any other action.
-func HookDigest(repair v1alpha1.Repair, action v1alpha1.Action) string {
-	rung, _ := Input{Repair: repair}.find(action)
-	if rung.Hook == nil {
-		return ""
-	}
-	data, _ := json.Marshal(rung.Hook) // plain data
-	return text.Digest(string(data))
 }

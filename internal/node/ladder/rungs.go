@@ -21,6 +21,10 @@ const (
 	PodReplacer Executor = "pod-replacer"
 	// HookCaller calls the rung's URL, or runs its Job.
 	HookCaller Executor = "hook-caller"
+	// PowerCycler goes through the host's BMC, or has Metal3 do so.
+	PowerCycler Executor = "power-cycler"
+	// Replacer asks the node's owner for another.
+	Replacer Executor = "replacer"
 )
 
 // Traits are all that the planner and the agent know of an action.
@@ -44,6 +48,8 @@ type Traits struct {
 	EndsBoot bool
 	// WorksWhileDown is true for an action that needs neither the kubelet nor the agent.
 	WorksWhileDown bool
+	// RemovesNode is true for an action that has succeeded when the Node goes.
+	RemovesNode bool
 }
 
 // rungs is ordered from the gentlest. CONTRIBUTING.md says what else a new one needs.
@@ -53,7 +59,9 @@ var rungs = []Traits{
 	{Action: v1alpha1.ActionRollback, ReplacesPod: stack.Driver, Installs: true},
 	{Action: v1alpha1.ActionResetGPU, Severe: true, ResetsGPUs: true},
 	{Action: v1alpha1.ActionReboot, Severe: true, TakesNodeDown: true, EndsBoot: true},
+	{Action: v1alpha1.ActionPowerCycle, Executor: PowerCycler, Severe: true, TakesNodeDown: true, EndsBoot: true, WorksWhileDown: true},
 	{Action: v1alpha1.ActionHook, Executor: HookCaller, Severe: true, TakesNodeDown: true, WorksWhileDown: true},
+	{Action: v1alpha1.ActionReplace, Executor: Replacer, Severe: true, TakesNodeDown: true, WorksWhileDown: true, RemovesNode: true},
 }
 
 // Severity is higher for a harsher action, and -1 for one that is no rung, such as an update.

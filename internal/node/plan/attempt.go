@@ -27,7 +27,11 @@ func (s *NodeState) StartAttempt(histories ...string) {
 		incident.Spent = map[v1alpha1.Action]int{}
 	}
 	a.Histories, a.AwaitsRerun = histories, len(s.Record.HoldsOf(record.Fault)) == 0
-	a.Blameless = s.blamelessAttempt()
+	a.Blameless, a.SpareJobs = s.blamelessAttempt(), choice.SpareJobs
+	a.WillEvict, a.MoreToEvict = nil, 0
+	if choice.Asked {
+		s.askedRung().Attempt = a.ID
+	}
 	incident.Spent[a.Counter()]++
 	incident.Progress = s.Now
 	if a.Action == v1alpha1.ActionUpdate {
@@ -39,7 +43,7 @@ func (s *NodeState) StartAttempt(histories ...string) {
 		}
 	}
 	s.summarizeStart(a)
-	s.note(record.ReasonAttemptStarted, "%s (attempt %s)", strings.TrimSpace(string(a.Action)+" "+a.Version), a.ID)
+	s.note(record.ReasonAttemptStarted, "%s (attempt %s)", strings.TrimSpace(a.Rung()+" "+a.Version), a.ID)
 }
 
 // ClaimAttempt stores what the controller is about to act on. The timeout counts from now: an outage may have come
@@ -47,15 +51,35 @@ func (s *NodeState) StartAttempt(histories ...string) {
 func (s *NodeState) ClaimAttempt(subject string) {
 	a := s.Record.Incident.Attempt
 	a.Subject, a.Deadline = subject, s.Now.Add(a.Timeout)
+	if traitsOf(a).RemovesNode {
+		s.Record.ReplacementAsked = a.Ticket
+	}
 }
 
 func (s *NodeState) reconcileStarted(a *record.Attempt) {
-	if traitsOf(a).EndsBoot && a.Boot != s.boot() {
+	if traitsOf(a).RemovesNode && a.Subject != "" && s.deleting() {
+		s.replaced(a)
+		return
+	}
+	if traitsOf(a).EndsBoot && a.Boot != s.boot() && !a.OwesPower() {
 		a.CommandEnded = true // the agent went down with the host, and the new boot ID is the proof
 	}
 	if !s.Now.Before(s.attemptDue(a)) {
 		a.Ticket = "" // the node needs a person now, which frees its slot
 	}
+}
+
+// replaced ends the attempt when the node's owner has begun to delete it. The holds stay for as long as the Node does.
+func (s *NodeState) replaced(a *record.Attempt) {
+	a.State, a.CommandEnded = record.Judged, true
+	dequeue(a)
+	s.summarizeResult(true)
+	s.note(record.ReasonReplaced, "the node's owner is replacing it (attempt %s)", a.ID)
+}
+
+// stillRuns is false for a started attempt that is so overdue that nothing waits for it any more.
+func (s *NodeState) stillRuns(a *record.Attempt) bool {
+	return a.OwesPower() || s.Now.Before(s.attemptDue(a))
 }
 
 func (s *NodeState) attemptDue(a *record.Attempt) time.Time {
@@ -73,6 +97,8 @@ func (s *NodeState) attemptStep(a *record.Attempt) task.Step {
 		}
 	case !a.CommandEnded:
 		step = s.runStep(a)
+	case traitsOf(a).RemovesNode && a.Boot == s.boot():
+		step = waiting(contract.WorkflowRepair, task.NodeDeletion, "waiting for the node's owner to replace it")
 	case !s.ready() || (traitsOf(a).EndsBoot && a.Boot == s.boot()):
 		step = waiting(contract.WorkflowRepair, task.NodeReady, "waiting for the node to come back from the %s", a.Action)
 	default:
@@ -89,6 +115,12 @@ func (s *NodeState) attemptStep(a *record.Attempt) task.Step {
 func (s *NodeState) lost(a *record.Attempt) bool {
 	late := !s.Now.Before(a.Deadline)
 	switch traits := traitsOf(a); {
+	case a.OwesPower():
+		return false
+	case traits.RemovesNode:
+		return a.CommandEnded && (a.CommandFailed || (late && (!s.ready() || a.Boot == s.boot())))
+	case traits.EndsBoot && a.InCluster: // its timeout counts from its first act, however late that comes
+		return a.CommandEnded && (late || a.CommandFailed) && (!s.ready() || a.Boot == s.boot())
 	case traits.EndsBoot:
 		return late && (!s.ready() || (a.CommandEnded && a.Boot == s.boot()))
 	case traits.TakesNodeDown:
@@ -106,11 +138,11 @@ func (s *NodeState) runStep(a *record.Attempt) task.Step {
 	run := &task.HostRun{
 		Attempt: a.ID, Action: a.Action, BootID: a.Boot, Version: a.Version, Timeout: a.Timeout, Devices: s.devicesToReset(a),
 		AttachOnly:    lapsed || (a.InCluster && (len(s.needs()) == 0 || a.Boot != s.boot())),
-		EvenIfHealthy: len(s.needs()) > 0 && !s.agentSeesFault(),
+		EvenIfHealthy: len(s.needs()) > 0 && !s.agentSeesFault(), SpareJobs: a.SpareJobs,
 	}
 	return task.Step{
 		Procedure: contract.WorkflowRepair, Do: task.DoRunRung, Key: fmt.Sprint("run/", a.ID, "/", lapsed),
-		Attempt: run, InCluster: a.InCluster, Doing: fmt.Sprintf("running the %s (attempt %s)", a.Action, a.ID),
+		Attempt: run, InCluster: a.InCluster, Doing: fmt.Sprintf("running the %s (attempt %s)%s", a.Rung(), a.ID, powerDoing(a.Power)),
 	}
 }
 
@@ -141,6 +173,9 @@ func (s *NodeState) RecordResult(ran task.RunResult) {
 	switch ran.State {
 	case task.NotStarted:
 		s.refund(a)
+		if request := s.findRequest(func(r record.Request) bool { return r.Attempt == a.ID }); request != nil {
+			request.Attempt = ""
+		}
 		a.State, a.NotBefore = record.Intended, s.Now.Add(ladder.Backoff(s.Pool.Spec.Repair, 1))
 		dequeue(a)
 		s.note(record.ReasonAttemptWithdrawn, "the %s did not start, and does not count: %s", a.Action, ran.Detail)
@@ -169,7 +204,7 @@ func (s *NodeState) refund(a *record.Attempt) {
 		delete(incident.Spent, a.Counter())
 		s.Withdrawn = &Withdrawal{Repair: ladder.PastRepair{Incident: incident.ID, Action: a.Action}, Histories: a.Histories}
 	}
-	a.AwaitsRerun = false
+	a.AwaitsRerun, s.Record.ReplacementAsked = false, ""
 	s.Record.Drop(string(record.RepairRunning))
 	s.summarizeRefund()
 }

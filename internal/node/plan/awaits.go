@@ -47,5 +47,5 @@ func ApprovalRequest(node string, r *record.Record) string {
 	if a == nil || !a.NeedsApproval {
 		return ""
 	}
-	return fmt.Sprintf("the %s of incident %s waits for: gpuward approve %s", a.Action, r.Incident.ID, node)
+	return fmt.Sprintf("the %s of incident %s waits for: gpuward approve %s", a.Rung(), r.Incident.ID, node)
 }

@@ -63,7 +63,7 @@ func (s *NodeState) recall() bool {
 	if !sameNode && id != "" && m.SystemUUID != "" && id != m.SystemUUID {
 		return false
 	}
-	r.LastGood, r.BadVersions = m.LastGood, m.BadVersions
+	r.LastGood, r.LastGoodDriver, r.BadVersions = m.LastGood, m.LastGoodDriver, m.BadVersions
 	r.Answered, r.RepeatCountResetAt = m.Answered, m.RepeatCountResetAt
 	if m.Term == "" {
 		return false
@@ -104,6 +104,7 @@ func (s *NodeState) recallMarks(m *record.Machine) {
 	maps.DeleteFunc(m.Labels, func(key, _ string) bool { return s.Node.Labels[key] == "" })
 	maps.DeleteFunc(m.Annotations, func(key, _ string) bool { return s.Node.Annotations[key] == "" })
 	s.Record.Labels, s.Record.Annotations = m.Labels, m.Annotations
+	s.Record.OutOfService, s.Record.PodsMarked = m.OutOfService, m.PodsMarked
 	if HasTaint(s.Node.Spec.Taints, m.Quarantine.Key) {
 		s.Record.Quarantine = m.Quarantine
 	}

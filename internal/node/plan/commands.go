@@ -85,7 +85,7 @@ func (s *NodeState) approve(seen task.Seen, by string) (string, error) {
 	}
 	a.Approved, a.ApprovedBy = true, by
 	s.Record.Incident.Progress = s.Now
-	return fmt.Sprintf("approved the %s (attempt %s)", a.Action, a.ID), nil
+	return strings.TrimSuffix(fmt.Sprintf("approved the %s (attempt %s). %s", a.Rung(), a.ID, WillEvict(a, s.Now)), ". "), nil
 }
 
 func (s *NodeState) clear(order task.OperatorCommand) (string, error) {
@@ -169,7 +169,7 @@ func (s *NodeState) endIncidentByHand(insisted bool) {
 		return
 	}
 	s.Record.RepeatCountResetAt = s.Now
-	if a := s.Record.AttemptIn(record.Started); a != nil && !insisted && s.Now.Before(s.attemptDue(a)) {
+	if a := s.Record.AttemptIn(record.Started); a != nil && !insisted && s.stillRuns(a) {
 		s.Record.Put(record.Hold{
 			ID: string(record.RepairRunning), Kind: record.RepairRunning, Since: s.Now,
 			Message: fmt.Sprintf("the %s is still running", a.Action),

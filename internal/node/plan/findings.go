@@ -38,6 +38,8 @@ const restartPlugin finding.Action = "restart"
 var firstRungs = map[finding.Action]v1alpha1.Action{
 	restartPlugin: v1alpha1.ActionRestart,
 	finding.Reset: v1alpha1.ActionResetGPU, finding.Reboot: v1alpha1.ActionReboot, finding.Human: ladder.Human,
+	// Only a pool gives these.
+	"power-cycle": v1alpha1.ActionPowerCycle, "replace": v1alpha1.ActionReplace,
 }
 
 // Findings are all that is wrong with the node now, those that call for no action too, the most serious first.

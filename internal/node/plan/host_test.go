@@ -395,7 +395,9 @@ func TestNoFaultIsLostSightOf(t *testing.T) {
 			h.probe()
 			h.clear("")
 			h.pass(5 * time.Minute)
-			h.edit(func(s *NodeState) { _ = s.SubmitRequest(contract.WorkflowRepair, record.Caller{Run: "by hand"}) })
+			h.edit(func(s *NodeState) {
+				_ = s.SubmitRequest(task.ManualRequest{Procedure: contract.WorkflowRepair, Caller: record.Caller{Run: "by hand"}})
+			})
 		}},
 		"a storm goes on across the adoption": {"Ready [reset-gpu]", func(h *host) {
 			h.log("xid-119", address(0))

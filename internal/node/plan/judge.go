@@ -15,7 +15,11 @@ func (s *NodeState) judgeAttempt(fresh bool, stateOf func(record.Hold) state) {
 		return
 	}
 	if s.lost(a) {
-		s.warn(record.ReasonAttemptFailed, "the node has not come back from the %s (attempt %s)", a.Action, a.ID)
+		failure := "has not come back from the " + a.Rung()
+		if traitsOf(a).RemovesNode {
+			failure = "was not replaced"
+		}
+		s.warn(record.ReasonAttemptFailed, "the node %s (attempt %s)", failure, a.ID)
 		s.summarizeResult(false)
 		a.AwaitsRerun = false
 		s.judged(a, faulty)
@@ -29,7 +33,7 @@ func (s *NodeState) judgeAttempt(fresh bool, stateOf func(record.Hold) state) {
 		result = max(result, stateOf(h))
 	}
 	switch forTest := a.AwaitsRerun && len(faults) == 0; {
-	case !fresh || !a.CommandEnded || result == unknown || s.tooEarly(a, result):
+	case !fresh || !a.CommandEnded || (traitsOf(a).EndsBoot && a.Boot == s.boot()) || result == unknown || s.tooEarly(a, result):
 		return
 	case forTest && !a.CommandFailed:
 		s.note(record.ReasonAttemptEnded, "the %s has ended (attempt %s); a rerun tells whether it helped", a.Action, a.ID)

@@ -14,7 +14,7 @@ func (s *NodeState) Busy() bool {
 		return false
 	}
 	a := s.Record.AttemptIn(record.Started)
-	return (a != nil && s.Now.Before(s.attemptDue(a))) || s.Record.OpenTest() != nil
+	return (a != nil && s.stillRuns(a)) || s.Record.OpenTest() != nil
 }
 
 // unmanageStep is the step of a node that no pool looks after.

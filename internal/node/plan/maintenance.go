@@ -86,6 +86,7 @@ func (s *NodeState) maintenanceDrainStep(h *record.Hold) task.Step {
 // drainForMaintenance is one round of evictions. It never forces: someone is at hand who can decide that.
 func (s *NodeState) drainForMaintenance(pods []corev1.Pod, act PodActions) Transition {
 	round := drainRound{job: s.runningJob(pods)}
+	round.evicted = s.evictOverdue(round.job, pods, act)
 	for i := range pods {
 		if pod := &pods[i]; round.job == "" && s.evicts(pod, s.hold(record.Maintenance).NotBefore) {
 			round.evict(pod, act, false)

@@ -33,6 +33,7 @@ func (s *NodeState) DesiredMetadata(step task.Step) DesiredMetadata {
 	}
 	maps.Copy(m.Annotations, s.restored)
 	s.setTaints(&m)
+	s.setOutOfService(&m)
 	s.Record.Labels = override(m.Labels, s.Record.Labels, s.labelsToSwitchOff(), "false")
 	s.Record.Annotations = override(m.Annotations, s.Record.Annotations, s.scaleDownAnnotations(step), "true")
 	if s.Pause != PauseOf(s.Node.Annotations) {

@@ -160,6 +160,7 @@ func (m *model) take(s *NodeState, step task.Step) {
 		}
 	case task.DoCheckRepeatLimit:
 		s.CheckRepeatLimit(0)
+		s.ReviewPods(nil, nil, 0)
 	case task.DoSaveEvidence:
 		s.EvidenceSaved("", nil)
 	case task.DoStartAttempt:
@@ -261,7 +262,9 @@ func TestNoSequenceOfEventsReleasesABrokenNodeRepairsAHealthyOneOrSpins(t *testi
 			"request": func(t *rapid.T) {
 				procedure := rapid.SampledFrom([]string{"Enrollment", "Reboot", "Repair", "Certification"}).Draw(t, "procedure")
 				if !m.leaving {
-					m.edit(func(s *NodeState) { _ = s.SubmitRequest(procedure, record.Caller{Run: fmt.Sprint(m.now)}) })
+					m.edit(func(s *NodeState) {
+						_ = s.SubmitRequest(task.ManualRequest{Procedure: procedure, Caller: record.Caller{Run: fmt.Sprint(m.now)}})
+					})
 				}
 			},
 			"leave": func(t *rapid.T) { m.leaving = m.leaving || rapid.IntRange(0, 20).Draw(t, "leaves") == 7 },

@@ -34,7 +34,9 @@ func (s *NodeState) PodRound(step task.Step, pods []corev1.Pod, act PodActions) 
 		return s.warnPods(pods, act)
 	case step.Do == task.DoAwaitJobs:
 		job := s.runningJob(pods)
+		evicted := s.evictOverdue(job, pods, act)
 		return func(s *NodeState) {
+			s.summarizeEvictions(evicted)
 			a := s.Record.Incident.Attempt
 			a.Blocker, a.JobsDone = job, job == ""
 		}
@@ -82,11 +84,23 @@ func (s *NodeState) runningJob(pods []corev1.Pod) string {
 	return ""
 }
 
+// evictOverdue keeps each rule's own deadline while another pod's job holds the drain up.
+func (s *NodeState) evictOverdue(job string, pods []corev1.Pod, act PodActions) (evicted []string) {
+	for i := range pods {
+		pod := &pods[i]
+		if job != "" && pod.DeletionTimestamp == nil && s.evicts(pod, s.QuarantinedSince()) &&
+			drain.Overdue(s.Pool.Spec.Repair.Drain.Rules, pod, s.QuarantinedSince(), s.Now) && act.Evict(pod, false) == "" {
+			evicted = append(evicted, podID(pod))
+		}
+	}
+	return evicted
+}
+
 // evicts spares a pod without GPUs that came in spite of the taint after the evictions began: its successor would too.
 func (s *NodeState) evicts(pod *corev1.Pod, began time.Time) bool {
 	returned := !began.IsZero() && !pod.CreationTimestamp.Time.Before(began.Truncate(time.Second)) &&
 		drain.Tolerates(&pod.Spec, string(s.Pool.Spec.Taints.Quarantined)) && !drain.UsesGPU(pod, s.Resource())
-	return drain.Workload(pod) && !returned
+	return drain.Workload(pod) && !returned && !drain.Ignored(s.Pool.Spec.Repair.Drain.Rules, pod)
 }
 
 func (s *NodeState) drain(pods []corev1.Pod, act PodActions) Transition {
@@ -195,7 +209,7 @@ func (s *NodeState) warnPods(pods []corev1.Pod, act PodActions) Transition {
 		if refusal := act.Mark(pod, strings.Join(urgent.HoldIDs(), ",")); refusal != "" {
 			result += " in vain" + because(refusal)
 		}
-		if evict {
+		if evict && s.evicts(pod, time.Time{}) {
 			result = "evicted pod " + podID(pod)
 			if refusal := act.Evict(pod, false); refusal != "" {
 				result = "could not evict pod " + podID(pod) + because(refusal)

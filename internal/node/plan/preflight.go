@@ -1,8 +1,10 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gpuward/gpuward/internal/node/ladder"
@@ -24,6 +26,8 @@ func (s *NodeState) preflightStep(a *record.Attempt, choice ladder.Choice) task.
 		step = waiting(contract.WorkflowRepair, task.BudgetSlot, "the %s waits for a slot in the disruption budget of pool %s", a.Action, s.Pool.Name)
 		if halted := s.Pool.Status.Budget.Halted; halted != "" {
 			step.Doing += ": " + halted
+		} else if limit := s.Pool.Spec.Repair.Replacements; traitsOf(a).RemovesNode && budget.Replaced(s.Pool, s.Now) >= int(limit.Max) {
+			step.Doing += fmt.Sprintf(": it has had its %d replacements within %s", limit.Max, limit.Window)
 		}
 		step.Doing += blockedBy(a)
 	case (choice.Drain || traitsOf(a).ResetsGPUs) && !a.Drained:
@@ -50,9 +54,11 @@ func (s *NodeState) blockedOn(a *record.Attempt, choice ladder.Choice) (task.Ste
 			Doing: fmt.Sprintf("looking up how often these GPUs have needed a %s", a.Action),
 		}
 	case choice.Approval && !a.Approved:
-		step = waiting(contract.WorkflowRepair, task.Approval, "the %s of incident %s waits for approve", a.Action, s.Record.Incident.ID)
+		step = waiting(contract.WorkflowRepair, task.Approval, "the %s of incident %s waits for approve", a.Rung(), s.Record.Incident.ID)
 		// It has no slot any more, so only the cap on these keeps a bad boot image from taking node after node down.
-		if !s.ready() && slices.Contains(s.Record.Incident.Exhausted, v1alpha1.ActionReboot) {
+		if !s.ready() && slices.ContainsFunc(s.Record.Incident.Exhausted, func(counter v1alpha1.Action) bool {
+			return ladder.TraitsOf(ladder.Counted(counter)).EndsBoot
+		}) {
 			step.Phase = v1alpha1.PhaseNeedsHuman
 		}
 	case brake.on():
@@ -113,12 +119,13 @@ func (s *NodeState) hasSlot(a *record.Attempt) bool {
 func (s *NodeState) reconcileIntended(a *record.Attempt) {
 	choice := s.Choice()
 	inDoubt := choice.Action == "" && len(s.faultsIn(unknown)) > 0
-	if a.Boot != s.boot() || s.deleting() || s.hookChanged(a) || (!inDoubt && (choice.Action != a.Action || choice.Version != a.Version)) {
+	chosen := choice.Action == a.Action && choice.Name == a.Name && choice.Version == a.Version
+	if a.Boot != s.boot() || s.deleting() || s.hookChanged(a) || (!inDoubt && !chosen) {
 		s.Record.Incident.Attempt = nil
 		return
 	}
 	if !inDoubt {
-		a.CountsAs, a.Hook = choice.CountsAs, ladder.HookDigest(s.Pool.Spec.Repair, a.Action)
+		a.CountsAs, a.Hook = choice.CountsAs, ladder.Digest(s.RungOf(a))
 		s.askApproval(a, choice)
 	}
 	_, blocked := s.blockedOn(a, choice)
@@ -131,16 +138,24 @@ func (s *NodeState) reconcileIntended(a *record.Attempt) {
 	}
 }
 
+// RungOf returns the attempt's rung as the pool now has it.
+func (s *NodeState) RungOf(a *record.Attempt) v1alpha1.Rung {
+	return ladder.RungOf(s.Pool.Spec.Repair, a)
+}
+
 func (s *NodeState) hookChanged(a *record.Attempt) bool {
-	return a.Hook != "" && a.Hook != ladder.HookDigest(s.Pool.Spec.Repair, a.Action)
+	return a.Hook != "" && a.Hook != ladder.Digest(s.RungOf(a))
 }
 
 // askApproval tells a person once the attempt needs that, which a change of the pool can bring about at any time.
 func (s *NodeState) askApproval(a *record.Attempt, choice ladder.Choice) {
+	if choice.Asked && !a.Approved {
+		a.Approved, a.ApprovedBy = true, cmp.Or(s.askedRung().By, "someone")
+	}
 	asked := a.NeedsApproval
 	a.NeedsApproval = a.RepeatsChecked && choice.Approval && !a.Approved
 	if a.NeedsApproval && !asked {
-		s.warn(record.ReasonApprovalNeeded, "%s", ApprovalRequest(s.Node.Name, s.Record))
+		s.warn(record.ReasonApprovalNeeded, "%s", strings.TrimSuffix(ApprovalRequest(s.Node.Name, s.Record)+". "+WillEvict(a, s.Now), ". "))
 	}
 }
 

@@ -187,7 +187,7 @@ func (s *NodeState) learnBaseline() {
 		s.Record.Driver = report.DriverVersion
 	}
 	if version := report.Service.Version; report.Service.State == v1alpha1.ServiceHealthy && version != "" && !s.onProbation(version) {
-		s.Record.LastGood = version
+		s.Record.LastGood, s.Record.LastGoodDriver = version, report.DriverVersion
 		s.Record.BadVersions = slices.DeleteFunc(s.Record.BadVersions, func(bad string) bool { return bad == version })
 	}
 }

@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -110,7 +111,7 @@ func (s *NodeState) needs() []ladder.Need {
 	}
 	for _, h := range faults {
 		// Until the agent has said what the host offers, every gentler rung would be skipped.
-		if !s.hasAgent() || s.report() != nil || ladder.Severity(h.MinAction) >= ladder.Severity(v1alpha1.ActionHook) {
+		if !s.hasAgent() || s.report() != nil || ladder.Severity(h.MinAction) >= ladder.Severity(v1alpha1.ActionPowerCycle) {
 			needs = append(needs, ladder.Need{Symptom: h.Symptom, MinAction: h.MinAction})
 		}
 	}
@@ -125,7 +126,10 @@ func (s *NodeState) Choice() ladder.Choice {
 	in := ladder.Input{Repair: s.Pool.Spec.Repair, Needs: s.needs(), Record: s.Record, Cordoned: s.Node.Spec.Unschedulable}
 	in.ResetTakesAll = s.Stack().ResetTakesAll
 	if report := s.report(); report != nil {
-		in.Service = report.Service
+		in.Service, in.Driver = report.Service, report.DriverVersion
+	}
+	if request := s.askedRung(); request != nil {
+		in.Asked = request.Rung
 	}
 	return ladder.Next(in)
 }
@@ -176,12 +180,12 @@ func (s *NodeState) unclearBecause() string {
 	return strings.TrimSuffix(": "+cmp.Or(s.serviceProblem(report), report.GPUsUnknown, s.unconfirmedProblem(report), s.heldDoubt(report)), ": ")
 }
 
-func (s *NodeState) spent() []string {
-	var tried []string
-	for _, action := range slices.Insert(ladder.Actions(), 0, ladder.RestartPlugin) {
-		if n := s.Record.Incident.Spent[action]; n > 0 {
-			tried = append(tried, fmt.Sprintf("%s x%d", action, n))
-		}
+func (s *NodeState) spent() (tried []string) {
+	order := slices.Insert(ladder.Actions(), 0, ladder.RestartPlugin)
+	for _, counter := range slices.SortedFunc(maps.Keys(s.Record.Incident.Spent), func(a, b v1alpha1.Action) int {
+		return cmp.Or(slices.Index(order, ladder.Counted(a))-slices.Index(order, ladder.Counted(b)), cmp.Compare(a, b))
+	}) {
+		tried = append(tried, fmt.Sprintf("%s x%d", counter, s.Record.Incident.Spent[counter]))
 	}
 	return tried
 }
@@ -196,8 +200,8 @@ func (s *NodeState) intend() {
 	if choice.Action == "" {
 		return
 	}
-	a := &record.Attempt{Action: choice.Action, State: record.Intended, Boot: s.boot(), Version: choice.Version}
-	if incident.Attempt != nil {
+	a := &record.Attempt{Action: choice.Action, Name: choice.Name, State: record.Intended, Boot: s.boot(), Version: choice.Version}
+	if incident.Attempt != nil && !choice.Asked {
 		a.NotBefore = s.Now.Add(ladder.Backoff(s.Pool.Spec.Repair, incident.Serial))
 	}
 	if choice.Drain {

@@ -59,7 +59,7 @@ func (s *NodeState) CheckRepeatLimit(earlier int) {
 	incident, faults := s.Record.Incident, s.Pool.Spec.Faults
 	a := incident.Attempt
 	a.RepeatsChecked = true
-	if earlier >= int(faults.RepeatLimit) {
+	if earlier >= int(faults.RepeatLimit) && !s.Choice().Asked {
 		same := "GPUs"
 		if len(s.faultyGPUs()) == 0 && len(s.faultyDevices()) > 0 {
 			same = "devices"

@@ -1,10 +1,13 @@
 package plan
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/text"
@@ -16,11 +19,14 @@ import (
 const maxRequests = 8
 
 // SubmitRequest adds the request of a workflow that was started by hand, unless it is there, and holds the node for it.
-func (s *NodeState) SubmitRequest(procedure string, caller record.Caller) error {
+func (s *NodeState) SubmitRequest(in task.ManualRequest) error {
+	caller, procedure := in.Caller, task.WorkflowType(in.Procedure)
 	if s.Request(caller) != nil {
 		return nil
 	}
-	procedure = task.WorkflowType(procedure)
+	if err := s.checkRung(procedure, in.Rung); err != nil {
+		return err
+	}
 	if len(s.Record.Requests) >= maxRequests {
 		answered := slices.IndexFunc(s.Record.Requests, func(r record.Request) bool { return r.Outcome != nil })
 		if answered < 0 {
@@ -29,19 +35,40 @@ func (s *NodeState) SubmitRequest(procedure string, caller record.Caller) error 
 		s.Record.Requests = slices.Delete(s.Record.Requests, answered, answered+1)
 	}
 	request := record.Request{Caller: caller, Procedure: procedure, At: s.Now, Unchecked: procedure == contract.WorkflowRepair}
+	request.Rung, request.By = in.Rung, text.Line(in.By, 64)
 	s.Record.Requests = append(s.Record.Requests, request)
-	why := fmt.Sprintf("workflow %q asked for %s", text.Line(caller.Workflow, 100), procedure)
+	why := strings.TrimSpace(fmt.Sprintf("workflow %q asked for %s %s", text.Line(caller.Workflow, 100), procedure, in.Rung))
+	why = strings.TrimSuffix(why+": "+text.Line(in.Reason, 200), ": ")
 	switch procedure {
 	case contract.WorkflowRepair:
-		s.note(record.ReasonRequested, "%s", why)
+		s.add(record.Entry{Reason: record.ReasonRequested, Message: why, By: request.By})
 		s.grantRound()
 	case contract.WorkflowCertification:
-		s.note(record.ReasonRequested, "%s", why)
+		s.add(record.Entry{Reason: record.ReasonRequested, Message: why, By: request.By})
 		s.Request(caller).Untested = !s.grantTests(why)
 	default:
 		s.closeGate(procedure, why)
 	}
 	return nil
+}
+
+func (s *NodeState) checkRung(procedure, name string) error {
+	repair := s.Pool.Spec.Repair
+	switch rung, found := ladder.Find(repair, name); {
+	case name == "":
+	case procedure != contract.WorkflowRepair:
+		return errors.New("only a Repair takes a rung")
+	case !found:
+		return fmt.Errorf("pool %s has no rung %.64q; its rungs are %s", s.Pool.Name, name, strings.Join(ladder.Names(repair), ", "))
+	case s.report() != nil && !ladder.Offered(repair, s.report().Service, rung.Action):
+		return fmt.Errorf("its agent has no command for the rung %s", name)
+	}
+	return nil
+}
+
+// askedRung returns the newest request for a rung that has yet to start, or nil.
+func (s *NodeState) askedRung() *record.Request {
+	return s.findRequest(func(r record.Request) bool { return r.Rung != "" && r.Attempt == "" && r.Outcome == nil })
 }
 
 // grantRound takes back what was dismissed, and starts a spent ladder over. One that is being climbed goes on.
@@ -168,6 +195,8 @@ func (s *NodeState) answerText(request *record.Request, outcome contract.Outcome
 		return fmt.Sprintf("nothing was tested, since pool %s has no proof and no failed certification holds the node", s.Pool.Name)
 	case request.Untested:
 		return "nothing was tested: " + outcome.Message
+	case request.Rung != "" && request.Attempt == "" && outcome.Result == contract.Ready:
+		return "the " + request.Rung + " did not run, since the node has no fault"
 	case outcome.Result == contract.Ready && s.lastEntry().Reason == record.ReasonRequested:
 		return "nothing needed doing"
 	}

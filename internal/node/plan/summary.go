@@ -36,7 +36,7 @@ func (s *NodeState) reconcileSummary() {
 
 func (s *NodeState) summarizeStart(a *record.Attempt) {
 	if summary := s.Record.OpenSummary(); summary != nil {
-		summary.AddAttempt(contract.Attempt{Rung: string(a.Action), Version: a.Version, ApprovedBy: a.ApprovedBy})
+		summary.AddAttempt(contract.Attempt{Rung: string(a.Action), Name: a.Name, Version: a.Version, ApprovedBy: a.ApprovedBy})
 	}
 }
 

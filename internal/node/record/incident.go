@@ -55,14 +55,16 @@ const (
 
 // Attempt is one use of one rung.
 type Attempt struct {
-	ID      string          `json:"id"`
-	Action  v1alpha1.Action `json:"action"`
-	State   State           `json:"state"`
-	Boot    string          `json:"boot"`
-	Version string          `json:"version,omitempty"`
+	ID     string          `json:"id"`
+	Action v1alpha1.Action `json:"action"`
+	// Name is the rung's, if it has one.
+	Name    string `json:"name,omitempty"`
+	State   State  `json:"state"`
+	Boot    string `json:"boot"`
+	Version string `json:"version,omitempty"`
 	// CountsAs is the name under which the incident counts the attempt, where that is not its action.
 	CountsAs v1alpha1.Action `json:"countsAs,omitempty"`
-	// Hook is a digest of the hook that the attempt is for, and so of what an approval covers.
+	// Hook is a digest of the hook, the power cycle or the replacement that the attempt is for, and so of what an approval covers.
 	Hook string `json:"hook,omitempty"`
 
 	NotBefore time.Time `json:"notBefore,omitzero"`
@@ -73,6 +75,9 @@ type Attempt struct {
 	// RepeatsChecked is true once the GPUs' histories have been read, and EvidenceSaved once the evidence is saved.
 	RepeatsChecked bool `json:"recalled,omitempty"`
 	EvidenceSaved  bool `json:"preserved,omitempty"`
+	// WillEvict has the first of the GPU pods that the node had when approval was asked for, and MoreToEvict counts the rest.
+	WillEvict   []Victim `json:"willEvict,omitempty"`
+	MoreToEvict int      `json:"moreToEvict,omitempty"`
 	// JobsDone is true once the pods that may finish have done so.
 	JobsDone bool `json:"jobsDone,omitempty"`
 	// Ticket is the attempt's place in the queue for the budget, taken at Queued.
@@ -96,6 +101,9 @@ type Attempt struct {
 	// Subject is stored just before the controller acts, so that a retry does not act twice: the
 	// UID of the pod to replace, or the name of the hook's call or Job.
 	Subject string `json:"subject,omitempty"`
+	// SpareJobs has the agent refuse a command that would stop the jobs.
+	SpareJobs bool  `json:"spareJobs,omitempty"`
+	Power     Power `json:"power,omitzero"`
 	// CommandEnded is true once the command has ended, and only the judgement is left.
 	CommandEnded  bool `json:"ran,omitempty"`
 	CommandFailed bool `json:"commandFailed,omitempty"`
@@ -105,6 +113,48 @@ type Attempt struct {
 	Blameless bool `json:"blameless,omitempty"`
 	// Histories are the keys of the GPUs' histories that count the attempt.
 	Histories []string `json:"histories,omitempty"`
+}
+
+// Victim is a GPU pod that a drain will evict.
+type Victim struct {
+	// Pod is namespace/name, and Owner is kind/name.
+	Pod     string    `json:"pod"`
+	Owner   string    `json:"owner,omitempty"`
+	Created time.Time `json:"created"`
+	// Nodes is how many the owner's pods run on.
+	Nodes int `json:"nodes"`
+}
+
+// PowerStage is how far a power cycle has come. Each is stored before the BMC is told.
+type PowerStage string
+
+// The stages of a power cycle.
+const (
+	SwitchingOff PowerStage = "switching-off"
+	SwitchedOff  PowerStage = "off"
+	SwitchingOn  PowerStage = "switching-on"
+)
+
+// Power is the state of a power cycle.
+type Power struct {
+	Stage PowerStage `json:"stage"`
+	// At is when the BMC was last told, or when the host was seen off. It is zero if the BMC has refused.
+	At time.Time `json:"at,omitzero"`
+	// OutOfService asks for that taint.
+	OutOfService bool `json:"outOfService,omitempty"`
+	// Problem is the BMC's last error.
+	Problem string `json:"problem,omitempty"`
+}
+
+// OwesPower is true while the host may be off by this attempt's doing. Nothing but switching it on ends the attempt then.
+func (a *Attempt) OwesPower() bool { return a.Power.Stage != "" && !a.CommandEnded }
+
+// Rung names the attempt's for people.
+func (a *Attempt) Rung() string {
+	if a.Name == "" {
+		return string(a.Action)
+	}
+	return string(a.Action) + " " + a.Name
 }
 
 // Counter is the attempt's key in the incident's Spent and Exhausted.

@@ -25,6 +25,7 @@ func MachineOf(r *Record, systemUUID, term string) *Machine {
 	m := &Machine{SystemUUID: SystemID(systemUUID), Term: term, Record: Record{
 		Version: Version, UID: r.UID, Pool: r.Pool, VerifiedBoot: r.VerifiedBoot, Driver: r.Driver,
 		Adopted: r.Adopted, OldLines: r.OldLines, InventoryInDoubt: r.InventoryInDoubt, LastGood: r.LastGood, BadVersions: r.BadVersions,
+		LastGoodDriver: r.LastGoodDriver, OutOfService: r.OutOfService, PodsMarked: r.PodsMarked,
 		Labels: r.Labels, Annotations: r.Annotations, Quarantine: r.Quarantine, Paused: r.Paused,
 		RepeatCountResetAt: r.RepeatCountResetAt, Dismissed: r.Dismissed, Answered: r.Answered, Flaps: r.Flaps,
 	}}

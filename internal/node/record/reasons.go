@@ -30,6 +30,8 @@ const (
 	ReasonPodsAlerted         = "PodsAlerted"
 	ReasonQuarantined         = "Quarantined"
 	ReasonReadyAgain          = "ReadyAgain"
+	ReasonPowerSwitched       = "PowerSwitched"
+	ReasonReplaced            = "Replaced"
 	ReasonRecalled            = "Recalled"
 	ReasonRegistered          = "Registered"
 	ReasonRegistrationDelayed = "RegistrationDelayed"

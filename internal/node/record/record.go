@@ -31,6 +31,8 @@ type Record struct {
 	Driver string `json:"driver,omitempty"`
 	// LastGood is the service's version when it was last seen healthy.
 	LastGood string `json:"lastGood,omitempty"`
+	// LastGoodDriver is the driver with which it was.
+	LastGoodDriver string `json:"lastGoodDriver,omitempty"`
 	// BadVersions are the latest updates that did not help.
 	BadVersions []string `json:"badVersions,omitempty"`
 	// Token is the id of the enrollment token that was handed out and may be unused. It is no secret.
@@ -45,6 +47,11 @@ type Record struct {
 	Holds      []Hold `json:"holds,omitempty"`
 	Gate       Taint  `json:"gate,omitzero"`
 	Quarantine Taint  `json:"quarantine,omitzero"`
+	// OutOfService is true while the Node has that taint from gpuward, and PodsMarked while its pods may have marks to undo.
+	OutOfService bool `json:"outOfService,omitempty"`
+	PodsMarked   bool `json:"podsMarked,omitempty"`
+	// ReplacementAsked is the ticket of the last attempt that has asked for the node's replacement.
+	ReplacementAsked string `json:"replacementAsked,omitempty"`
 	// Labels and Annotations are marks of others that gpuward has changed, with the values to restore.
 	// An empty value means that the mark was absent.
 	Labels      map[string]string `json:"labels,omitempty"`
@@ -111,6 +118,10 @@ type Request struct {
 	Caller
 	Procedure string    `json:"procedure"`
 	At        time.Time `json:"at"`
+	// Rung is the one that a Repair asks for, By who does, and Attempt the one that has used it.
+	Rung    string `json:"rung,omitempty"`
+	By      string `json:"by,omitempty"`
+	Attempt string `json:"attempt,omitempty"`
 	// Unchecked is true while a Repair request still needs its look at the host.
 	Unchecked bool `json:"unchecked,omitempty"`
 	// Untested is true if a Certification request has found nothing to run.

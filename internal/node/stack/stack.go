@@ -64,7 +64,9 @@ var NVIDIA = Stack{
 	GPUHolderLabels: []string{
 		"nvidia.com/gpu.deploy.device-plugin", "nvidia.com/gpu.deploy.gpu-feature-discovery",
 		"nvidia.com/gpu.deploy.dcgm", "nvidia.com/gpu.deploy.dcgm-exporter",
-		"nvidia.com/gpu.deploy.mig-manager", "nvidia.com/gpu.deploy.nvsm",
+		"nvidia.com/gpu.deploy.mig-manager", "nvidia.com/gpu.deploy.nvsm", "nvidia.com/gpu.deploy.client",
+		"nvidia.com/gpu.deploy.dra-driver", "nvidia.com/gpu.deploy.dra-validator",
+		"nvidia.com/gpu.deploy.dcgm-dra", "nvidia.com/gpu.deploy.dcgm-exporter-dra",
 	},
 	Pods: map[Role]PodMatch{
 		Driver: {Labels: map[string]string{"app.kubernetes.io/component": "nvidia-driver", "app": "nvidia-driver-daemonset"}},

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -137,6 +138,7 @@ func nodeAction(node *corev1.Node, pools []v1alpha1.GPUPool) (PendingAction, boo
 		m.Reason, m.key, m.Message = NeedsHuman, text.Digest(r.UID, oldest.Since.UTC().String()), describe(latest(r, NeedsHuman).Message, held)
 	case asked != "":
 		m.Reason, m.key, m.Message = ApprovalNeeded, text.Digest(r.UID, a.ID), describe(asked, held)
+		m.Message = strings.TrimSuffix(m.Message+". "+text.Line(plan.WillEvict(a, time.Now()), 512), ". ")
 	case plan.BlockedDrain(r) != nil:
 		m.Reason, m.key = DrainBlocked, text.Digest(r.UID, a.ID, DrainBlocked)
 		m.Message = describe(fmt.Sprintf("the drain for the %s is blocked by %s", a.Action, a.Blocker), held)

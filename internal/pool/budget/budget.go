@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -24,6 +25,8 @@ type Member struct {
 	// Ticket is set while the node wants a slot or has one.
 	Ticket string
 	Queued time.Time
+	// Replaces is the Node's UID if the ticket is for its replacement.
+	Replaces string
 }
 
 // Census is what a budget needs to know of a pool's members.
@@ -48,9 +51,11 @@ func (c *Census) Add(phase v1alpha1.Phase, domain string, nodes int) {
 func (c *Census) DomainSize(domain string) int { return c.domains[domain] }
 
 // Grant keeps the slots that are in use, and gives the rest to the nodes that have waited longest.
-func Grant(budget v1alpha1.Budget, inUse []v1alpha1.Slot, census Census) v1alpha1.BudgetStatus {
+func Grant(pool *v1alpha1.GPUPool, census Census, now time.Time) v1alpha1.BudgetStatus {
+	budget, inUse := pool.Spec.Budget, pool.Status.Budget.Slots
 	limit := min(share(budget.Max, census.Size), maxSlots)
-	status := v1alpha1.BudgetStatus{Limit: int32(limit), Slots: slices.Clone(inUse)}
+	status := v1alpha1.BudgetStatus{Limit: int32(limit), Slots: slices.Clone(inUse), Replacements: stillRecorded(pool, now)}
+	mayReplace := int(pool.Spec.Repair.Replacements.Max) - Replaced(pool, now)
 	status.Halted = tooManyNeedHuman(budget, census)
 	used := map[string]int{}
 	for i, slot := range inUse {
@@ -62,9 +67,14 @@ func Grant(budget v1alpha1.Budget, inUse []v1alpha1.Slot, census Census) v1alpha
 	}
 	for _, m := range waiting(census.Ticketed, inUse) {
 		d := m.Domain
-		if status.Halted != "" || len(status.Slots) >= limit || (budget.Per != nil && used[d] >= share(&budget.Per.Max, census.domains[d])) {
+		full := len(status.Slots) >= limit || (budget.Per != nil && used[d] >= share(&budget.Per.Max, census.domains[d]))
+		if status.Halted != "" || full || (m.Replaces != "" && mayReplace <= 0) {
 			status.Waiting++
 			continue
+		}
+		if m.Replaces != "" {
+			mayReplace--
+			status.Replacements = append(status.Replacements, v1alpha1.Replacement{Node: m.Name, UID: m.Replaces, Ticket: m.Ticket, At: metav1.NewTime(now)})
 		}
 		used[d]++
 		status.Slots = append(status.Slots, v1alpha1.Slot{Node: m.Name, Ticket: m.Ticket, Domain: d})

@@ -87,5 +87,7 @@ func grant(budget v1alpha1.Budget, inUse []v1alpha1.Slot, members []Member) v1al
 	for _, m := range members {
 		census.Add(m.Phase, m.Domain, 1)
 	}
-	return Grant(budget, inUse, census)
+	pool := &v1alpha1.GPUPool{}
+	pool.Spec.Budget, pool.Status.Budget.Slots = budget, inUse
+	return Grant(pool, census, now)
 }

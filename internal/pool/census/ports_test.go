@@ -34,7 +34,7 @@ func TestWhichLossesOfPortsAreShared(t *testing.T) {
 		if got != want {
 			t.Errorf("%s: got %s, want %s", losses, got, want)
 		}
-		for _, minutes := range 3 {
+		for minutes := range 3 {
 			NotePorts(pool, all[:1], members, now.Add(time.Duration(minutes)*time.Minute))
 			if stands := pool.Status.PortsLost != nil; stands != (want != "none" && minutes < 2) {
 				t.Errorf("%s: %d minutes after all but one are back: %+v", losses, minutes, pool.Status.PortsLost)

@@ -42,6 +42,9 @@ func Summarize(node *corev1.Node, r *record.Record, unreadable bool) NodeSummary
 	if r != nil {
 		s.Pool, s.Held, s.inventory = r.Pool, len(r.Holds) > 0, len(r.Inventory)
 		s.Ticket, s.Queued = plan.Ticket(r)
+		if plan.Replaces(r) {
+			s.Replaces = r.UID
+		}
 		if len(r.Inventory) > 0 {
 			s.model = r.Inventory[0].Model
 		}

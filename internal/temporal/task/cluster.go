@@ -77,6 +77,9 @@ type ManualRequest struct {
 	Target
 	Procedure string `json:"procedure"`
 	Caller    Caller `json:"caller"`
+	Rung      string `json:"rung,omitempty"`
+	By        string `json:"by,omitempty"`
+	Reason    string `json:"reason,omitempty"`
 }
 
 // Caller identifies the run of a workflow that was started by hand.
@@ -99,6 +102,8 @@ type Assessment struct {
 	// Pending are the callers that wait for an outcome, and Answered those that have just got one.
 	Pending  []Caller `json:"pending,omitempty"`
 	Answered []Caller `json:"answered,omitempty"`
+	// Vanished is true if the Node has been deleted.
+	Vanished bool `json:"vanished,omitempty"`
 	// Advice is a manifest that a person can apply.
 	Advice string `json:"advice,omitempty"`
 	// Incident is the node's latest, which may have ended long ago. FaultCodes are the codes of its faults.

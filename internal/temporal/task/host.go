@@ -40,6 +40,8 @@ type HostRun struct {
 	// EvenIfHealthy is set when the host's state cannot show the need. Otherwise nothing starts on a
 	// host that has no open finding, and logged or harmless findings do not count.
 	EvenIfHealthy bool `json:"evenIfHealthy,omitempty"`
+	// SpareJobs starts nothing that would stop a running fabric manager, since the node has not been drained.
+	SpareJobs bool `json:"spareJobs,omitempty"`
 	// AttachOnly waits for the attempt if it has started, and starts nothing.
 	AttachOnly bool `json:"attachOnly,omitempty"`
 }

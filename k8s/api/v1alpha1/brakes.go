@@ -86,6 +86,11 @@ type BudgetStatus struct {
 	Halted string `json:"halted,omitempty"`
 	// +optional
 	Slots []Slot `json:"slots,omitempty"`
+
+	// Replacements are those that still count, or still have a slot.
+	// +listType=atomic
+	// +optional
+	Replacements []Replacement `json:"replacements,omitempty"`
 }
 
 // Slot is one node's leave to be disrupted.

@@ -60,7 +60,7 @@ type Faults struct {
 // Verdict says what to do about a finding.
 type Verdict struct {
 	// Action is the gentlest repair that can help. With none, the finding is only an Event and a metric.
-	// +kubebuilder:validation:Enum=none;reset;reboot;human
+	// +kubebuilder:validation:Enum=none;reset;reboot;power-cycle;replace;human
 	Action string `json:"action"`
 
 	// Urgency job-end lets the pods that use GPUs finish before the repair.

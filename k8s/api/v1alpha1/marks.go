@@ -44,6 +44,15 @@ const (
 	AnnotationBreakerReset = "gpuward.io/breaker-reset"
 	// AnnotationGPUFault on a pod names the urgent fault of the node's GPUs.
 	AnnotationGPUFault = "gpuward.io/gpu-fault"
+
+	// PodConditionNodeFault is true on the GPU pods of a node that has a fault. A Job's podFailurePolicy can match it.
+	PodConditionNodeFault = "gpuward.io/NodeFault"
+
+	// AnnotationSlurmCordon on a Slurm worker's pod says that it was gpuward that cordoned it.
+	AnnotationSlurmCordon = "gpuward.io/slurm-cordon"
+
+	// AnnotationAttempt on a Node, a Machine or a BareMetalHost names the last attempt that has asked something of it.
+	AnnotationAttempt = "gpuward.io/attempt"
 )
 
 // Phase says in one word where a node stands.
@@ -65,11 +74,13 @@ type Action string
 
 // The rungs of a ladder. Update is no rung: a spent ladder earns it when a new version is published.
 const (
-	ActionRestart   Action = "restart"
-	ActionReinstall Action = "reinstall"
-	ActionRollback  Action = "rollback"
-	ActionResetGPU  Action = "reset-gpu"
-	ActionReboot    Action = "reboot"
-	ActionHook      Action = "hook"
-	ActionUpdate    Action = "update"
+	ActionRestart    Action = "restart"
+	ActionReinstall  Action = "reinstall"
+	ActionRollback   Action = "rollback"
+	ActionResetGPU   Action = "reset-gpu"
+	ActionReboot     Action = "reboot"
+	ActionPowerCycle Action = "power-cycle"
+	ActionReplace    Action = "replace"
+	ActionHook       Action = "hook"
+	ActionUpdate     Action = "update"
 )

@@ -74,6 +74,11 @@ type NodeHealthStatus struct {
 
 	Service Service `json:"service"`
 
+	// GPUHolders are what had a GPU open at the last inspection of a repair, and the built-in reset cannot stop.
+	// +kubebuilder:validation:MaxItems=32
+	// +optional
+	GPUHolders []GPUHolder `json:"gpuHolders,omitempty"`
+
 	// Hardware is absent until the agent has read the host beyond its GPUs.
 	// +optional
 	Hardware *Hardware `json:"hardware,omitempty"`
@@ -82,6 +87,16 @@ type NodeHealthStatus struct {
 	// +kubebuilder:validation:MaxItems=64
 	// +optional
 	Findings []Finding `json:"findings,omitempty"`
+}
+
+// GPUHolder is a process that has a GPU open.
+type GPUHolder struct {
+	// +kubebuilder:validation:MaxLength=64
+	Process string `json:"process"`
+	// Pod is the UID of its pod, if it has one.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	Pod string `json:"pod,omitempty"`
 }
 
 // Hardware is what the agent saw of the network, the memory, PCIe and the disks, and what its extra checks said.
@@ -176,6 +191,12 @@ type Service struct {
 	// +kubebuilder:validation:items:MaxLength=32
 	// +optional
 	Actions []Action `json:"actions,omitempty"`
+
+	// Disruptive are those that would now stop a running fabric manager, and with it the jobs.
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:items:MaxLength=32
+	// +optional
+	Disruptive []Action `json:"disruptive,omitempty"`
 }
 
 // Finding is one open fault.

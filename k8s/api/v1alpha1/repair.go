@@ -10,9 +10,9 @@ import (
 type Repair struct {
 	// Ladder lists the rungs in the order in which they are tried.
 	// +kubebuilder:default={{action: restart},{action: reinstall},{action: rollback},{action: "reset-gpu", for: {GPU,Outside}},{action: reboot, for: {GPU,Outside}}}
-	// +kubebuilder:validation:MaxItems=6
-	// +listType=map
-	// +listMapKey=action
+	// +kubebuilder:validation:MaxItems=16
+	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, (has(a.name) ? a.name : a.action) == (has(b.name) ? b.name : b.action)))",message="Duplicate rung: give each a name of its own"
+	// +listType=atomic
 	// +optional
 	Ladder []Rung `json:"ladder,omitzero"`
 
@@ -30,7 +30,7 @@ type Repair struct {
 	// +optional
 	RelapseWindow Duration `json:"relapseWindow,omitempty"`
 
-	// NotReadyAfter is how long a node may stay NotReady before that is a fault for the hook.
+	// NotReadyAfter is how long a node may stay NotReady before that is a fault for a power-cycle, hook or replace rung.
 	// +kubebuilder:default="10m"
 	// +optional
 	NotReadyAfter Duration `json:"notReadyAfter,omitempty"`
@@ -54,6 +54,10 @@ type Repair struct {
 	// +kubebuilder:default={}
 	// +optional
 	Drain Drain `json:"drain,omitzero"`
+
+	// +kubebuilder:default={}
+	// +optional
+	Replacements Replacements `json:"replacements,omitzero"`
 }
 
 // Symptom is a class of trouble.
@@ -75,10 +79,18 @@ const Unlimited = "unlimited"
 
 // Rung is one step of the ladder. Every rung but a restart without a drain is disruptive.
 // +kubebuilder:validation:XValidation:rule="(self.action == 'hook') == has(self.hook)",message="the hook rung needs hook, and no other rung takes it"
+// +kubebuilder:validation:XValidation:rule="self.action == 'power-cycle' ? has(self.redfish) != has(self.metal3) : !has(self.redfish) && !has(self.metal3)",message="the power-cycle rung needs either redfish or metal3, and no other rung takes them"
+// +kubebuilder:validation:XValidation:rule="(self.action == 'replace') == has(self.replace)",message="the replace rung needs replace, and no other rung takes it"
 type Rung struct {
-	// +kubebuilder:validation:Enum=restart;reinstall;rollback;reset-gpu;reboot;hook
+	// +kubebuilder:validation:Enum=restart;reinstall;rollback;reset-gpu;reboot;power-cycle;replace;hook
 	// +kubebuilder:validation:MaxLength=16
 	Action Action `json:"action"`
+
+	// Name tells apart several rungs with one action. It defaults to the action.
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
+	// +kubebuilder:validation:MaxLength=32
+	// +optional
+	Name string `json:"name,omitempty"`
 
 	// For limits the rung to some symptoms. With none, it serves all.
 	// +kubebuilder:validation:MaxItems=6
@@ -93,21 +105,28 @@ type Rung struct {
 	// +optional
 	Attempts *intstr.IntOrString `json:"attempts,omitempty"`
 
-	// Timeout bounds one attempt. For a reboot or a hook it includes the node's return.
+	// Timeout bounds one attempt. From a reboot up, it includes the node's return.
 	// +kubebuilder:default="15m"
 	// +optional
 	Timeout Duration `json:"timeout,omitempty"`
 
-	// Drain empties the node first. It defaults to true for reset-gpu, reboot, hook and the replacement of a driver pod.
+	// Drain empties the node first. It defaults to true from reset-gpu up, for the replacement of a driver pod, and
+	// where a running fabric manager would be stopped.
 	// +optional
 	Drain *bool `json:"drain,omitempty"`
 
-	// Approval makes each attempt wait for the approve signal. It defaults to true for reset-gpu, reboot and hook.
+	// Approval makes each attempt wait for the approve signal. It defaults to true from reset-gpu up.
 	// +optional
 	Approval *bool `json:"approval,omitempty"`
 
 	// +optional
 	Hook *Hook `json:"hook,omitempty"`
+	// +optional
+	Redfish *Redfish `json:"redfish,omitempty"`
+	// +optional
+	Metal3 *Metal3 `json:"metal3,omitempty"`
+	// +optional
+	Replace *Replace `json:"replace,omitempty"`
 }
 
 // Hook hands a node to something else, such as a power cycle or a replacement.
@@ -179,7 +198,7 @@ type Drain struct {
 }
 
 // DrainMode says what happens to a pod.
-// +kubebuilder:validation:Enum=Evict;Finish;FinishUntil
+// +kubebuilder:validation:Enum=Evict;Finish;FinishUntil;Ignore
 type DrainMode string
 
 // The modes of a drain.
@@ -187,6 +206,8 @@ const (
 	DrainEvict       DrainMode = "Evict"
 	DrainFinish      DrainMode = "Finish"
 	DrainFinishUntil DrainMode = "FinishUntil"
+	// DrainIgnore neither evicts a pod nor waits for it.
+	DrainIgnore DrainMode = "Ignore"
 )
 
 // DrainRule gives a mode to the pods that match both its namespaces and its selector.

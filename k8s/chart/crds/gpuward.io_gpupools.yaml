@@ -393,6 +393,8 @@ spec:
                           - none
                           - reset
                           - reboot
+                          - power-cycle
+                          - replace
                           - human
                           type: string
                         for:
@@ -488,6 +490,8 @@ spec:
                           - none
                           - reset
                           - reboot
+                          - power-cycle
+                          - replace
                           - human
                           type: string
                         match:
@@ -769,6 +773,7 @@ spec:
                               - Evict
                               - Finish
                               - FinishUntil
+                              - Ignore
                               type: string
                             namespaces:
                               description: Namespaces limits the rule to the pods
@@ -885,13 +890,14 @@ spec:
                           - rollback
                           - reset-gpu
                           - reboot
+                          - power-cycle
+                          - replace
                           - hook
                           maxLength: 16
                           type: string
                         approval:
                           description: Approval makes each attempt wait for the approve
-                            signal. It defaults to true for reset-gpu, reboot and
-                            hook.
+                            signal. It defaults to true from reset-gpu up.
                           type: boolean
                         attempts:
                           anyOf:
@@ -905,9 +911,9 @@ spec:
                             rule: 'type(self) == int ? self >= 1 && self <= 1000 :
                               self == ''unlimited'''
                         drain:
-                          description: Drain empties the node first. It defaults to
-                            true for reset-gpu, reboot, hook and the replacement of
-                            a driver pod.
+                          description: |-
+                            Drain empties the node first. It defaults to true from reset-gpu up, for the replacement of a driver pod, and
+                            where a running fabric manager would be stopped.
                           type: boolean
                         for:
                           description: For limits the rung to some symptoms. With
@@ -943,10 +949,92 @@ spec:
                           x-kubernetes-validations:
                           - message: give either url or job
                             rule: has(self.url) != has(self.job)
+                        metal3:
+                          description: Metal3 has the Bare Metal Operator cycle a
+                            host's power.
+                          properties:
+                            namespace:
+                              description: Namespace has the BareMetalHost whose name,
+                                or else whose host name, is the Node's.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                          required:
+                          - namespace
+                          type: object
+                        name:
+                          description: Name tells apart several rungs with one action.
+                            It defaults to the action.
+                          maxLength: 32
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        redfish:
+                          description: Redfish switches a host off and on through
+                            its BMC.
+                          properties:
+                            addressTemplate:
+                              description: AddressTemplate is the URL for a node that
+                                has no key. In it, {node} stands for the Node's name,
+                                and {host} for that up to its first dot.
+                              maxLength: 512
+                              type: string
+                            offFor:
+                              default: 10s
+                              description: OffFor is how long the host stays off.
+                              maxLength: 28
+                              pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                              type: string
+                            outOfService:
+                              description: OutOfService sets the taint node.kubernetes.io/out-of-service
+                                while the host is off, which frees its pods' volumes.
+                              type: boolean
+                            secretName:
+                              description: |-
+                                SecretName is a Secret in the controller's namespace. It has username, password, an optional ca.crt, and an
+                                optional key for each node, named after it, with its BMC's URL.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                          required:
+                          - secretName
+                          type: object
+                        replace:
+                          description: Replace asks a node's owner for another one.
+                          properties:
+                            label:
+                              description: Label is key=value, such as example.com/replace=true.
+                              maxLength: 381
+                              pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?=([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                              type: string
+                            machineNamespace:
+                              description: MachineNamespace has the cluster's Machines.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                            owner:
+                              description: |-
+                                Owner Karpenter deletes the node's NodeClaim, ClusterAPI marks its Machine for remediation, GKE reports a faulty
+                                host, and Label sets a label on the Node.
+                              enum:
+                              - Karpenter
+                              - ClusterAPI
+                              - GKE
+                              - Label
+                              type: string
+                          required:
+                          - owner
+                          type: object
+                          x-kubernetes-validations:
+                          - message: the owner Label needs label, and no other takes
+                              it
+                            rule: (self.owner == 'Label') == has(self.label)
+                          - message: the owner ClusterAPI needs machineNamespace,
+                              and no other takes it
+                            rule: (self.owner == 'ClusterAPI') == has(self.machineNamespace)
                         timeout:
                           default: 15m
-                          description: Timeout bounds one attempt. For a reboot or
-                            a hook it includes the node's return.
+                          description: Timeout bounds one attempt. From a reboot up,
+                            it includes the node's return.
                           maxLength: 28
                           pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                           type: string
@@ -957,11 +1045,20 @@ spec:
                       - message: the hook rung needs hook, and no other rung takes
                           it
                         rule: (self.action == 'hook') == has(self.hook)
-                    maxItems: 6
+                      - message: the power-cycle rung needs either redfish or metal3,
+                          and no other rung takes them
+                        rule: 'self.action == ''power-cycle'' ? has(self.redfish)
+                          != has(self.metal3) : !has(self.redfish) && !has(self.metal3)'
+                      - message: the replace rung needs replace, and no other rung
+                          takes it
+                        rule: (self.action == 'replace') == has(self.replace)
+                    maxItems: 16
                     type: array
-                    x-kubernetes-list-map-keys:
-                    - action
-                    x-kubernetes-list-type: map
+                    x-kubernetes-list-type: atomic
+                    x-kubernetes-validations:
+                    - message: 'Duplicate rung: give each a name of its own'
+                      rule: 'self.all(a, self.exists_one(b, (has(a.name) ? a.name
+                        : a.action) == (has(b.name) ? b.name : b.action)))'
                   maxBackoff:
                     default: 5m
                     description: MaxBackoff is the longest pause between attempts.
@@ -971,7 +1068,7 @@ spec:
                   notReadyAfter:
                     default: 10m
                     description: NotReadyAfter is how long a node may stay NotReady
-                      before that is a fault for the hook.
+                      before that is a fault for a power-cycle, hook or replace rung.
                     maxLength: 28
                     pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
@@ -982,6 +1079,33 @@ spec:
                     maxLength: 28
                     pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                  replacements:
+                    default: {}
+                    description: Replacements bounds how fast a pool gives its nodes
+                      up.
+                    properties:
+                      holdSlotFor:
+                        default: 30m
+                        description: HoldSlotFor is how long a replacement keeps its
+                          slot of the budget after the Node has gone, while the new
+                          one comes.
+                        maxLength: 28
+                        pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                        type: string
+                      max:
+                        default: 3
+                        description: Max is the most replacements within Window.
+                        format: int32
+                        maximum: 1000
+                        minimum: 1
+                        type: integer
+                      window:
+                        default: 24h
+                        description: Window is how long a replacement counts.
+                        maxLength: 28
+                        pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                        type: string
+                    type: object
                   upgradeDeadline:
                     default: 2h
                     description: UpgradeDeadline is how long a driver upgrade by the
@@ -1202,6 +1326,34 @@ spec:
                   limit:
                     format: int32
                     type: integer
+                  replacements:
+                    description: Replacements are those that still count, or still
+                      have a slot.
+                    items:
+                      description: Replacement is one that has got a slot of the budget.
+                      properties:
+                        at:
+                          format: date-time
+                          type: string
+                        ended:
+                          description: Ended is when the Node went, or its attempt
+                            was given up.
+                          format: date-time
+                          type: string
+                        node:
+                          type: string
+                        ticket:
+                          type: string
+                        uid:
+                          type: string
+                      required:
+                      - at
+                      - node
+                      - ticket
+                      - uid
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
                   slots:
                     items:
                       description: Slot is one node's leave to be disrupted.
@@ -1378,6 +1530,8 @@ spec:
                       - none
                       - reset
                       - reboot
+                      - power-cycle
+                      - replace
                       - human
                       type: string
                     match:

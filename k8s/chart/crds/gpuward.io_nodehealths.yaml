@@ -137,6 +137,24 @@ spec:
                 format: int32
                 minimum: 0
                 type: integer
+              gpuHolders:
+                description: GPUHolders are what had a GPU open at the last inspection
+                  of a repair, and the built-in reset cannot stop.
+                items:
+                  description: GPUHolder is a process that has a GPU open.
+                  properties:
+                    pod:
+                      description: Pod is the UID of its pod, if it has one.
+                      maxLength: 64
+                      type: string
+                    process:
+                      maxLength: 64
+                      type: string
+                  required:
+                  - process
+                  type: object
+                maxItems: 32
+                type: array
               gpus:
                 description: GPUs are those that NVML could read and those that virtual
                   machines have, ordered by address.
@@ -263,6 +281,15 @@ spec:
                   actions:
                     description: Actions are the repairs that the agent is configured
                       to carry out.
+                    items:
+                      description: Action is one kind of repair.
+                      maxLength: 32
+                      type: string
+                    maxItems: 16
+                    type: array
+                  disruptive:
+                    description: Disruptive are those that would now stop a running
+                      fabric manager, and with it the jobs.
                     items:
                       description: Action is one kind of repair.
                       maxLength: 32

@@ -16,6 +16,7 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   # Drains, notices of a fault, repairs of the GPU Operator's pods, and counting the GPUs in use.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get]}
   - {apiGroups: [nvidia.com], resources: [nvidiadrivers], verbs: [list]}
@@ -27,6 +28,15 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [get, list, create, update, patch, delete]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list]}
+  {{- if (.Values.rungRights).karpenter }}
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list, delete]}
+  {{- end }}
+  {{- if (.Values.rungRights).clusterAPI }}
+  - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, patch]}
+  {{- end }}
+  {{- if (.Values.rungRights).metal3 }}
+  - {apiGroups: [metal3.io], resources: [baremetalhosts], verbs: [list, patch]}
+  {{- end }}
   {{- if .Values.agent.enabled }}
   # The gateway asks whose token it was shown.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
@@ -50,6 +60,9 @@ rules:
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [gpuward-settings], verbs: [get, list, watch, update]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [gpuward-gateway], verbs: [get, update]}
+  {{- with (.Values.rungRights).bmcSecrets }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [get]}
+  {{- end }}
   # Evidence, the GPUs' histories, and the gateway's certificate.
   - {apiGroups: [""], resources: [configmaps], verbs: [create, update, delete]}
   # A pool's kubelet plugin.
