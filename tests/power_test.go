@@ -139,7 +139,7 @@ func TestEachOwnerIsAskedInItsOwnWayAndReplacementsAreLimited(t *testing.T) {
 	f.awaitAnnotation(host, "reboot.metal3.io")
 	equal(t, "who has approved it", f.attempt(node(5)).ApprovedBy, "ana")
 	f.must(f.Kubelets.Node(node(5)).Reboot(f.ctx, "boot-2"))
-	f.awaitServing(node(5))
+	f.awaitNote(node(5), "Verified", "boot-2")
 }
 
 func TestTheChartGrantsNoRightOfTheseRungsUnasked(t *testing.T) {

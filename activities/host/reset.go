@@ -1,10 +1,10 @@
 package host
 
 import (
-	"cmp"
 	"context"
 	"path"
 	"path/filepath"
+	"slices"
 
 	"github.com/gpuward/gpuward/internal/host/command"
 	"github.com/gpuward/gpuward/internal/host/health"
@@ -18,22 +18,23 @@ func (h *Host) resetTarget(gpus health.GPUs) profile.ResetTarget {
 	if !h.config.ResetsItself() {
 		return profile.ResetTarget{}
 	}
-	find := func(root, name, folders string) string {
-		for _, folder := range filepath.SplitList(folders) {
-			if _, err := h.root.Resolve(path.Join(root, folder, name)); err == nil {
-				return path.Join(folder, name)
-			}
-		}
-		return ""
+	in := func(root, name, folders string) bool {
+		return slices.ContainsFunc(filepath.SplitList(folders), func(folder string) bool {
+			_, err := h.root.Resolve(path.Join(root, folder, name))
+			return err == nil
+		})
 	}
-	t := profile.ResetTarget{AMD: gpus.AMD, Together: profile.ResetTogether(gpus), Systemd: find("/", "systemctl", h.searchPath()) != ""}
+	t := profile.ResetTarget{AMD: gpus.AMD, Together: profile.ResetTogether(gpus), Systemd: in("/", "systemctl", h.searchPath())}
+	name, elsewhere := "nvidia-smi", "/home/kubernetes/bin/nvidia/bin" // GKE's
 	if gpus.AMD {
-		t.Tool = find("/", "amd-smi", h.searchPath()+":/opt/rocm/bin")
-		return t
+		name, elsewhere = "amd-smi", "/opt/rocm/bin"
 	}
-	t.Tool = find(profile.DriverContainer, "nvidia-smi", command.HostPath)
-	t.InContainer = t.Tool != ""
-	t.Tool = cmp.Or(t.Tool, find("/", "nvidia-smi", h.searchPath()+":/home/kubernetes/bin/nvidia/bin"))
+	t.InContainer = !gpus.AMD && in(profile.DriverContainer, name, command.HostPath)
+	if t.InContainer || in("/", name, h.searchPath()) {
+		t.Tool = name
+	} else if in("/", name, elsewhere) {
+		t.Tool = path.Join(elsewhere, name)
+	}
 	return t
 }
 

@@ -59,7 +59,7 @@ func TestTheBuiltInResetFollowsTheRulesOfEachGeneration(t *testing.T) {
 		r.write("active.nvidia-persistenced.service", "")
 		r.write("active.nvidia-fabricmanager.service", "")
 		r.open("resetGPU: {builtIn: true}")
-		r.config.Env["PATH"] += ":/usr/local/bin"
+
 		r.update(func(m *health.Memory) { m.GPUs.Seen = []v1alpha1.GPU{{UUID: "GPU-a", Model: model}} })
 		r.repair(v1alpha1.ActionResetGPU, "", task.Finished, "GPU-a")
 		if got := r.read("log"); got != want {
@@ -81,7 +81,7 @@ func TestTheBuiltInResetUsesTheGPUOperatorsDriverContainer(t *testing.T) {
 	r.write("run/nvidia/driver/usr/bin/nvidia-smi", "")
 	r.open("service: {profile: gpu-operator}")
 	r.repair(v1alpha1.ActionResetGPU, "", task.Finished, "GPU-a")
-	got := strings.ReplaceAll(r.read("log"), "/run/nvidia/driver /usr/bin/nvidia-smi ", "")
+	got := strings.ReplaceAll(r.read("log"), "/run/nvidia/driver nvidia-smi ", "")
 	if !strings.HasSuffix(got, "--persistence-mode=0\n--gpu-reset --id=GPU-a\n--persistence-mode=1\n") {
 		t.Errorf("got %q", got)
 	}

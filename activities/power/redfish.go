@@ -23,7 +23,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/gpuward/gpuward/internal/node/ladder"
+	"github.com/gpuward/gpuward/internal/pool/redfish"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 
@@ -89,7 +89,7 @@ func connect(secret map[string][]byte, config *v1alpha1.Redfish, node string) (*
 	// A file that an editor has saved ends in a line break, which is no part of a password.
 	line := func(key string) string { return strings.TrimRight(string(secret[key]), "\r\n") }
 	b := &bmc{username: line("username"), password: line("password")}
-	address := ladder.FillTemplate(config.AddressTemplate, node)
+	address := redfish.FillTemplate(config.AddressTemplate, node)
 	if !slices.Contains([]string{"username", "password", "ca.crt"}, node) {
 		address = cmp.Or(line(node), address)
 	}
@@ -98,7 +98,7 @@ func connect(secret map[string][]byte, config *v1alpha1.Redfish, node string) (*
 		return nil, unusable("Secret %s needs the keys username and password", config.SecretName)
 	} else if address == "" {
 		return nil, unusable("Secret %s has no key %s, and the rung no addressTemplate", config.SecretName, node)
-	} else if b.address, err = ladder.BMCAddress(address); err != nil {
+	} else if b.address, err = redfish.Address(address); err != nil {
 		return nil, unusable("%v", err)
 	}
 	trust := &tls.Config{MinVersion: tls.VersionTLS12}

@@ -25,7 +25,7 @@ var resetsAlone = regexp.MustCompile(`\bG?(H(100|200|800|20)|B(100|200|300))\b`)
 
 // ResetTarget is what decides how a host's GPUs are reset.
 type ResetTarget struct {
-	// Tool is the path of nvidia-smi or amd-smi. It is empty where there is no built-in reset.
+	// Tool is nvidia-smi or amd-smi, with its folder if that is unusual. It is empty where there is no built-in reset.
 	Tool string
 	AMD  bool
 	// InContainer is true if Tool is in the DriverContainer, and Systemd if the host has systemctl.

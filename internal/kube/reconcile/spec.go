@@ -16,6 +16,7 @@ import (
 	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/internal/node/policy"
 	"github.com/gpuward/gpuward/internal/pool/dra"
+	"github.com/gpuward/gpuward/internal/pool/redfish"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -61,7 +62,7 @@ func checkSpec(spec *v1alpha1.GPUPoolSpec) error {
 			in("repair.ladder.hook.job", objects.CheckJob(rung.Hook.Job))
 		}
 		if rung.Redfish != nil && rung.Redfish.AddressTemplate != "" {
-			_, err := ladder.BMCAddress(ladder.FillTemplate(rung.Redfish.AddressTemplate, "node"))
+			_, err := redfish.Address(redfish.FillTemplate(rung.Redfish.AddressTemplate, "node"))
 			in("repair.ladder.redfish.addressTemplate", err)
 		}
 	}

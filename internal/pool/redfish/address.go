@@ -1,4 +1,5 @@
-package ladder
+// Package redfish works out where a node's BMC is.
+package redfish
 
 import (
 	"errors"
@@ -12,8 +13,8 @@ func FillTemplate(template, node string) string {
 	return strings.NewReplacer("{node}", node, "{host}", host).Replace(template)
 }
 
-// BMCAddress takes https for an address without a scheme. Its error does not quote the address, which may be from a Secret.
-func BMCAddress(address string) (*url.URL, error) {
+// Address takes https for an address without a scheme. Its error does not quote the address, which may be from a Secret.
+func Address(address string) (*url.URL, error) {
 	address = strings.TrimSpace(address)
 	if !strings.Contains(address, "://") {
 		address = "https://" + address
