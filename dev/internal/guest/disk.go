@@ -36,9 +36,9 @@ const (
 const guestSuite = "bookworm"
 
 var guestPackages = []string{
-	"linux-image-cloud-amd64", "tiny-initramfs", "systemd-sysv", "dbus", "kmod", "procps", "iproute2", "iptables",
+	"linux-image-amd64", "tiny-initramfs", "systemd-sysv", "dbus", "kmod", "procps", "iproute2", "iptables",
 	"containerd", "runc", "containernetworking-plugins", "dnsmasq-base", "dropbear", "e2fsprogs",
-	"linux-headers-cloud-amd64", "gcc", "libc6-dev", "make", // provision.sh removes these again
+	"linux-headers-amd64", "gcc", "libc6-dev", "make", // provision.sh removes these again
 }
 
 // slim leaves out what Debian's slim images do.

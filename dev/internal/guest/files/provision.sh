@@ -11,7 +11,7 @@ make --silent -C "/lib/modules/$kernel/build" M="$PWD/driver" CONFIG_DEBUG_INFO_
 install -D -m 644 driver/driver.ko "/lib/modules/$kernel/extra/driver.ko"
 depmod "$kernel"
 gcc -shared -fPIC -O1 -o /usr/lib64/libnvidia-ml.so.1 nvml.c -ldl
-apt-get purge --yes --quiet --auto-remove linux-headers-cloud-amd64 gcc libc6-dev make
+apt-get purge --yes --quiet --auto-remove linux-headers-amd64 gcc libc6-dev make
 
 mkdir /opt/repo
 for revision in 1 2 3; do sh fabric-manager.sh "$revision" /opt/repo; done
@@ -25,7 +25,7 @@ echo gpu-1 >/etc/hostname
 echo '127.0.0.1 localhost gpu-1' >/etc/hosts
 rm -f /etc/resolv.conf && touch /etc/resolv.conf
 echo '/dev/vda / ext4 defaults 0 0' >/etc/fstab
-printf '%s\n' virtio_net virtio_rng overlay br_netfilter driver >/etc/modules-load.d/node.conf
+printf '%s\n' virtio_net virtio_rng overlay br_netfilter nf_conntrack driver >/etc/modules-load.d/node.conf
 echo net.ipv4.ip_forward=1 >/etc/sysctl.d/node.conf
 mkdir /etc/cluster-hosts
 
@@ -39,7 +39,7 @@ for unit in apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer fstrim.
 	ln -sf /dev/null "/etc/systemd/system/$unit"
 done
 
-# The cloud kernel has its disk driver as a module, which the default initramfs lacks.
-mktirfs -o /boot/initrd -m no -M no --include-modules=virtio_pci,virtio_blk,crc32c_generic "$kernel"
+# The kernel has its disk driver and its file system as modules. The smaller cloud kernel lacks software RoCE.
+mktirfs -o /boot/initrd -m no -M no --include-modules=virtio_pci,virtio_blk,crc32c_generic,ext4 "$kernel"
 cp "/boot/vmlinuz-$kernel" /boot/kernel
 rm -r /opt/guest
