@@ -41,12 +41,14 @@ type Starter struct {
 
 // New returns a Starter. Resync is the longest time for which a terminated workflow goes unnoticed.
 func New(c *cluster.Cluster, temporal client.Client, publisher *dra.Publisher, resync time.Duration, maxVerifying int, log *zap.Logger) *Starter {
-	return &Starter{
+	s := &Starter{
 		cluster: c, log: log, publisher: publisher, roster: census.New(), pods: newPodWatch(),
 		waker: newWaker(c, temporal, resync, maxVerifying, log),
 		holds: queue.New(10 * time.Second), conditions: queue.New(time.Minute), podMarks: queue.New(time.Minute),
 		pools: queue.New(5 * time.Second), poolTasks: queue.New(10 * time.Second),
 	}
+	c.Temporal, c.Roster, c.AwaitPods = temporal, s.roster, s.pods.await
+	return s
 }
 
 // Knows reports whether the watch has shown a Node of this name.
@@ -74,7 +76,7 @@ func (s *Starter) Run(ctx context.Context) error {
 	s.leading.Store(true)
 	var group sync.WaitGroup
 	group.Go(func() { s.holds.Run(ctx, 16, s.hold) })
-	group.Go(func() { s.watchPods(ctx) })
+
 	group.Go(func() {
 		s.podMarks.Run(ctx, 4, func(ctx context.Context, node string) error {
 			return s.logged(ctx, "cannot mark the node's pods", node, s.cluster.Reconciler().MarkPods(ctx, node))

@@ -24,6 +24,7 @@ const countsDelay = time.Second
 // Watch subscribes to the cache, which must be running, and returns once it has seen all that is there.
 func (s *Starter) Watch(ctx context.Context, informers cache.Informers, settingsChanged func(*corev1.Secret)) error {
 	s.pods.informers = informers
+	go s.watchPods(ctx) // on every replica, since a rollout may run on any
 	return errors.Join(
 		on(ctx, informers, &corev1.ConfigMap{}, s.cluster.Reconciler().Machines.Changed),
 		on(ctx, informers, &v1alpha1.GPUPool{}, s.poolChanged),
@@ -87,7 +88,7 @@ func (s *Starter) nodeChanged(ctx context.Context, before, after *corev1.Node) {
 	old := s.roster.Swap(name, now)
 	s.Touch(name)
 	for _, pool := range []string{old.Pool, now.Pool} {
-		if pool != "" && old.Ticket != now.Ticket {
+		if pool != "" && (old.Ticket != now.Ticket || old.GroupSize != now.GroupSize) {
 			s.pools.Add(pool)
 		}
 	}

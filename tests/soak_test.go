@@ -1,6 +1,12 @@
 package tests
 
 import (
+	"cmp"
+	"errors"
+
+	enumspb "go.temporal.io/api/enums/v1"
+	"go.temporal.io/api/serviceerror"
+
 	"context"
 	"flag"
 	"fmt"
@@ -9,11 +15,16 @@ import (
 	"testing"
 	"time"
 
+	temporalclient "go.temporal.io/sdk/client"
+
 	corev1 "k8s.io/api/core/v1"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpuward/gpuward/dev"
+	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/ops/sleep"
+	"github.com/gpuward/gpuward/workflows/contract"
 )
 
 var (
@@ -101,13 +112,16 @@ func (s *soak) live(stormy context.Context, slot int) {
 	random := rand.New(rand.NewPCG(*soakSeed, uint64(slot+1)))
 	m := s.join(fmt.Sprint(slot))
 	for round := 0; m != nil && s.untilSettled(m) && (round == 0 || stormy.Err() == nil); round++ {
-		switch pick := random.IntN(len(ailments) + 2); {
+		switch pick := random.IntN(len(ailments) + 3); {
 		case pick < len(ailments):
 			a := ailments[pick]
 			_ = s.inject(m, a) && s.upset(m, random) && s.attend(m, a)
 		case pick == len(ailments):
 			s.count("host: it reboots")
 			_ = s.try(m.Reboot()) && s.upset(m, random)
+		case pick == len(ailments)+1:
+			s.count("host: a planned reboot")
+			s.planReboot(m, random)
 		default:
 			s.count("host: a new one replaces it")
 			if s.retire(m) {
@@ -116,6 +130,33 @@ func (s *soak) live(stormy context.Context, slot int) {
 			}
 		}
 	}
+}
+
+// planReboot asks by a Maintenance or a Rollout. It plays the person who clears work that an accident has failed.
+func (s *soak) planReboot(m *dev.Machine, random *rand.Rand) {
+	s.checker.Plan(m.Name())
+	id := fmt.Sprint(m.Name(), "-", random.Uint32())
+	kind, input := contract.WorkflowMaintenance, any(contract.Request{Node: m.Name(), Action: "reboot"})
+	if random.IntN(2) == 0 {
+		id = contract.RolloutID(id)
+		kind, input = contract.WorkflowRollout, contract.Rollout{Selector: corev1.LabelHostname + "=" + m.Name(), Action: "reboot"}
+	}
+	options := temporalclient.StartWorkflowOptions{ID: id, TaskQueue: contract.TaskQueue}
+	if _, err := s.Temporal.ExecuteWorkflow(s.ctx, options, kind, input); err != nil {
+		s.count("meanwhile: Temporal is away when work is asked for")
+	}
+	s.until(func() bool {
+		run, err := s.Temporal.DescribeWorkflow(s.ctx, id, "")
+		_, unknown := errors.AsType[*serviceerror.NotFound](err)
+		r := recordOf(cmp.Or(s.checker.Node(m.Name()), &corev1.Node{}))
+		if h := r.Hold(string(record.Planned)); h != nil && h.Failed {
+			s.count("meanwhile: planned work fails")
+			_ = s.Temporal.SignalWorkflow(s.ctx, contract.NodeWorkflowID(m.Name()), "", contract.Clear, contract.Command{Hold: h.ID}) // tried again
+			_ = s.Temporal.TerminateWorkflow(s.ctx, id, "", "it has paused")
+			return false
+		}
+		return !r.Work.Open() && (unknown || (err == nil && run.Status != enumspb.WORKFLOW_EXECUTION_STATUS_RUNNING))
+	})
 }
 
 // upset sometimes reboots the host, or takes its Node, its record or its label away, at some point of the work on it.

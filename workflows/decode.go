@@ -60,7 +60,7 @@ func refusal(format string, args ...any) error {
 
 var commands = []string{contract.Clear, contract.Approve, contract.Pause, contract.Resume}
 
-func decodeCommand(m *message) (contract.Command, error) {
+func decodeCommand(m *message, commands []string) (contract.Command, error) {
 	var in struct {
 		contract.Command
 		Hold *string `json:"hold"`

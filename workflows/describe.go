@@ -20,14 +20,12 @@ func (r *run) describe(ctx workflow.Context) {
 	if r.incident != nil {
 		parts = append(parts, describeIncident(r.incident))
 	}
-	var holds, commands []string
+	var holds []string
 	for _, h := range r.now.Status.Holds {
 		holds = append(holds, text.Code(strings.TrimSuffix(h.ID+": "+h.Message, ": "))+" since "+h.Since.Format(time.RFC3339))
 	}
-	for _, line := range r.messages {
-		commands = append(commands, text.Code(line))
-	}
-	parts = slices.Concat(parts, list("Why it is held", holds), list("Commands", commands))
+
+	parts = slices.Concat(parts, list("Why it is held", holds), list("Commands", coded(r.messages)))
 	if r.now.Advice != "" {
 		// Indented, so that nothing in it can end the block.
 		parts = append(parts, "**To find the nodes at fault,** apply:", "    "+strings.ReplaceAll(strings.TrimSpace(r.now.Advice), "\n", "\n    "))

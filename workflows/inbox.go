@@ -4,6 +4,7 @@ import (
 	"strconv"
 
 	commonpb "go.temporal.io/api/common/v1"
+	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/interceptor"
 	"go.temporal.io/sdk/workflow"
 
@@ -69,4 +70,31 @@ type inboxes struct {
 
 func (*inboxes) InterceptWorkflow(_ workflow.Context, next interceptor.WorkflowInboundInterceptor) interceptor.WorkflowInboundInterceptor {
 	return &inbox{WorkflowInboundInterceptorBase: interceptor.WorkflowInboundInterceptorBase{Next: next}}
+}
+
+// acceptUpdates puts these updates among the signals. Answered is told the history's length at each answer.
+func (i *inbox) acceptUpdates(ctx workflow.Context, names []string, answered func(length int)) error {
+	for _, name := range names {
+		asMessage := func(input converter.RawValue) *message {
+			return &message{name: name, payloads: []*commonpb.Payload{input.Payload()}}
+		}
+		handle := func(ctx workflow.Context, input converter.RawValue) (contract.Answer, error) {
+			m := asMessage(input)
+			m.id = workflow.GetCurrentUpdateInfo(ctx).ID
+			i.put(m)
+			if err := workflow.Await(ctx, func() bool { return m.answer != nil }); err != nil {
+				return contract.Answer{}, err
+			}
+			answered(workflow.GetInfo(ctx).GetCurrentHistoryLength())
+			return *m.answer, nil
+		}
+		validate := func(input converter.RawValue) error {
+			_, err := decodeCommand(asMessage(input), names)
+			return err
+		}
+		if err := workflow.SetUpdateHandlerWithOptions(ctx, name, handle, workflow.UpdateHandlerOptions{Validator: validate}); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	commonpb "go.temporal.io/api/common/v1"
 	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/workflow"
 
@@ -47,7 +46,7 @@ type node struct {
 }
 
 func (n *node) serve(ctx workflow.Context) (contract.Outcome, error) {
-	err := n.acceptUpdates(ctx)
+	err := n.inbox.acceptUpdates(ctx, commands, func(length int) { n.updatedAt = length })
 	if err == nil {
 		// The first look answers the recheck that has started the run.
 		n.inbox.messages = slices.DeleteFunc(n.inbox.messages, func(m *message) bool { return m.name == contract.Recheck })
@@ -129,7 +128,7 @@ func (n *node) readInbox(ctx workflow.Context) error {
 }
 
 func (n *node) applyCommand(ctx workflow.Context, m *message) error {
-	command, err := decodeCommand(m)
+	command, err := decodeCommand(m, commands)
 	if err != nil {
 		n.answer(ctx, m, contract.Answer{Message: err.Error()})
 		return nil
@@ -194,32 +193,6 @@ func (n *node) wakeCallers(ctx workflow.Context) {
 	for _, signal := range signals {
 		_ = signal.Get(ctx, nil) // a caller that has gone needs no outcome
 	}
-}
-
-func (n *node) acceptUpdates(ctx workflow.Context) error {
-	for _, name := range commands {
-		asMessage := func(input converter.RawValue) *message {
-			return &message{name: name, payloads: []*commonpb.Payload{input.Payload()}}
-		}
-		handle := func(ctx workflow.Context, input converter.RawValue) (contract.Answer, error) {
-			m := asMessage(input)
-			m.id = workflow.GetCurrentUpdateInfo(ctx).ID
-			n.inbox.put(m)
-			if err := workflow.Await(ctx, func() bool { return m.answer != nil }); err != nil {
-				return contract.Answer{}, err
-			}
-			n.updatedAt = workflow.GetInfo(ctx).GetCurrentHistoryLength()
-			return *m.answer, nil
-		}
-		validate := func(input converter.RawValue) error {
-			_, err := decodeCommand(asMessage(input))
-			return err
-		}
-		if err := workflow.SetUpdateHandlerWithOptions(ctx, name, handle, workflow.UpdateHandlerOptions{Validator: validate}); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // continueAsNew ends the child: its work goes on from the record. Messages

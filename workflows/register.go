@@ -28,6 +28,8 @@ func Register(r Registry) {
 	r.RegisterWorkflowWithOptions(reboot, workflow.RegisterOptions{Name: contract.WorkflowReboot})
 	r.RegisterWorkflowWithOptions(repair, workflow.RegisterOptions{Name: contract.WorkflowRepair})
 	r.RegisterWorkflowWithOptions(certification, workflow.RegisterOptions{Name: contract.WorkflowCertification})
+	r.RegisterWorkflowWithOptions(maintenance, workflow.RegisterOptions{Name: contract.WorkflowMaintenance})
+	r.RegisterWorkflowWithOptions(rollOut, workflow.RegisterOptions{Name: contract.WorkflowRollout})
 	r.RegisterWorkflowWithOptions(poolTeardown, workflow.RegisterOptions{Name: contract.WorkflowPoolTeardown})
 	if dynamic, ok := r.(dynamicRegistry); ok {
 		dynamic.RegisterDynamicWorkflow(otherType, workflow.DynamicRegisterOptions{})
@@ -51,6 +53,8 @@ func otherType(ctx workflow.Context, args converter.EncodedValues) (any, error) 
 		return nil, refusal("there is no workflow type %q; the types are %s", text.Line(name, 100), strings.Join(task.WorkflowTypes(), ", "))
 	case contract.WorkflowNode:
 		return nodeWorkflow(ctx, input)
+	case contract.WorkflowRollout:
+		return rollOut(ctx, input)
 	case contract.WorkflowPoolTeardown:
 		return poolTeardown(ctx, input)
 	}

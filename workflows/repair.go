@@ -38,7 +38,7 @@ func repair(ctx workflow.Context, input converter.RawValue) (contract.Outcome, e
 		on(task.DoReleaseHolds, releaseHolds),
 
 		// These can come between any two stages.
-		await(task.NextCheck, task.DriverUpgrade, task.BreakerReset, task.MaintenanceEnd, task.NodeDeletion),
+		await(task.NextCheck, task.DriverUpgrade, task.BreakerReset, task.MaintenanceEnd, task.Notice, task.NodeDeletion),
 		await(task.NodeResume, task.PoolResume, task.FleetResume, task.Person),
 	)
 }

@@ -18,7 +18,8 @@ func (r *run) request(ctx workflow.Context) (contract.Outcome, error) {
 	info := workflow.GetInfo(ctx)
 	id := info.WorkflowExecution.ID
 	manual := &task.ManualRequest{Target: r.target, Procedure: info.WorkflowType.Name, Caller: task.Caller{Workflow: id, Run: info.OriginalRunID}}
-	manual.Rung, manual.By, manual.Reason = r.input.Rung, r.input.By, r.input.Reason
+	manual.Rung, manual.Action, manual.Expect = r.input.Rung, r.input.Action, r.input.Expect
+	manual.By, manual.Reason = r.input.By, r.input.Reason
 	switch {
 	case id == contract.NodeWorkflowID(r.target.Node):
 		return (&node{run: r, manual: manual}).serve(ctx)

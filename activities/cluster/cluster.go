@@ -3,6 +3,8 @@
 package cluster
 
 import (
+	temporal "go.temporal.io/sdk/client"
+
 	"context"
 	"sync"
 	"sync/atomic"
@@ -32,6 +34,10 @@ type Cluster struct {
 	Events         *events.Recorder
 	Metrics        *metrics.Metrics
 	Settings       settings.Store
+	// Roster is the fleet as the watches have it. It knows which nodes are busy once AwaitPods has returned.
+	Roster    *census.Fleet
+	AwaitPods func(context.Context) error
+	Temporal  temporal.Client
 	// Searchable says whether Temporal has the search attributes for node, pool and phase, and SearchableByIncident
 	// whether it has the others too.
 	Searchable, SearchableByIncident atomic.Bool
@@ -61,6 +67,8 @@ func (c *Cluster) Register(w worker.ActivityRegistry) {
 	task.ApplyCommand.Register(w, c.applyCommand)
 	task.MintToken.Register(w, c.mintToken)
 	task.TearDown.Register(w, c.tearDown)
+	task.BeginWork.Register(w, c.beginWork)
+	task.AdvanceRollout.Register(w, c.advanceRollout)
 
 	// Names share a function where the record tells which of them is due.
 	register := func(fn func(context.Context, task.StepResult) (task.Assessment, error), names ...task.StepActivity) {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/gpuward/gpuward/internal/host/health"
 	"github.com/gpuward/gpuward/internal/temporal/task"
-	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -57,9 +56,9 @@ func (h *Host) collectEvidence(ctx context.Context, target task.Target) (task.Ev
 	if err := errors.Join(h.addKernelLines(ctx, &evidence), h.addHardware(ctx, &evidence)); err != nil {
 		return task.Evidence{}, err
 	}
-	release, _ := h.root.Read("/proc/sys/kernel/osrelease", 256)
+
 	memory := h.remembered()
-	evidence.CollectedAt, evidence.Kernel = time.Now().UTC(), text.Line(string(release), 256)
+	evidence.CollectedAt, evidence.Kernel = time.Now().UTC(), h.kernel
 	evidence.DriverVersion, evidence.GPUs, evidence.Findings = memory.GPUs.DriverVersion, memory.GPUs.Seen, memory.Report(nil).Findings
 	for _, gap := range []string{memory.GPUs.Unknown, memory.GPUs.Unchecked, memory.Log.Unknown} {
 		if gap != "" {

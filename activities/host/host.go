@@ -24,6 +24,7 @@ import (
 	"github.com/gpuward/gpuward/internal/host/profile"
 	"github.com/gpuward/gpuward/internal/host/sysfs"
 	"github.com/gpuward/gpuward/internal/temporal/task"
+	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -51,11 +52,11 @@ type Options struct {
 
 // Host is one host during one boot.
 type Host struct {
-	node    string
-	config  *profile.Config
-	cluster Cluster
-	log     *zap.Logger
-	metrics metrics
+	node, kernel string
+	config       *profile.Config
+	cluster      Cluster
+	log          *zap.Logger
+	metrics      metrics
 
 	// root is for reading, and may be mounted read-only. writable shows the same files.
 	root, writable hostfs.Root
@@ -103,6 +104,8 @@ func New(options Options, cluster Cluster, log *zap.Logger, registry prometheus.
 	if options.PID != 0 {
 		h.writable = hostfs.Root(fmt.Sprintf("/proc/%d/root", options.PID))
 	}
+	release, _ := root.Read("/proc/sys/kernel/osrelease", 256) // the kubelet tells it too
+	h.kernel = text.Line(string(release), 128)
 	h.hostEnv = h.readHostEnv(os.Environ())
 	h.memory = h.loadMemory().For(journal.BootID, config.Service.Profile)
 	h.memory.Hardware.Expect(config.ExtraCheckNames())
@@ -124,7 +127,9 @@ func (h *Host) Register(registry worker.ActivityRegistry) {
 func (h *Host) Report() (v1alpha1.NodeHealthStatus, bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.memory.Report(h.config.Actions(h.resetTarget(h.memory.GPUs))), h.looked
+	report := h.memory.Report(h.config.Actions(h.resetTarget(h.memory.GPUs)))
+	report.Kernel, report.Operations = h.kernel, h.config.Offered()
+	return report, h.looked
 }
 
 // remembered is a copy for reading.

@@ -41,7 +41,7 @@ func (h *Host) run(ctx context.Context, in task.HostRun) (task.RunResult, error)
 			return refuse(task.NotStarted, "the attempt has not started")
 		case in.BootID != h.journal.BootID:
 			return refuse(task.NotStarted, "the host is on another boot, %s", h.journal.BootID)
-		case !slices.Contains(h.config.Actions(h.resetTarget(h.remembered().GPUs)), in.Action):
+		case in.Action != v1alpha1.ActionOperation && !slices.Contains(h.config.Actions(h.resetTarget(h.remembered().GPUs)), in.Action):
 			return refuse(task.Unavailable, "the agent's configuration has no command for %.40q", in.Action)
 		}
 		if !in.EvenIfHealthy {
@@ -191,6 +191,11 @@ func (h *Host) plan(ctx context.Context, in task.HostRun) (*journal.Job, task.Ru
 func (h *Host) valuesFor(ctx context.Context, node *corev1.Node, in task.HostRun) profile.Values {
 	values, gpus := h.values(node), h.remembered().GPUs
 	values.Version, values.Devices, values.GPUs = h.versionFor(in), h.devicesFor(in), h.resetTarget(gpus)
+	values.Operation, values.Undo = in.Operation, in.Undo
+	if in.Action == v1alpha1.ActionUpdate && in.Version == "" {
+		published, _ := h.lookUpPublished(ctx) // a command that needs one is refused without it
+		values.Version = cmp.Or(published, values.Version)
+	}
 	if driver := cmp.Or(h.sysfs.LoadedDriver(), gpus.DriverVersion); profile.ValidVersion(driver) && !gpus.AMD {
 		values.Driver = driver
 	}

@@ -32,7 +32,10 @@ func (c *cluster) cyclePower() {
 		c.kubectl("patch", pool, "--type=merge", "--field-manager=helm", `--patch={"spec": {"repair": {"ladder": `+ladder+`}}}`)
 	}
 	setLadder(`[{"action": "power-cycle", "drain": false, "redfish": {"secretName": "bmcs"}}]`)
-	c.gpuward("doctor")
+	c.await("the doctor finds nothing wrong with the pool or its BMC", func() bool {
+		_, err := c.try(c.path("gpuward"), "doctor")
+		return err == nil
+	})
 
 	boot, began := c.node().Status.NodeInfo.BootID, time.Now()
 	c.logXid()

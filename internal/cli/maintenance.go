@@ -20,10 +20,27 @@ import (
 )
 
 func maintenanceCommand() *cobra.Command {
-	begin, end := &operator{}, &operator{}
-	return group("maintenance", "Take nodes out for planned work, and bring them back",
-		begin.waiting(begin.signed(begin.action("begin", "Hold and drain a node, and leave it alone", begin.beginMaintenance)), "the node is drained"),
+	o, end := &maintenanceOptions{}, &operator{}
+	begin := o.waiting(o.signed(o.action("begin", "Hold and drain a node, and leave it alone", o.beginMaintenance)), "the node is drained")
+	begin.Flags().BoolVar(&o.withinBudget, "within-budget", false, "have each node wait for a slot of its pool's budget, and return at once")
+	o.warn = o.warnOfBudget
+	return group("maintenance", "Take nodes out for work by hand, and bring them back", begin,
 		end.waiting(end.action("end", "Enroll a node again, with its pool's proof", end.endMaintenance), "the node is in service"))
+}
+
+type maintenanceOptions struct {
+	operator
+	withinBudget bool
+}
+
+func (o *maintenanceOptions) warnOfBudget(s *status.Snapshot, nodes []status.Node) {
+	for _, pool := range s.Pools {
+		serving := slices.DeleteFunc(slices.Clone(nodes), func(n status.Node) bool { return n.Pool != pool.Name || n.Out })
+		if free := pool.Status.Budget.Limit - pool.Status.Budget.InUse; !o.withinBudget && len(serving) > max(int(free), 1) {
+			o.cmd.PrintErrf("warning: this drains %d nodes of pool %s at once, and its budget has %d free slots; --within-budget has them take turns\n",
+				len(serving), pool.Name, max(free, 0))
+		}
+	}
 }
 
 func wantedForMaintenance(n status.Node) bool {
@@ -31,17 +48,20 @@ func wantedForMaintenance(n status.Node) bool {
 	return wanted
 }
 
-func (o *operator) beginMaintenance(ctx context.Context, names []string) error {
+func (o *maintenanceOptions) beginMaintenance(ctx context.Context, names []string) error {
 	nodes, err := o.targets(ctx, names, managed)
 	if err != nil {
 		return err
 	}
-	signature := o.signature(ctx)
+	signature, budgeted, message := o.signature(ctx), "", "maintenance is asked for; the node is not drained yet"
+	if o.withinBudget {
+		o.wait, budgeted, message = false, "true", "maintenance is asked for, and begins when the budget has a slot; gpuward status shows that"
+	}
 	results := each(nodes, func(_ int, n status.Node) (string, error) {
 		if err := inReach(n); err != nil {
 			return "", err
 		}
-		return "maintenance is asked for; the node is not drained yet", status.Annotate(ctx, o.kube, n.Object, v1alpha1.AnnotationMaintenance, signature)
+		return message, status.Annotate(ctx, o.kube, n.Object, v1alpha1.AnnotationMaintenance, signature, v1alpha1.AnnotationWithinBudget, budgeted)
 	})
 	return o.finish(o.await(ctx, results, func(n status.Node) (string, error) {
 		switch hold := n.Record.Hold(string(record.Maintenance)); {
@@ -65,7 +85,8 @@ func (o *operator) endMaintenance(ctx context.Context, names []string) error {
 		if !wantedForMaintenance(n) {
 			return "", errors.New("it is not in maintenance")
 		}
-		return "the maintenance is ended; the node is not in service yet", status.Annotate(ctx, o.kube, n.Object, v1alpha1.AnnotationMaintenance, "")
+		return "the maintenance is ended; the node is not in service yet",
+			status.Annotate(ctx, o.kube, n.Object, v1alpha1.AnnotationMaintenance, "", v1alpha1.AnnotationWithinBudget, "")
 	})
 	return o.finish(o.await(ctx, results, func(n status.Node) (string, error) {
 		switch {

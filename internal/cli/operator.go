@@ -35,6 +35,8 @@ import (
 func addOperatorCommands(root *cobra.Command) {
 	root.AddCommand(statusCommand(), explainCommand(), evidenceCommand(), clearCommand(), approveCommand(), repairCommand(), reportCommand(),
 		pauseCommand(), resumeCommand(), maintenanceCommand(), breakerCommand(), recordCommand(), doctorCommand(), versionCommand())
+	root.AddCommand(rolloutCommand(), workCommand("reboot", v1alpha1.ActionReboot, "Drain a node in its turn, reboot it and verify it"),
+		workCommand("reset", v1alpha1.ActionResetGPU, "Drain a node in its turn, reset its GPUs and verify it"))
 	switch filepath.Base(os.Args[0]) {
 	case "kubectl-gpuward":
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl gpuward"}
@@ -51,6 +53,8 @@ type operator struct {
 	selector, by, reason           string
 	yes, wait                      bool
 	timeout                        time.Duration
+	// warn, if set, sees the nodes of an action before anyone is asked about them.
+	warn func(*status.Snapshot, []status.Node)
 
 	cmd    *cobra.Command
 	config *rest.Config

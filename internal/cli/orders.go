@@ -51,7 +51,7 @@ func (o *orderOptions) send(ctx context.Context, workflows temporal.Client, n st
 	switch err := inReach(n); {
 	case err != nil:
 		return "", err
-	case !n.Out:
+	case !n.Out && !n.Record.Work.Open():
 		return "", fmt.Errorf("the node is in service, so there is nothing to %s", name)
 	case name == contract.Clear && cmp.Or(o.hold, holdIDs(n)) == string(record.Maintenance):
 		return "", fmt.Errorf("only gpuward maintenance end %s ends a maintenance", n.Name)

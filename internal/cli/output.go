@@ -120,3 +120,12 @@ func instant(t time.Time) string {
 	}
 	return t.UTC().Format(time.RFC3339)
 }
+
+// some shortens a list, unless the page is wide.
+func (p *page) some(names []string) string {
+	const shown = 6
+	if p.wide || len(names) <= shown {
+		return strings.Join(names, ",")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ","), len(names)-shown)
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"go.temporal.io/api/serviceerror"
@@ -11,7 +12,9 @@ import (
 	sdk "go.temporal.io/sdk/temporal"
 
 	"github.com/gpuward/gpuward/internal/cli/status"
+	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/starters/request"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -26,6 +29,39 @@ func repairCommand() *cobra.Command {
 	}))
 	cmd.Flags().StringVar(&rung, "rung", "", "try the ladder's rung of this name next; asking for it is its approval")
 	return o.waiting(cmd, "the repair has an outcome")
+}
+
+func workCommand(verb string, action v1alpha1.Action, short string) *cobra.Command {
+	o, expect := &operator{}, &expectation{}
+	cmd := o.signed(o.action(verb, short, func(ctx context.Context, names []string) error {
+		return o.start(ctx, names, contract.WorkflowMaintenance, func(node string) any {
+			return contract.Request{Node: node, Action: string(action), Expect: expect.Expect, By: o.by, Reason: text.Line(o.reason, 200)}
+		})
+	}))
+	expect.flag(cmd)
+	return o.waiting(cmd, "the node is back in service")
+}
+
+// expectation is the value of --expect.
+type expectation struct{ contract.Expect }
+
+func (e *expectation) flag(cmd *cobra.Command) {
+	cmd.Flags().Var(e, "expect", "a version of the driver, kernel, vbios or service that a node must have afterwards; one that has it is skipped")
+}
+
+func (*expectation) String() string { return "" }
+func (*expectation) Type() string   { return "NAME=VERSION" }
+
+func (e *expectation) Set(value string) error {
+	for pair := range strings.SplitSeq(value, ",") {
+		name, version, _ := strings.Cut(pair, "=")
+		field := map[string]*string{"driver": &e.Driver, "kernel": &e.Kernel, "vbios": &e.VBIOS, "service": &e.Service}[strings.ToLower(name)]
+		if field == nil || version == "" {
+			return errors.New("it must look like kernel=6.8.1, for driver, kernel, vbios or service")
+		}
+		*field = version
+	}
+	return plan.CheckExpect(e.Expect)
 }
 
 // start starts a workflow for each node before it waits for any.

@@ -195,6 +195,9 @@ func printTasks(p *page, fleet status.Status) {
 		if pool.PortsLost != "" {
 			add("kubectl describe gpupool "+pool.Name, "in pool "+pool.Name+", "+pool.PortsLost)
 		}
+		for _, matter := range pool.Matters {
+			add(matter.Command, matter.Message)
+		}
 		if pool.Halted != "" {
 			add("kubectl describe gpupool "+pool.Name, "disruption is halted: "+pool.Halted)
 		}

@@ -118,6 +118,9 @@ func (o *operator) targets(ctx context.Context, names []string, concerns func(st
 			o.verb(),
 		)
 	}
+	if o.warn != nil {
+		o.warn(s, nodes)
+	}
 	if len(nodes) > 1 || len(names) == 0 {
 		err = o.confirm(ctx, nodes)
 	}

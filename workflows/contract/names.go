@@ -17,6 +17,8 @@ const (
 	WorkflowReboot        = "Reboot"
 	WorkflowRepair        = "Repair"
 	WorkflowCertification = "Certification"
+	// WorkflowMaintenance does planned work on one node, and takes a Request with an Action.
+	WorkflowMaintenance = "Maintenance"
 )
 
 // WorkflowPoolTeardown removes all that a deleted pool has made. It takes a PoolInput and returns a PoolOutcome.

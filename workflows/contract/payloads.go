@@ -17,7 +17,10 @@ type Input struct {
 type Request struct {
 	Node string `json:"node"`
 	// Rung has a Repair try the rung of this name next. Asking for it is its approval.
-	Rung   string `json:"rung,omitempty"`
+	Rung string `json:"rung,omitempty"`
+	// Action is what a Maintenance does: a rung's name or action, update, or one of the agent's operations.
+	Action string `json:"action,omitempty"`
+	Expect Expect `json:"expect,omitzero"`
 	By     string `json:"by,omitempty"`
 	Reason string `json:"reason,omitempty"`
 }
@@ -54,6 +57,8 @@ const (
 	NeedsHuman Result = "NeedsHuman"
 	// CannotTell means that a requested check gave no answer. The node was left in service.
 	CannotTell Result = "CannotTell"
+	// NotDone means that planned work never began, and has changed nothing.
+	NotDone Result = "NotDone"
 	// Yielded ends a procedure whose node now needs another one.
 	Yielded Result = "Yielded"
 	// Gone means that the Node was deleted, or that gpuward no longer looks after it.

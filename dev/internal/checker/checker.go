@@ -82,6 +82,8 @@ type subject struct {
 	judged bool
 	// mayEnd are the boots that gpuward had cause to end.
 	mayEnd []string
+	// planned counts the reboots that a person has asked for, and that have yet to come.
+	planned int
 	// unbudgeted is true from the loss of the Node or its record, which frees its slot, to its next release.
 	unbudgeted bool
 }
@@ -185,11 +187,15 @@ func (c *Checker) Retire(name string) { c.with(name, func(s *subject) { s.host =
 func (c *Checker) Begin(name string, fault Fault) {
 	c.with(name, func(s *subject) {
 		s.fault, s.since = &fault, c.bounds.Now()
+		s.planned = 0
 		if fault.GPU {
 			s.mayEnd = append(s.mayEnd, s.host.BootID())
 		}
 	})
 }
+
+// Plan allows gpuward to reboot a healthy host once.
+func (c *Checker) Plan(name string) { c.with(name, func(s *subject) { s.planned = 1 }) }
 
 // Mended comes just before a person ends a lasting fault.
 func (c *Checker) Mended(name string) {

@@ -191,6 +191,10 @@ func (c *Checker) checkReboots(name string, s *subject) {
 		c.violate(rebooted, name, "boot %s was ended twice", boot)
 	}
 	for _, boot := range ended {
+		if s.planned > 0 && !slices.Contains(s.mayEnd, boot) {
+			s.planned--
+			s.mayEnd = append(s.mayEnd, boot)
+		}
 		if !slices.Contains(s.mayEnd, boot) && (s.fault == nil || !s.fault.GPU || !s.fault.Lasting) {
 			c.violate(rebooted, name, "no GPU had a fault in boot %s", boot)
 		}

@@ -64,6 +64,8 @@ func (n *node) round(run plan.Run, key string) task.Assessment {
 				n.after(commandTime, func() { n.change(func(o *corev1.Node) { o.Status.Allocatable = o.Status.Capacity }) })
 			}
 			s.RecordResult(task.RunResult{State: task.Finished})
+		case task.DoBeginWork:
+			s.BeginWork()
 		case task.DoCreateTest:
 			n.verdict = ""
 			s.TestCreated()

@@ -14,6 +14,7 @@ import (
 	"github.com/gpuward/gpuward/dev/internal/checker"
 	"github.com/gpuward/gpuward/internal/node/ladder"
 	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/pool/budget"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/temporal/wake"
@@ -121,6 +122,21 @@ func (e *episode) playRound(limit int) (faults int) {
 	for _, i := range e.random.Perm(fleetSize)[:faults] {
 		e.inject(w.nodes[i])
 	}
+	e.weather(storm, func() {})
+	e.stormy = false
+	e.recover()
+	if e.chance(3) {
+		e.rollOut()
+	}
+	if e.chance(4) {
+		e.flap(w.nodes[e.random.IntN(fleetSize)])
+	}
+	return faults
+}
+
+// weather lets accidents happen for a time. Each is called between the person's visits.
+func (e *episode) weather(storm time.Duration, each func()) {
+	w := e.w
 	end := w.now.Add(storm)
 	for range e.random.IntN(8) {
 		// Most work is over within minutes, so most accidents come early.
@@ -132,15 +148,10 @@ func (e *episode) playRound(limit int) (faults int) {
 		})
 	}
 	for w.now.Before(end) {
+		each()
 		w.runUntil(w.now.Add(max(time.Minute, (end.Sub(w.now) / 8).Truncate(time.Second))))
 		e.attend()
 	}
-	e.stormy = false
-	e.recover()
-	if e.chance(4) {
-		e.flap(w.nodes[e.random.IntN(fleetSize)])
-	}
-	return faults
 }
 
 // flap has a fault come and go on a fleet at rest. The node may be released only until the fault's third return.
@@ -211,6 +222,11 @@ func (e *episode) help(n *node) {
 	case n.object.Annotations[v1alpha1.AnnotationReport] != "": // it was withdrawn as the record was lost, and is back
 		e.counts["reports withdrawn twice"]++
 		n.host.withdrawReport()
+	case n.hasFailedWork():
+		e.counts["planned work that failed"]++
+		clearing := task.OperatorCommand{ID: n.now.String(), Name: contract.Clear, Command: contract.Command{Hold: string(record.Planned)}}
+		clearing.Seen = n.update(plan.Run{}, nil).Seen
+		n.command(plan.Run{}, clearing)
 	case n.host.cutShort:
 		n.host.cutShort = false
 		e.counts["rounds granted after a power cut"]++

@@ -158,6 +158,7 @@ func (n *node) write(s *plan.NodeState, metadata plan.DesiredMetadata) {
 	n.notes = append(n.notes, s.Notes...)
 	n.member.Name = n.name()
 	n.member.Ticket, n.member.Queued = plan.Ticket(s.Record)
+	n.member.Planned = s.Record.Turn.Ticket != ""
 	n.host.follow(s.Record)
 	n.store(&changed)
 	n.poolSync.set(watchLag)

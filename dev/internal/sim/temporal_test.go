@@ -285,7 +285,7 @@ func (s *story) registerActivities() {
 	for _, name := range task.Transitions() {
 		local(s, name, s.apply)
 	}
-	for _, name := range []task.StepActivity{task.CheckRepeatLimit, task.StartAttempt} {
+	for _, name := range []task.StepActivity{task.CheckRepeatLimit, task.StartAttempt, task.BeginWork} {
 		local(s, name, func(run plan.Run, in task.StepResult) task.Assessment { return s.round(run, in.Key) })
 	}
 	for _, name := range []task.StepActivity{

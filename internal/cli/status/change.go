@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -16,11 +17,15 @@ import (
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
-// Annotate sets one annotation, or removes it if the value is empty. It changes no other object of the same name.
-func Annotate(ctx context.Context, kube client.Writer, object client.Object, key, value string) error {
-	annotations := map[string]*string{key: &value}
-	if value == "" {
-		annotations[key] = nil
+// Annotate takes keys and values in turn. It sets each annotation, or removes it if the value is empty, and changes no other
+// object of the same name.
+func Annotate(ctx context.Context, kube client.Writer, object client.Object, pairs ...string) error {
+	annotations := map[string]*string{}
+	for pair := range slices.Chunk(pairs, 2) {
+		annotations[pair[0]] = nil
+		if pair[1] != "" {
+			annotations[pair[0]] = &pair[1]
+		}
 	}
 	patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{"uid": object.GetUID(), "annotations": annotations}}) // plain data
 	return kube.Patch(ctx, object, client.RawPatch(types.MergePatchType, patch))

@@ -65,6 +65,8 @@ type Pool struct {
 	ReadinessLost string `json:"readinessLost,omitempty"`
 	// PortsLost tells of many nodes that lack network ports which they lost together.
 	PortsLost string `json:"portsLost,omitempty"`
+	// Matters are what workflows over many nodes have to tell, such as a rollout that has paused itself.
+	Matters []v1alpha1.Matter `json:"matters,omitempty"`
 }
 
 // Status leaves out the nodes that are in service and wait for nobody, unless all is set.
@@ -77,7 +79,7 @@ func (s *Snapshot) Status(all bool) Status {
 		if n.Out {
 			out[n.Pool]++
 		}
-		if n.Out || n.WaitsFor != "" || all {
+		if n.Out || n.WaitsFor != "" || n.Record.Turn.Ticket != "" || all {
 			status.Nodes = append(status.Nodes, n)
 		}
 	}
@@ -88,7 +90,7 @@ func (s *Snapshot) Status(all bool) Status {
 			Name: p.Name, Mode: p.Spec.Mode, Nodes: members[p.Name], Out: out[p.Name], Disrupted: p.Status.Budget.InUse, Budget: p.Status.Budget.Limit,
 			BreakerOpen: budget.BreakerOpen(p), Paused: plan.PauseOf(p.Annotations), Halted: p.Status.Budget.Halted,
 			WouldHold: cmp.Or(p.Status.Observed, &v1alpha1.Observed{}).WouldHold, ReadinessLost: census.DescribeLoss(p),
-			PortsLost: census.DescribePorts(p),
+			PortsLost: census.DescribePorts(p), Matters: p.Status.Matters,
 		})
 	}
 	return status

@@ -50,6 +50,8 @@ type GPUs struct {
 	Findings      []v1alpha1.Finding `json:"findings,omitempty"`
 	// AMD is true for a host whose GPUs are AMD's, even once all have left the bus.
 	AMD bool `json:"amd,omitempty"`
+	// VBIOS has each version of the last complete probe.
+	VBIOS []string `json:"vbios,omitempty"`
 	// Unchecked names the calls that failed in the last complete probe.
 	Unchecked string `json:"unchecked,omitempty"`
 	// Hangs counts the probes that hung in a row, up to the number that makes a finding.
@@ -116,7 +118,7 @@ func (g *GPUs) Observe(probe Probe, sustained time.Duration, now time.Time) {
 			g.Best = unlinked(g.Best)
 		}
 		devices = g.takeInventory(devices)
-		g.DriverVersion, g.Unchecked = version, unchecked(devices)
+		g.DriverVersion, g.Unchecked, g.VBIOS = version, unchecked(devices), vbiosOf(devices)
 	}
 	g.judge(j, devices, probe)
 }

@@ -62,7 +62,7 @@ func (m Memory) Report(actions []v1alpha1.Action) v1alpha1.NodeHealthStatus {
 		BootID: m.BootID, GPUs: slices.Clone(m.GPUs.Present), GPUCount: int32(len(m.GPUs.Present)),
 		DriverVersion: m.GPUs.DriverVersion, GPUsUnknown: m.GPUs.Unknown, GPUsSettling: m.GPUs.settling(), ChecksUnknown: m.GPUs.Unchecked,
 		KernelLogUnknown: m.Log.Unknown, Service: service, Hardware: m.Hardware.Report(), Findings: m.findings(),
-		GPUHolders: slices.Clone(m.GPUHolders),
+		GPUHolders: slices.Clone(m.GPUHolders), VBIOS: slices.Clone(m.GPUs.VBIOS),
 	}
 }
 

@@ -1,5 +1,7 @@
 package health
 
+import "slices"
+
 // Readings are what NVML, or sysfs for AMD, told of one GPU. What is nil is unknown: the GPU or the driver lacks the
 // feature, or the call failed.
 type Readings struct {
@@ -79,4 +81,14 @@ type BadPages struct {
 	All    int `json:"all"`
 	Failed int `json:"failed"`
 	Limit  int `json:"limit"`
+}
+
+func vbiosOf(devices []Device) (versions []string) {
+	for _, d := range devices[:min(len(devices), MaxGPUs)] {
+		if d.Readings.VBIOS != "" {
+			versions = append(versions, Clip(d.Readings.VBIOS, 64))
+		}
+	}
+	slices.Sort(versions)
+	return slices.Compact(versions)
 }

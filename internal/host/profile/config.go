@@ -35,6 +35,7 @@ type Config struct {
 	GPUs        GPUs              `json:"gpus"`
 	Network     Network           `json:"network"`
 	ExtraChecks []ExtraCheck      `json:"extraChecks"`
+	Operations  []Operation       `json:"operations"`
 	ResetGPU    ResetGPU          `json:"resetGPU"`
 	Reboot      Argv              `json:"reboot"`
 	Env         map[string]string `json:"env"`

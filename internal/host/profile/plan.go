@@ -42,6 +42,9 @@ type Values struct {
 	DownUnits []string
 	// GPUs says how the host's are reset.
 	GPUs ResetTarget
+	// Operation names one of the configuration's, and Undo picks its way back.
+	Operation string
+	Undo      bool
 }
 
 func (v Values) variables() map[string]string {
@@ -119,7 +122,7 @@ func (c *Config) steps(action v1alpha1.Action, values Values) []step {
 		ActionEnroll: s.Enroll, ActionStart: s.Start,
 		v1alpha1.ActionRestart: s.Restart, v1alpha1.ActionReinstall: s.Reinstall,
 		v1alpha1.ActionRollback: s.Rollback, v1alpha1.ActionUpdate: s.Update,
-		v1alpha1.ActionResetGPU: c.ResetGPU.Command, v1alpha1.ActionReboot: c.Reboot,
+		v1alpha1.ActionResetGPU: c.ResetGPU.Command, v1alpha1.ActionReboot: c.Reboot, v1alpha1.ActionOperation: c.operation(values),
 	}[action]
 	switch {
 	case own != nil:

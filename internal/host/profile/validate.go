@@ -40,6 +40,7 @@ func (c *Config) validate() error {
 		p.span(field, span)
 	}
 	c.validateExtraChecks(&p)
+	c.validateOperations(&p)
 	p.unless(c.Checks.Failures >= 1, "checks.failures", "must be at least 1")
 	p.unless(c.Checks.Transitional >= 1, "checks.transitional", "must be at least 1")
 	p.absolute("gpus.library", c.GPUs.Library)

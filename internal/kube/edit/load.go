@@ -69,7 +69,7 @@ func (ed *Editor) load(ctx context.Context, name string, mode ReadMode) (*plan.N
 		return nil, &UnreadableError{node, err}
 	}
 	s := plan.New(plan.Inputs{Now: time.Now().UTC().Truncate(time.Millisecond), Node: node, LossShared: ed.Losses.Shared(name)}, r)
-	repairing := mode == ReadAllLive || (mode == ReadNodeLive && r != nil && r.OpenIncident() != nil)
+	repairing := mode == ReadAllLive || (mode == ReadNodeLive && r != nil && (r.OpenIncident() != nil || r.Work.Open()))
 	err = ed.loadPool(ctx, s, false)
 	if mode >= ReadNodeLive && (errors.Is(err, ErrUnmanaged) || s.Leaving) {
 		err = ed.loadPool(ctx, s, true) // this replica's watch may be behind the one that woke it

@@ -49,7 +49,9 @@ func node(n *corev1.Node) {
 	pack(n)
 	n.ManagedFields, n.Status = nil, corev1.NodeStatus{
 		Capacity: devices(n.Status.Capacity), Allocatable: devices(n.Status.Allocatable), Conditions: slices.Clone(n.Status.Conditions),
-		NodeInfo: corev1.NodeSystemInfo{BootID: n.Status.NodeInfo.BootID, SystemUUID: n.Status.NodeInfo.SystemUUID},
+		NodeInfo: corev1.NodeSystemInfo{
+			BootID: n.Status.NodeInfo.BootID, SystemUUID: n.Status.NodeInfo.SystemUUID, KernelVersion: shared(n.Status.NodeInfo.KernelVersion),
+		},
 	}
 	if equality.Semantic.DeepEqual(n.Status.Capacity, n.Status.Allocatable) {
 		n.Status.Capacity = n.Status.Allocatable

@@ -39,6 +39,7 @@ func (rc *Reconciler) SyncPool(ctx context.Context, name string, view View) erro
 	}
 	budget.ResetBreaker(pool, now)
 	rc.Losses.Note(pool, now)
+	pool.Status.Matters = slices.DeleteFunc(pool.Status.Matters, func(m v1alpha1.Matter) bool { return !now.Before(m.Until.Time) })
 	census, err := rc.survey(ctx, pool, view)
 	if err != nil {
 		return err
@@ -121,6 +122,9 @@ func (rc *Reconciler) freeSlots(ctx context.Context, pool *v1alpha1.GPUPool, mem
 
 func (v View) schedule(pool *v1alpha1.GPUPool, now time.Time) {
 	times := budget.Expiries(pool)
+	for _, m := range pool.Status.Matters {
+		times = append(times, m.Until.Time)
+	}
 	if lost := pool.Status.ReadinessLost; lost != nil {
 		times = append(times, census.LossEnds(pool, *lost))
 	}

@@ -51,8 +51,10 @@ type Input struct {
 type Choice struct {
 	Action v1alpha1.Action
 	// Name is the rung's, if it has one. Asked is true if a person has asked for it.
-	Name    string
-	Asked   bool
+	Name  string
+	Asked bool
+	// Planned is true for planned work.
+	Planned bool
 	Version string
 	// CountsAs is set where the attempt is not counted under its action.
 	CountsAs v1alpha1.Action

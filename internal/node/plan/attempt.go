@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,15 +27,18 @@ func (s *NodeState) StartAttempt(histories ...string) {
 	if incident.Spent == nil {
 		incident.Spent = map[v1alpha1.Action]int{}
 	}
-	a.Histories, a.AwaitsRerun = histories, len(s.Record.HoldsOf(record.Fault)) == 0
+	a.Histories, a.AwaitsRerun = histories, len(s.Record.HoldsOf(record.Fault)) == 0 && !a.Planned
 	a.Blameless, a.SpareJobs = s.blamelessAttempt(), choice.SpareJobs
 	a.WillEvict, a.MoreToEvict = nil, 0
 	if choice.Asked {
 		s.askedRung().Attempt = a.ID
 	}
+	if a.Planned {
+		s.Record.Work.Started++
+	}
 	incident.Spent[a.Counter()]++
 	incident.Progress = s.Now
-	if a.Action == v1alpha1.ActionUpdate {
+	if a.Action == v1alpha1.ActionUpdate && !a.Planned {
 		incident.Before = s.report().Service.Version
 	}
 	for i := range s.Record.Holds {
@@ -134,11 +138,18 @@ func (s *NodeState) lost(a *record.Attempt) bool {
 func (s *NodeState) runStep(a *record.Attempt) task.Step {
 	open, _ := ladder.WindowOpen(s.Pool.Spec.Repair.Windows, s.Now)
 	unwanted := len(s.Record.HoldsOf(record.Fault)) == 0 && !s.recoveryWantsRepair()
+	needed := len(s.needs()) > 0
+	if a.Planned {
+		unwanted, needed = !s.acting(), true
+	}
 	lapsed := unwanted || s.hookChanged(a) || s.brake(a.Disruptive).on() || (a.Disruptive && (!open || !s.hasSlot(a)))
 	run := &task.HostRun{
 		Attempt: a.ID, Action: a.Action, BootID: a.Boot, Version: a.Version, Timeout: a.Timeout, Devices: s.devicesToReset(a),
-		AttachOnly:    lapsed || (a.InCluster && (len(s.needs()) == 0 || a.Boot != s.boot())),
-		EvenIfHealthy: len(s.needs()) > 0 && !s.agentSeesFault(), SpareJobs: a.SpareJobs,
+		AttachOnly:    lapsed || (a.InCluster && (!needed || a.Boot != s.boot())),
+		EvenIfHealthy: a.Planned || (needed && !s.agentSeesFault()), SpareJobs: a.SpareJobs,
+	}
+	if a.Action == v1alpha1.ActionOperation {
+		run.Operation, run.Undo = a.Name, cmp.Or(s.Record.Work, &record.Work{}).Undo
 	}
 	return task.Step{
 		Procedure: contract.WorkflowRepair, Do: task.DoRunRung, Key: fmt.Sprint("run/", a.ID, "/", lapsed),
@@ -150,7 +161,7 @@ func (s *NodeState) runStep(a *record.Attempt) task.Step {
 func (s *NodeState) devicesToReset(a *record.Attempt) []string {
 	var uuids []string
 	for _, gpu := range s.faultyGPUs() {
-		if traitsOf(a).ResetsGPUs && !s.Stack().ResetTakesAll {
+		if traitsOf(a).ResetsGPUs && !s.Stack().ResetTakesAll && !a.Planned {
 			uuids = append(uuids, gpu.UUID)
 		}
 	}
@@ -181,8 +192,7 @@ func (s *NodeState) RecordResult(ran task.RunResult) {
 		s.note(record.ReasonAttemptWithdrawn, "the %s did not start, and does not count: %s", a.Action, ran.Detail)
 	case task.Unavailable:
 		s.refund(a)
-		s.exhaust(a)
-		s.warn(record.ReasonRungSkipped, "skipped %s: %s", a.Action, ran.Detail)
+		s.skip(a, ran.Detail)
 	case task.Finished:
 		a.CommandEnded = true
 		for i := range s.Record.Holds {
@@ -199,6 +209,9 @@ func (s *NodeState) RecordResult(ran task.RunResult) {
 
 func (s *NodeState) refund(a *record.Attempt) {
 	incident := s.Record.Incident
+	if a.Planned && s.acting() {
+		s.Record.Work.Started--
+	}
 	incident.Spent[a.Counter()]--
 	if incident.Spent[a.Counter()] <= 0 {
 		delete(incident.Spent, a.Counter())
@@ -207,6 +220,16 @@ func (s *NodeState) refund(a *record.Attempt) {
 	a.AwaitsRerun, s.Record.ReplacementAsked = false, ""
 	s.Record.Drop(string(record.RepairRunning))
 	s.summarizeRefund()
+}
+
+// skip passes over an attempt that cannot work.
+func (s *NodeState) skip(a *record.Attempt, why string) {
+	s.exhaust(a)
+	if a.Planned {
+		s.stopWork(record.WorkRefused, why)
+	} else {
+		s.warn(record.ReasonRungSkipped, "skipped %s: %s", a.Rung(), why)
+	}
 }
 
 // exhaust ends an attempt and its rung.

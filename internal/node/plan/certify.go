@@ -52,6 +52,9 @@ func (s *NodeState) holdCertifications() {
 // releasable returns the holds that only wait for a workflow to drop them.
 func (s *NodeState) releasable() []record.Hold {
 	return slices.DeleteFunc(slices.Clone(s.Record.Holds), func(h record.Hold) bool {
+		if h.Kind == record.Planned {
+			return h.Failed || s.Record.Work.Is(record.WorkRunning)
+		}
 		if h.Kind == record.AwaitingTest {
 			return s.Pool.Spec.Proof != nil
 		}
@@ -64,7 +67,9 @@ func (s *NodeState) releasable() []record.Hold {
 func (s *NodeState) ReleaseHolds() {
 	for _, h := range s.releasable() {
 		s.Record.Drop(h.ID)
-		s.note(record.ReasonHoldDropped, "%s no longer stands: a later run passed, or what called for it is gone", h.ID)
+		if h.Kind != record.Planned {
+			s.note(record.ReasonHoldDropped, "%s no longer stands: a later run passed, or what called for it is gone", h.ID)
+		}
 	}
 }
 

@@ -76,6 +76,7 @@ func (s *NodeState) recall() bool {
 	for _, h := range m.Holds {
 		s.recallHold(h, sameNode)
 	}
+	s.recallWork(m)
 	if len(r.HoldsOf(record.Fault)) > 0 {
 		s.askProof(v1alpha1.AfterRepair) // one may have been under way
 	}

@@ -89,6 +89,10 @@ func (s *NodeState) approve(seen task.Seen, by string) (string, error) {
 }
 
 func (s *NodeState) clear(order task.OperatorCommand) (string, error) {
+	if w := s.Record.Work; w.Is(record.WorkQueued) && len(s.Record.Holds) == 0 {
+		s.stopWork(record.WorkRefused, "it was cleared")
+		return "took back the " + workName(w), nil
+	}
 	targets, err := s.toClear(order.Command.Hold)
 	if err != nil {
 		return "", err
@@ -153,6 +157,8 @@ func (s *NodeState) dropByHand(h record.Hold) {
 	case record.Fault:
 		s.dismiss(h)
 		delete(s.Record.Flaps, h.ID)
+	case record.Planned:
+		s.stopWork(record.WorkRefused, "it was cleared")
 	case record.Flapping:
 		s.Record.Flaps = nil
 	case record.Certification:

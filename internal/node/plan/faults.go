@@ -28,7 +28,7 @@ func (s *NodeState) holdFaults() {
 	s.reconcileConditions()
 	s.readOldLines()
 	s.forgetSuppressed()
-	if s.upgrading() || s.inMaintenance() {
+	if s.upgrading() || s.othersAtWork() || s.halfChanged() {
 		return
 	}
 	for _, f := range s.Findings() {
@@ -91,7 +91,7 @@ func (s *NodeState) admits(f Finding) bool {
 	if s.Record.Suppressed != "" && s.Record.Suppressed != reset {
 		since = time.Time{} // the last reset came after it, whatever the node's clock says
 	}
-	out := len(s.Record.HoldsOf(record.Fault)) > 0 || s.hold(record.Flapping) != nil || s.deleting()
+	out := len(s.Record.HoldsOf(record.Fault)) > 0 || s.hold(record.Flapping) != nil || s.deleting() || s.hold(record.Planned) != nil
 	if out || s.requested(contract.WorkflowRepair) || f.Code == codeReported || budget.BreakerAdmits(s.Pool, s.Node.Name, since, s.Now) {
 		return true
 	}

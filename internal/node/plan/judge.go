@@ -14,6 +14,10 @@ func (s *NodeState) judgeAttempt(fresh bool, stateOf func(record.Hold) state) {
 	if a == nil {
 		return
 	}
+	if a.Planned {
+		s.judgeDeed(a, fresh)
+		return
+	}
 	if s.lost(a) {
 		failure := "has not come back from the " + a.Rung()
 		if traitsOf(a).RemovesNode {

@@ -55,6 +55,7 @@ func (s *NodeState) Abandon(release bool) DesiredMetadata {
 	delete(m.Labels, v1alpha1.LabelPhase)
 	delete(m.Annotations, v1alpha1.AnnotationAgentWanted)
 	delete(m.Annotations, v1alpha1.AnnotationVerifiedBoot)
+	s.stopWork(record.WorkWithdrawn, "its pool was deleted")
 	if r.AttemptIn(record.Intended) != nil {
 		r.Incident.Attempt = nil // its approval and its slot were this pool's
 	}

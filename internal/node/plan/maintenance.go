@@ -3,6 +3,8 @@ package plan
 import (
 	"cmp"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpuward/gpuward/internal/node/record"
@@ -15,17 +17,37 @@ import (
 // keyMaintenanceDrain is the key of the drain that belongs to no attempt.
 const keyMaintenanceDrain = "maintenance-drain"
 
-// maintenanceAsked returns who wants the node for maintenance and why, or "".
+// maintenanceAsked returns who wants the node for maintenance now and why, or "".
 func (s *NodeState) maintenanceAsked() string {
-	value, asked := s.annotation(v1alpha1.AnnotationMaintenance)
-	if !asked {
-		return ""
+	if value, asked := s.annotation(v1alpha1.AnnotationMaintenance); asked && (!s.maintenanceNeedsSlot() || s.hasTurn()) {
+		return cmp.Or(text.Line(value, 256), "no reason given")
 	}
-	return cmp.Or(text.Line(value, 256), "no reason given")
+	if n := s.notice(); s.reached(n.holdAt) {
+		return n.String()
+	}
+	return ""
+}
+
+// maintenanceNeedsSlot is false for a node that is out anyway.
+func (s *NodeState) maintenanceNeedsSlot() bool {
+	has := func(key string) bool { return metav1.HasAnnotation(s.Node.ObjectMeta, key) }
+	return has(v1alpha1.AnnotationMaintenance) && has(v1alpha1.AnnotationWithinBudget) && !s.Record.Quarantined()
 }
 
 func (s *NodeState) inMaintenance() bool {
 	return s.maintenanceAsked() != "" || s.hold(record.Maintenance) != nil
+}
+
+// onlyNoticed is true for a maintenance that no person has asked for.
+func (s *NodeState) onlyNoticed() bool {
+	_, asked := s.annotation(v1alpha1.AnnotationMaintenance)
+	return !asked && s.reached(s.notice().holdAt)
+}
+
+// othersAtWork is false while jobs still run ahead of a cloud's maintenance, and so must be told of a fault.
+func (s *NodeState) othersAtWork() bool {
+	h := s.hold(record.Maintenance)
+	return s.inMaintenance() && (!s.onlyNoticed() || (h != nil && h.Evicted))
 }
 
 // givesWayToMaintenance is true for an attempt that only lacks its judgement, and has called for a person.
@@ -43,6 +65,7 @@ func (s *NodeState) holdMaintenance() {
 		s.Record.Put(record.Hold{
 			ID: string(record.Maintenance), Kind: record.Maintenance, Since: s.Now, Message: asked, NotBefore: s.Now.Add(schedulerMargin),
 		})
+		s.Record.Turn.Begun = s.hasTurn()
 		s.note(record.ReasonMaintenanceBegun, "%s", asked)
 	}
 }
@@ -53,6 +76,9 @@ func (s *NodeState) maintenanceStep(h *record.Hold) task.Step {
 	switch {
 	case s.maintenanceAsked() == "":
 		step = task.Step{Procedure: contract.WorkflowEnrollment, Do: task.DoEndMaintenance, Key: "end-maintenance", Doing: "ending the maintenance"}
+	case h.Evicted && s.onlyNoticed():
+		step = waiting("", task.Notice, "drained for %s; waiting until that notice ends", s.notice())
+		step = s.dueBy(step, latest(h.Since, s.notice().start).Add(s.Pool.Spec.Repair.Drain.JobDeadline.Value()))
 	case h.Evicted:
 		step = waiting("", task.MaintenanceEnd, "drained for maintenance; gpuward leaves the node alone until that ends")
 		step.Final = true
@@ -86,6 +112,9 @@ func (s *NodeState) maintenanceDrainStep(h *record.Hold) task.Step {
 // drainForMaintenance is one round of evictions. It never forces: someone is at hand who can decide that.
 func (s *NodeState) drainForMaintenance(pods []corev1.Pod, act PodActions) Transition {
 	round := drainRound{job: s.runningJob(pods)}
+	if n := s.notice(); s.reached(n.drainAt) {
+		round.job = "" // the cloud will not wait for it
+	}
 	round.evicted = s.evictOverdue(round.job, pods, act)
 	for i := range pods {
 		if pod := &pods[i]; round.job == "" && s.evicts(pod, s.hold(record.Maintenance).NotBefore) {

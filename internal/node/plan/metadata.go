@@ -164,7 +164,7 @@ func (s *NodeState) labelsToSwitchOff() []string {
 }
 
 func (s *NodeState) scaleDownAnnotations(step task.Step) []string {
-	if s.hold(record.Maintenance) != nil {
+	if s.hold(record.Maintenance) != nil || s.Record.Work.Is(record.WorkRunning) {
 		return scaleDownGuards
 	}
 	if s.unmanaged || s.deleting() || step.Phase == v1alpha1.PhaseNeedsHuman {

@@ -19,7 +19,9 @@ func (s *NodeState) Next() task.Step {
 		return s.unmanageStep()
 	}
 	step := s.next()
-	if s.belongsToRepair(step) {
+	if s.belongsToWork(step) {
+		step.Procedure = contract.WorkflowMaintenance
+	} else if s.belongsToRepair(step) {
 		step.Procedure = contract.WorkflowRepair
 	}
 	switch {
@@ -32,7 +34,7 @@ func (s *NodeState) Next() task.Step {
 		step.Phase = v1alpha1.PhaseVerifying
 	}
 	step.Agent = step.Agent && s.hasAgent() && !s.queued
-	for _, at := range append(s.findingsDue(), s.certified.LookAgain) {
+	for _, at := range append(s.findingsDue(), s.certified.LookAgain, s.notice().holdAt) {
 		if at.After(s.Now) {
 			step.Until = earliest(step.Until, at)
 		}
@@ -41,6 +43,13 @@ func (s *NodeState) Next() task.Step {
 		step.Until = earliest(step.Until, s.upgradeDeadline())
 	}
 	return step
+}
+
+// belongsToWork keeps planned work in one Maintenance run, until the release.
+func (s *NodeState) belongsToWork(step task.Step) bool {
+	releasing := step.Do == task.DoReleaseHolds && s.hold(record.Planned) != nil
+	return step.Procedure == contract.WorkflowMaintenance || releasing ||
+		(s.Record.Work.Is(record.WorkRunning) && step.Procedure != contract.WorkflowEnrollment)
 }
 
 // belongsToRepair keeps an incident in one Repair run, through its waits for people, its reboots and its tests.
@@ -78,6 +87,10 @@ func (s *NodeState) next() task.Step {
 		return s.verifyStep(gate)
 	case s.unchecked() != nil && s.ready():
 		return s.requestedCheckStep(s.unchecked())
+	case s.workIsNext():
+		return s.workStep()
+	case s.workHasFailed():
+		return s.failedWorkStep()
 	case len(s.Record.HoldsOf(record.Fault)) > 0:
 		return s.repairStep()
 	case gate != nil:
@@ -98,6 +111,8 @@ func (s *NodeState) idleStep() task.Step {
 		step := waiting("", task.Certification, "waiting for a Certification that lists the node as passed, or for clear")
 		step.Final = true
 		return step
+	case lost == nil && s.unchecked() == nil && s.maintenanceNeedsSlot():
+		return task.Step{Do: task.Done, Final: true, Doing: "the maintenance waits for a slot in the disruption budget of pool " + s.Pool.Name}
 	case lost == nil && s.unchecked() == nil:
 		return task.Step{Do: task.Done, Final: true}
 	case lost == nil:

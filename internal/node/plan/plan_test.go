@@ -170,6 +170,8 @@ func (m *model) take(s *NodeState, step task.Step) {
 		s.StartAttempt()
 	case task.DoRunRung:
 		s.RecordResult(m.run(*step.Attempt))
+	case task.DoBeginWork:
+		s.BeginWork()
 	case task.DoCreateTest:
 		s.TestCreated()
 	case task.DoConcludeTest:

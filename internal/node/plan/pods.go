@@ -76,7 +76,7 @@ func (r *drainRound) evict(pod *corev1.Pod, act PodActions, force bool) {
 func (s *NodeState) runningJob(pods []corev1.Pod) string {
 	for i := range pods {
 		pod := &pods[i]
-		unlessRuled := s.canWaitForJobs() && drain.UsesGPU(pod, s.Resource())
+		unlessRuled := (s.canWaitForJobs() || s.onlyNoticed()) && drain.UsesGPU(pod, s.Resource())
 		if s.ready() && drain.MayFinish(s.Pool.Spec.Repair.Drain.Rules, pod, unlessRuled, s.QuarantinedSince(), s.Now) {
 			return "pod " + podID(pod)
 		}
@@ -148,8 +148,7 @@ func (s *NodeState) recordDrain(round drainRound) {
 	case round.blocker != "":
 		s.blocked(a, round.blocker)
 	case round.stuck != "" && !traitsOf(a).TakesNodeDown:
-		s.warn(record.ReasonRungSkipped, "skipped %s: %s is stuck, and only a reboot would free it", a.Action, round.stuck)
-		s.exhaust(a)
+		s.skip(a, round.stuck+" is stuck, and only a reboot would free it")
 	case round.holder != "" && traitsOf(a).ResetsGPUs:
 		a.Evicted = true
 		s.blocked(a, round.holder)
@@ -169,6 +168,7 @@ func (s *NodeState) blocked(a *record.Attempt, blocker string) {
 	if s.drainedFor(limit) {
 		s.warn(record.ReasonDrainBlocked, "the drain for the %s is blocked by %s; the node gives up its slot and queues again", a.Action, blocker)
 		dequeue(a)
+		s.Record.Turn = record.Turn{}
 		a.Blocked = true
 		a.NotBefore = s.Now.Add(ladder.Backoff(s.Pool.Spec.Repair, 1))
 	}

@@ -118,8 +118,8 @@ func (s *NodeState) hasSlot(a *record.Attempt) bool {
 // keeps the attempt in the budget's queue only while nothing else stands in its way.
 func (s *NodeState) reconcileIntended(a *record.Attempt) {
 	choice := s.Choice()
-	inDoubt := choice.Action == "" && len(s.faultsIn(unknown)) > 0
-	chosen := choice.Action == a.Action && choice.Name == a.Name && choice.Version == a.Version
+	inDoubt := !a.Planned && choice.Action == "" && len(s.faultsIn(unknown)) > 0
+	chosen := choice.Action == a.Action && choice.Name == a.Name && choice.Version == a.Version && choice.Planned == a.Planned
 	if a.Boot != s.boot() || s.deleting() || s.hookChanged(a) || (!inDoubt && !chosen) {
 		s.Record.Incident.Attempt = nil
 		return
@@ -129,10 +129,13 @@ func (s *NodeState) reconcileIntended(a *record.Attempt) {
 		s.askApproval(a, choice)
 	}
 	_, blocked := s.blockedOn(a, choice)
-	lookFirst := s.ready() && ((s.gate() != nil && !s.gate().Inspected) || len(s.faultsIn(cured)) > 0)
+	lookFirst := s.ready() && ((s.gate() != nil && !s.gate().Inspected) || (!a.Planned && len(s.faultsIn(cured)) > 0))
 	switch {
 	case inDoubt || blocked || lookFirst || !choice.Disruptive || (!s.ready() && !traitsOf(a).WorksWhileDown):
 		dequeue(a)
+	case a.Ticket == "" && a.Planned:
+		s.Record.Turn = cmp.Or(s.Record.Turn, record.Turn{Ticket: s.unique(), Queued: s.Now, Begun: true})
+		a.Ticket, a.Queued = s.Record.Turn.Ticket, s.Record.Turn.Queued
 	case a.Ticket == "":
 		a.Ticket, a.Queued = s.unique(), s.Now
 	}

@@ -34,6 +34,7 @@ func (s *NodeState) Reconcile() {
 	s.holdCertifications()
 	s.holdUnexplainedTaints()
 	s.holdMaintenance()
+	s.reconcileWork()
 	s.learnBaseline()
 	s.reconcileIncident()
 	s.reconcileSummary()

@@ -128,6 +128,9 @@ func (s *NodeState) Choice() ladder.Choice {
 	if report := s.report(); report != nil {
 		in.Service, in.Driver = report.Service, report.DriverVersion
 	}
+	if s.acting() {
+		return ladder.Planned(in, s.Record.Work.Todo[0])
+	}
 	if request := s.askedRung(); request != nil {
 		in.Asked = request.Rung
 	}
@@ -197,11 +200,14 @@ func (s *NodeState) intend() {
 		return
 	}
 	choice := s.Choice()
-	if choice.Action == "" {
+	if choice.Action == "" || (!choice.Planned && s.hold(record.Planned) != nil) {
 		return
 	}
 	a := &record.Attempt{Action: choice.Action, Name: choice.Name, State: record.Intended, Boot: s.boot(), Version: choice.Version}
-	if incident.Attempt != nil && !choice.Asked {
+	if choice.Planned {
+		a.Planned, a.RepeatsChecked, a.EvidenceSaved = true, true, true
+		a.ApprovedBy = s.Record.Work.By
+	} else if incident.Attempt != nil && !choice.Asked {
 		a.NotBefore = s.Now.Add(ladder.Backoff(s.Pool.Spec.Repair, incident.Serial))
 	}
 	if choice.Drain {

@@ -33,7 +33,7 @@ func (s *NodeState) faultyGPUs() []v1alpha1.GPU {
 
 // Subjects returns what the intended attempt counts against: each faulty GPU or other device, or else all GPUs as one.
 func (s *NodeState) Subjects() [][]v1alpha1.GPU {
-	if s.blamelessAttempt() {
+	if s.blamelessAttempt() || s.acting() {
 		return nil
 	}
 	if named := s.faultyGPUs(); len(named) > 0 {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -24,7 +25,7 @@ func (s *NodeState) SubmitRequest(in task.ManualRequest) error {
 	if s.Request(caller) != nil {
 		return nil
 	}
-	if err := s.checkRung(procedure, in.Rung); err != nil {
+	if err := cmp.Or(s.checkRung(procedure, in.Rung), checkAction(procedure, in)); err != nil {
 		return err
 	}
 	if len(s.Record.Requests) >= maxRequests {
@@ -37,9 +38,15 @@ func (s *NodeState) SubmitRequest(in task.ManualRequest) error {
 	request := record.Request{Caller: caller, Procedure: procedure, At: s.Now, Unchecked: procedure == contract.WorkflowRepair}
 	request.Rung, request.By = in.Rung, text.Line(in.By, 64)
 	s.Record.Requests = append(s.Record.Requests, request)
-	why := strings.TrimSpace(fmt.Sprintf("workflow %q asked for %s %s", text.Line(caller.Workflow, 100), procedure, in.Rung))
+	why := strings.TrimSpace(fmt.Sprintf("workflow %q asked for %s %s", text.Line(caller.Workflow, 100), procedure, text.Line(in.Rung+in.Action, 64)))
 	why = strings.TrimSuffix(why+": "+text.Line(in.Reason, 200), ": ")
 	switch procedure {
+	case contract.WorkflowMaintenance:
+		s.add(record.Entry{Reason: record.ReasonRequested, Message: why, By: request.By})
+		if err := s.AssignWork(record.Order{Action: in.Action, Expect: in.Expect, By: in.By, Reason: in.Reason}); err != nil {
+			return err
+		}
+		s.Request(caller).Work = s.Record.Work.ID
 	case contract.WorkflowRepair:
 		s.add(record.Entry{Reason: record.ReasonRequested, Message: why, By: request.By})
 		s.grantRound()
@@ -48,6 +55,18 @@ func (s *NodeState) SubmitRequest(in task.ManualRequest) error {
 		s.Request(caller).Untested = !s.grantTests(why)
 	default:
 		s.closeGate(procedure, why)
+	}
+	return nil
+}
+
+func checkAction(procedure string, in task.ManualRequest) error {
+	switch planned := procedure == contract.WorkflowMaintenance; {
+	case !planned && (in.Action != "" || in.Expect != contract.Expect{}):
+		return errors.New("only a Maintenance takes action and expect")
+	case planned && in.Action == "":
+		return errors.New(`a Maintenance needs an action, as in {"node":"gpu-3","action":"reboot"}`)
+	case planned && in.UID != "":
+		return errors.New("the record has lost this request, which may have been carried out; it is not filed again")
 	}
 	return nil
 }
@@ -178,11 +197,32 @@ func (s *NodeState) AnswerRequests() {
 	}
 	step := s.Next()
 	for i := range s.Record.Requests {
-		if request := &s.Record.Requests[i]; request.Outcome == nil && step.Final {
+		if request := &s.Record.Requests[i]; request.Outcome == nil && request.Work != "" {
+			s.answerForWork(request, step)
+		} else if request.Outcome == nil && step.Final {
 			outcome := s.Outcome(step)
 			outcome.Message = s.answerText(request, outcome)
 			s.answer(request, outcome)
 		}
+	}
+}
+
+// answerForWork leaves no work queued that its caller has been told is over.
+func (s *NodeState) answerForWork(request *record.Request, step task.Step) {
+	w, outcome := s.Record.Work, s.Outcome(step)
+	if step.Final && w != nil && w.ID == request.Work {
+		s.WithdrawWork(step.Doing)
+	}
+	switch {
+	case w == nil || w.ID != request.Work:
+	case w.Is(record.WorkWithdrawn, record.WorkRefused):
+		outcome.Result, outcome.Message = contract.NotDone, w.Message
+		step.Final = step.Final || s.hold(record.Planned) == nil
+	case w.Is(record.WorkDone, record.WorkSkipped):
+		outcome.Message = fmt.Sprintf("the %s is %s: %s", workName(w), w.State, w.Message)
+	}
+	if step.Final {
+		s.answer(request, outcome)
 	}
 }
 

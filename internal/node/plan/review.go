@@ -43,8 +43,7 @@ func (s *NodeState) ReviewPods(pods []corev1.Pod, victims []record.Victim, more 
 		return
 	}
 	if holder := s.lastingHolder(pods); holder != "" && traitsOf(a).ResetsGPUs {
-		s.warn(record.ReasonRungSkipped, "skipped %s: %s has a GPU open, and gpuward cannot stop it", a.Rung(), holder)
-		s.exhaust(a)
+		s.skip(a, holder+" has a GPU open, and gpuward cannot stop it")
 		return
 	}
 	a.WillEvict, a.MoreToEvict = victims, more

@@ -74,11 +74,14 @@ func (s *NodeState) Fingerprint(step task.Step) task.Fingerprint {
 // Replaces reports whether the node's ticket is for its replacement.
 func Replaces(r *record.Record) bool {
 	ticket, _ := Ticket(r)
-	return ticket != "" && traitsOf(r.Incident.Attempt).RemovesNode
+	return ticket != "" && r.Turn.Ticket == "" && traitsOf(r.Incident.Attempt).RemovesNode
 }
 
 // Ticket returns the node's ticket for the budget, if it wants a slot or has one, and when it took it.
 func Ticket(r *record.Record) (string, time.Time) {
+	if r != nil && r.Turn.Ticket != "" {
+		return r.Turn.Ticket, r.Turn.Queued
+	}
 	if r == nil || r.Incident == nil || r.Incident.Attempt == nil {
 		return "", time.Time{}
 	}

@@ -62,6 +62,8 @@ type Attempt struct {
 	State   State  `json:"state"`
 	Boot    string `json:"boot"`
 	Version string `json:"version,omitempty"`
+	// Planned is true for an action of the record's Work.
+	Planned bool `json:"planned,omitempty"`
 	// CountsAs is the name under which the incident counts the attempt, where that is not its action.
 	CountsAs v1alpha1.Action `json:"countsAs,omitempty"`
 	// Hook is a digest of the hook, the power cycle or the replacement that the attempt is for, and so of what an approval covers.

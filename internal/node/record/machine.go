@@ -29,6 +29,9 @@ func MachineOf(r *Record, systemUUID, term string) *Machine {
 		Labels: r.Labels, Annotations: r.Annotations, Quarantine: r.Quarantine, Paused: r.Paused,
 		RepeatCountResetAt: r.RepeatCountResetAt, Dismissed: r.Dismissed, Answered: r.Answered, Flaps: r.Flaps,
 	}}
+	if r.Work != nil && !r.Work.Is(WorkQueued, WorkWithdrawn, WorkSkipped) {
+		m.Work = new(r.Work.brief())
+	}
 	for _, gpu := range r.Inventory {
 		m.Inventory = append(m.Inventory, v1alpha1.GPU{UUID: gpu.UUID, Address: gpu.Address})
 	}
@@ -39,7 +42,7 @@ func MachineOf(r *Record, systemUUID, term string) *Machine {
 		case RepairRunning:
 			m.Verifying = cmp.Or(m.Verifying, contract.WorkflowReboot) // an inspection waits for the host's command
 		case NotReady:
-		case Maintenance, Flapping:
+		case Maintenance, Flapping, Planned:
 			m.Holds = append(m.Holds, Hold{ID: h.ID, Kind: h.Kind, Since: h.Since, Message: h.Message})
 		default:
 			h.Marked, h.Evicted, h.Attempt = false, false, ""

@@ -47,4 +47,8 @@ const (
 	ReasonTrialStarted        = "TrialStarted"
 	ReasonUpgradeOverdue      = "UpgradeOverdue"
 	ReasonVerified            = "Verified"
+	ReasonWorkBegun           = "WorkBegun"
+	ReasonWorkDone            = "WorkDone"
+	ReasonWorkFailed          = "WorkFailed"
+	ReasonWorkNotDone         = "WorkNotDone"
 )

@@ -84,6 +84,10 @@ type Record struct {
 	// TestRun is the test that gpuward is running on the node, or the last one with its verdict.
 	TestRun  *TestRun  `json:"trial,omitempty"`
 	Requests []Request `json:"requests,omitempty"`
+	// Work is the latest planned work, and PastWork that of earlier rollouts.
+	Work     *Work  `json:"work,omitempty"`
+	PastWork []Work `json:"pastWork,omitempty"`
+	Turn     Turn   `json:"turn,omitzero"`
 	// AppliedCommands are the latest commands that were applied.
 	AppliedCommands []AppliedCommand `json:"obeyed,omitempty"`
 	History         []Entry          `json:"history,omitempty"`
@@ -122,6 +126,8 @@ type Request struct {
 	Rung    string `json:"rung,omitempty"`
 	By      string `json:"by,omitempty"`
 	Attempt string `json:"attempt,omitempty"`
+	// Work is the id of a Maintenance's.
+	Work string `json:"work,omitempty"`
 	// Unchecked is true while a Repair request still needs its look at the host.
 	Unchecked bool `json:"unchecked,omitempty"`
 	// Untested is true if a Certification request has found nothing to run.

@@ -29,10 +29,11 @@ const (
 	ApprovalNeeded      = record.ReasonApprovalNeeded
 	DrainBlocked        = "DrainBlocked"
 	CertificationFailed = "CertificationFailed"
+	RolloutPaused       = "RolloutPaused"
 )
 
 // reasons has the gravest first.
-var reasons = []string{BreakerOpened, ReadinessLost, PortsLost, NeedsHuman, ApprovalNeeded, DrainBlocked, CertificationFailed}
+var reasons = []string{BreakerOpened, ReadinessLost, PortsLost, RolloutPaused, NeedsHuman, ApprovalNeeded, DrainBlocked, CertificationFailed}
 
 // PendingAction is one thing that waits for a person.
 type PendingAction struct {
@@ -52,6 +53,11 @@ func PendingActions(pools []v1alpha1.GPUPool, nodes []corev1.Node) []PendingActi
 		pool := &pools[i]
 		if budget.BreakerOpen(pool) && pool.Status.Breaker.OpenedAt != nil {
 			matters = append(matters, breakerAction(pool))
+		}
+		for _, m := range pool.Status.Matters {
+			matters = append(matters, PendingAction{
+				Reason: m.Reason, Pool: pool.Name, Since: m.Since.UTC(), Message: m.Message, key: text.Digest(m.Workflow, fmt.Sprint(m.Since.Unix())),
+			})
 		}
 		if lost := pool.Status.ReadinessLost; lost != nil {
 			matters = append(matters, PendingAction{

@@ -91,3 +91,27 @@ func grant(budget v1alpha1.Budget, inUse []v1alpha1.Slot, members []Member) v1al
 	pool.Spec.Budget, pool.Status.Budget.Slots = budget, inUse
 	return Grant(pool, census, now)
 }
+
+func TestRepairsComeFirstAndAGroupGoesWhole(t *testing.T) {
+	planned := func(name, group string, size int) Member {
+		return Member{Name: name, Ticket: name, Planned: true, Group: group, GroupSize: size}
+	}
+	repair, taken := Member{Name: "repair", Ticket: "repair", Queued: now}, []v1alpha1.Slot{{Node: "x", Ticket: "x"}}
+	for want, c := range map[string]struct {
+		inUse   []v1alpha1.Slot
+		members []Member
+	}{
+		"[x repair]": {taken, []Member{planned("a", "", 0), repair}},
+		"[a b]":      {nil, []Member{planned("a", "g", 2), planned("b", "g", 2), planned("c", "", 0)}},
+		"[c]":        {nil, []Member{planned("a", "g", 2), planned("c", "", 0)}},
+		"[x]":        {taken, []Member{planned("a", "g", 2), planned("b", "g", 2), planned("c", "", 0)}},
+	} {
+		var nodes []string
+		for _, slot := range grant(v1alpha1.Budget{Max: new(intstr.Parse("2"))}, c.inUse, c.members).Slots {
+			nodes = append(nodes, slot.Node)
+		}
+		if fmt.Sprint(nodes) != want {
+			t.Errorf("got %v, want %s", nodes, want)
+		}
+	}
+}

@@ -28,6 +28,8 @@ type Fleet struct {
 	portsLost map[string]time.Time
 	// stale are the nodes that have changed since the last Read.
 	stale map[string]bool
+	// edits counts the changes of nodes.
+	edits uint64
 
 	reading sync.Mutex
 	tally   Tally
@@ -49,6 +51,7 @@ func (r *Fleet) Swap(name string, s NodeSummary) *NodeSummary {
 	old := cmp.Or(r.nodes[name], &NodeSummary{})
 	s.Observation, r.stale[name] = old.Observation, true
 	r.nodes[name] = &s
+	r.edits++
 	if s.Name == "" {
 		delete(r.nodes, name)
 	}
@@ -90,17 +93,43 @@ func (r *Fleet) take(pod *corev1.Pod, sign int) {
 	}
 }
 
-// Has reports whether the Node exists.
-func (r *Fleet) Has(name string) bool {
+// Get returns nil for a Node that does not exist.
+func (r *Fleet) Get(name string) *NodeSummary {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.nodes[name] != nil
+	return r.nodes[name]
 }
+
+// Has reports whether the Node exists.
+func (r *Fleet) Has(name string) bool { return r.Get(name) != nil }
 
 func (r *Fleet) Names() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Collect(maps.Keys(r.nodes))
+}
+
+// Edits changes whenever a node does.
+func (r *Fleet) Edits() uint64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.edits
+}
+
+// Members returns the nodes that have a record, and the names of all whose devices are in use.
+func (r *Fleet) Members() (members []*NodeSummary, busy map[string]bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	busy = map[string]bool{}
+	for d := range r.taken {
+		busy[d.node] = true
+	}
+	for _, s := range r.nodes {
+		if s.Pool != "" {
+			members = append(members, s)
+		}
+	}
+	return members, busy
 }
 
 // Read shows the sums as they are under these pools. The Tally is valid only during the call.

@@ -24,6 +24,9 @@ type NodeSummary struct {
 	Held bool
 	// Observation is nil unless a pool in Observe mode has looked at the node.
 	Observation *v1alpha1.ObservedAction
+	// Works is the planned work that the node remembers.
+	Works  []record.Work
+	Paused bool
 
 	labels informer.Labels
 	// out is true for a node that takes no new pods.
@@ -42,6 +45,10 @@ func Summarize(node *corev1.Node, r *record.Record, unreadable bool) NodeSummary
 	if r != nil {
 		s.Pool, s.Held, s.inventory = r.Pool, len(r.Holds) > 0, len(r.Inventory)
 		s.Ticket, s.Queued = plan.Ticket(r)
+		s.Works, s.Paused, s.Planned = r.Works(), r.Paused != "", r.Turn.Ticket != ""
+		if w := r.Work; w.Is(record.WorkQueued) && w.Group != "" {
+			s.Group, s.GroupSize = w.Rollout+"/"+w.Group, w.GroupSize
+		}
 		if plan.Replaces(r) {
 			s.Replaces = r.UID
 		}
@@ -73,3 +80,9 @@ func (s *NodeSummary) gpus(resource corev1.ResourceName, labels map[string]strin
 	labelled, _ := strconv.ParseUint(labels[stack.For(string(resource)).CountLabel], 10, 16) // 0 unless it is a number
 	return cmp.Or(s.inventory, int(labelled))
 }
+
+// Out reports whether the node takes no new pods.
+func (s *NodeSummary) Out() bool { return s.out }
+
+// Labels returns a new map.
+func (s *NodeSummary) Labels() map[string]string { return s.labels.Map() }

@@ -47,6 +47,8 @@ const (
 	PlanTest       StepActivity = "PlanTest"
 	EndMaintenance StepActivity = "EndMaintenance"
 	Unmanage       StepActivity = "Unmanage"
+	// BeginWork withdraws the work instead if its rollout has stopped.
+	BeginWork StepActivity = "BeginWork"
 
 	TearDown Activity[Teardown, TeardownResult] = "TearDown"
 )
@@ -69,6 +71,8 @@ const (
 	ConcludeTest StepActivity = "ConcludeTest"
 
 	MintToken Activity[MintTokenInput, MintTokenResult] = "MintToken"
+	// AdvanceRollout gives nodes their work, and returns when there is news.
+	AdvanceRollout Activity[RolloutStep, RolloutProgress] = "AdvanceRollout"
 )
 
 // Activities on a host's queue. Each heartbeats at least every HostHeartbeat/3.

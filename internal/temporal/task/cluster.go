@@ -75,11 +75,13 @@ type Seen struct {
 // ManualRequest is the request of a workflow that was started by hand.
 type ManualRequest struct {
 	Target
-	Procedure string `json:"procedure"`
-	Caller    Caller `json:"caller"`
-	Rung      string `json:"rung,omitempty"`
-	By        string `json:"by,omitempty"`
-	Reason    string `json:"reason,omitempty"`
+	Procedure string          `json:"procedure"`
+	Caller    Caller          `json:"caller"`
+	Rung      string          `json:"rung,omitempty"`
+	Action    string          `json:"action,omitempty"`
+	Expect    contract.Expect `json:"expect,omitzero"`
+	By        string          `json:"by,omitempty"`
+	Reason    string          `json:"reason,omitempty"`
 }
 
 // Caller identifies the run of a workflow that was started by hand.

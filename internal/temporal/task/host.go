@@ -33,6 +33,9 @@ type HostRun struct {
 	BootID string `json:"bootID"`
 	// Version is what a rollback or an update should install.
 	Version string `json:"version,omitempty"`
+	// Operation names one of the configuration's, and Undo picks its way back.
+	Operation string `json:"operation,omitempty"`
+	Undo      bool   `json:"undo,omitempty"`
 	// Devices are the UUIDs of the GPUs to reset. Empty means all.
 	Devices []string `json:"devices,omitempty"`
 	// Timeout ends the command.

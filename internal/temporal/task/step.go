@@ -20,6 +20,8 @@ const (
 	DoUnmanage Verb = "let-go"
 	// DoEndMaintenance exchanges the maintenance hold for an enrollment.
 	DoEndMaintenance Verb = "end-maintenance"
+	// DoBeginWork holds a node whose turn for planned work has come.
+	DoBeginWork Verb = "begin-work"
 
 	// DoRegister enrolls the host with the registry.
 	DoRegister Verb = "register"
@@ -91,6 +93,8 @@ const (
 	DriverUpgrade Awaited = "driver-upgrade"
 	// Network is the return of ports that many nodes have lost together.
 	Network Awaited = "network"
+	// Notice is the end of a cloud's maintenance.
+	Notice Awaited = "notice"
 	// Quiet is the time that a node whose fault kept coming back must go without one.
 	Quiet        Awaited = "quiet"
 	NodeDeletion Awaited = "node-deletion"

@@ -133,6 +133,8 @@ type GPUPoolSpec struct {
 	// Proof is a test that a node must pass before it is released.
 	// +optional
 	Proof *Proof `json:"proof,omitempty"`
+	// +optional
+	Maintenance Maintenance `json:"maintenance,omitzero"`
 
 	// +optional
 	Registry *Registry `json:"registry,omitempty"`
@@ -254,6 +256,9 @@ type GPUPoolStatus struct {
 	ReadinessLost *ReadinessLost `json:"readinessLost,omitempty"`
 	// +optional
 	PortsLost *PortsLost `json:"portsLost,omitempty"`
+	// +listType=atomic
+	// +optional
+	Matters []Matter `json:"matters,omitempty"`
 
 	// +optional
 	Conflicts *Conflicts `json:"conflicts,omitempty"`

@@ -52,6 +52,19 @@ type NodeHealthStatus struct {
 	// +kubebuilder:validation:MaxLength=64
 	// +optional
 	DriverVersion string `json:"driverVersion,omitempty"`
+	// Kernel is the kernel's release.
+	// +kubebuilder:validation:MaxLength=128
+	// +optional
+	Kernel string `json:"kernel,omitempty"`
+	// VBIOS has each version that the GPUs have.
+	// +kubebuilder:validation:MaxItems=32
+	// +kubebuilder:validation:items:MaxLength=64
+	// +optional
+	VBIOS []string `json:"vbios,omitempty"`
+	// Operations are what the agent's configuration offers as planned work.
+	// +kubebuilder:validation:MaxItems=16
+	// +optional
+	Operations []Operation `json:"operations,omitempty"`
 
 	// GPUsUnknown says why NVML gave no answer. That is no fault.
 	// +kubebuilder:validation:MaxLength=512

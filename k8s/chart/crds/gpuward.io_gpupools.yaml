@@ -588,6 +588,77 @@ spec:
                     pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
                 type: object
+              maintenance:
+                description: Maintenance says how a pool meets work that others have
+                  planned.
+                properties:
+                  notices:
+                    description: Notices are the marks by which a cloud announces
+                      its maintenance of a node.
+                    items:
+                      description: Notice matches one label, taint or condition of
+                        a Node, or those of a preset.
+                      properties:
+                        condition:
+                          description: Condition is the type of a condition that is
+                            true.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        drainAhead:
+                          default: 10m
+                          description: DrainAhead is how long before the start its
+                            jobs are evicted.
+                          maxLength: 28
+                          pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                          type: string
+                        except:
+                          description: Except passes over a value or message that
+                            begins with this.
+                          maxLength: 63
+                          type: string
+                        holdAhead:
+                          default: 1h
+                          description: HoldAhead is how long before the start the
+                            node takes no new work.
+                          maxLength: 28
+                          pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                          type: string
+                        label:
+                          description: Label is a label's key.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        preset:
+                          description: Preset knows the marks of GKE, of AKS, or of
+                            AWS's node termination handler.
+                          enum:
+                          - GKE
+                          - AKS
+                          - AWS
+                          type: string
+                        startTime:
+                          description: StartTime is the form in which the value or
+                            the condition's message gives the start. Without a start,
+                            it is now.
+                          enum:
+                          - UnixSeconds
+                          - RFC3339
+                          - RFC1123
+                          type: string
+                        taint:
+                          description: Taint is a taint's key.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give one of preset, label, taint and condition
+                        rule: '[has(self.preset), has(self.label), has(self.taint),
+                          has(self.condition)].exists_one(given, given)'
+                    maxItems: 16
+                    type: array
+                type: object
               mode:
                 default: Observe
                 description: Mode Observe only reports what Enforce would do.
@@ -1558,6 +1629,38 @@ spec:
                   - name
                   type: object
                 type: array
+              matters:
+                items:
+                  description: Matter is something that a workflow over many nodes
+                    has to tell a person.
+                  properties:
+                    command:
+                      description: Command is what a person can type.
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    since:
+                      format: date-time
+                      type: string
+                    until:
+                      description: Until ends the matter of a workflow that no longer
+                        renews it.
+                      format: date-time
+                      type: string
+                    workflow:
+                      description: Workflow is the id of that workflow.
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  - since
+                  - until
+                  - workflow
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               nodeSelector:
                 description: 'NodeSelector is the selector in force: the last one
                   that was valid.'

@@ -269,11 +269,41 @@ spec:
                     maxItems: 96
                     type: array
                 type: object
+              kernel:
+                description: Kernel is the kernel's release.
+                maxLength: 128
+                type: string
               kernelLogUnknown:
                 description: KernelLogUnknown says why the kernel log cannot be read.
                   That is no fault.
                 maxLength: 512
                 type: string
+              operations:
+                description: Operations are what the agent's configuration offers
+                  as planned work.
+                items:
+                  description: Operation is such a command, as the agent offers it.
+                  properties:
+                    name:
+                      maxLength: 32
+                      type: string
+                    reboot:
+                      description: Reboot is true if the host must be rebooted afterwards,
+                        and Undo if there is a command that takes the change back.
+                      type: boolean
+                    timeoutSeconds:
+                      format: int32
+                      maximum: 86400
+                      minimum: 1
+                      type: integer
+                    undo:
+                      type: boolean
+                  required:
+                  - name
+                  - timeoutSeconds
+                  type: object
+                maxItems: 16
+                type: array
               service:
                 description: Service describes the host service that the agent looks
                   after.
@@ -327,6 +357,13 @@ spec:
                 required:
                 - state
                 type: object
+              vbios:
+                description: VBIOS has each version that the GPUs have.
+                items:
+                  maxLength: 64
+                  type: string
+                maxItems: 32
+                type: array
             required:
             - bootID
             - service
