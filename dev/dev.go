@@ -132,6 +132,8 @@ var (
 	MakeGPUs      = fakenvml.GPUs
 	StartBMC      = fakebmc.Start
 	Vendors       = fakebmc.Vendors
+	FitLemons     = trace.FitLemons
+	PredictLemons = trace.Predict
 )
 
 // StartLab starts the servers in a folder. Controllers and agents will run this gpuward binary.

@@ -36,7 +36,7 @@ func (s *Starter) runPoolTasks(ctx context.Context, name string) error {
 		return nil // it has no finalizer yet, and is queued again when it begins
 	}
 	s.syncCapacity(ctx, pool)
-	return nil
+	return s.logged(ctx, "cannot make the Schedule of the pool's burn-in", name, s.keepSchedule(ctx, pool))
 }
 
 // syncCapacity tries again at the pool's interval, also after a failure: the registry must not be hammered.

@@ -36,7 +36,9 @@ type Starter struct {
 	leading         atomic.Bool
 
 	// poolTasks has the work for a pool that may be slow, and so must not delay its budget.
-	holds, conditions, podMarks, pools, poolTasks *queue.Queue
+	holds, conditions, podMarks, isolations, pools, poolTasks *queue.Queue
+	// wantedIsolations has the inputs of those that are queued, and schedules each pool's last schedule.
+	wantedIsolations, schedules sync.Map
 }
 
 // New returns a Starter. Resync is the longest time for which a terminated workflow goes unnoticed.
@@ -45,7 +47,7 @@ func New(c *cluster.Cluster, temporal client.Client, publisher *dra.Publisher, r
 		cluster: c, log: log, publisher: publisher, roster: census.New(), pods: newPodWatch(),
 		waker: newWaker(c, temporal, resync, maxVerifying, log),
 		holds: queue.New(10 * time.Second), conditions: queue.New(time.Minute), podMarks: queue.New(time.Minute),
-		pools: queue.New(5 * time.Second), poolTasks: queue.New(10 * time.Second),
+		isolations: queue.New(time.Minute), pools: queue.New(5 * time.Second), poolTasks: queue.New(10 * time.Second),
 	}
 	c.Temporal, c.Roster, c.AwaitPods = temporal, s.roster, s.pods.await
 	return s
@@ -83,6 +85,7 @@ func (s *Starter) Run(ctx context.Context) error {
 		})
 	})
 	group.Go(func() { s.pools.Run(ctx, 2, s.syncPool) })
+	group.Go(func() { s.isolations.Run(ctx, 1, s.isolate) })
 	group.Go(func() { s.cluster.Reconciler().Machines.Queue.Run(ctx, 2, s.saveMachines) })
 	group.Go(func() { s.poolTasks.Run(ctx, 4, s.runPoolTasks) })
 	group.Go(func() {
@@ -118,6 +121,11 @@ func (s *Starter) hold(ctx context.Context, node string) error {
 	}
 	if held.Pods {
 		s.podMarks.Add(node)
+	}
+	if i := held.Isolation; i != nil {
+		s.wantedIsolations.Store(i.ID(), *i)
+		s.isolations.AddAfter(i.ID(), countsDelay) // so that its first round finds all its nodes held
+		s.holds.AddAfter(node, s.waker.resync)
 	}
 	if held.Condition {
 		s.conditions.Add(node)

@@ -139,7 +139,9 @@ func TestEachOwnerIsAskedInItsOwnWayAndReplacementsAreLimited(t *testing.T) {
 	f.awaitAnnotation(host, "reboot.metal3.io")
 	equal(t, "who has approved it", f.attempt(node(5)).ApprovedBy, "ana")
 	f.must(f.Kubelets.Node(node(5)).Reboot(f.ctx, "boot-2"))
-	f.awaitNote(node(5), "Verified", "boot-2")
+	f.awaitNote(node(5), "AttemptFailed", "did not help") // only a person ends a report
+	f.operate("clear", node(5))
+	f.awaitServing(node(5))
 }
 
 func TestTheChartGrantsNoRightOfTheseRungsUnasked(t *testing.T) {

@@ -30,6 +30,8 @@ func Register(r Registry) {
 	r.RegisterWorkflowWithOptions(certification, workflow.RegisterOptions{Name: contract.WorkflowCertification})
 	r.RegisterWorkflowWithOptions(maintenance, workflow.RegisterOptions{Name: contract.WorkflowMaintenance})
 	r.RegisterWorkflowWithOptions(rollOut, workflow.RegisterOptions{Name: contract.WorkflowRollout})
+	r.RegisterWorkflowWithOptions(isolation, workflow.RegisterOptions{Name: contract.WorkflowIsolation})
+	r.RegisterWorkflowWithOptions(burnIn, workflow.RegisterOptions{Name: contract.WorkflowBurnIn})
 	r.RegisterWorkflowWithOptions(poolTeardown, workflow.RegisterOptions{Name: contract.WorkflowPoolTeardown})
 	if dynamic, ok := r.(dynamicRegistry); ok {
 		dynamic.RegisterDynamicWorkflow(otherType, workflow.DynamicRegisterOptions{})
@@ -55,6 +57,10 @@ func otherType(ctx workflow.Context, args converter.EncodedValues) (any, error) 
 		return nodeWorkflow(ctx, input)
 	case contract.WorkflowRollout:
 		return rollOut(ctx, input)
+	case contract.WorkflowIsolation:
+		return isolation(ctx, input)
+	case contract.WorkflowBurnIn:
+		return burnIn(ctx, input)
 	case contract.WorkflowPoolTeardown:
 		return poolTeardown(ctx, input)
 	}

@@ -69,6 +69,8 @@ func (c *Cluster) Register(w worker.ActivityRegistry) {
 	task.TearDown.Register(w, c.tearDown)
 	task.BeginWork.Register(w, c.beginWork)
 	task.AdvanceRollout.Register(w, c.advanceRollout)
+	task.AdvanceIsolation.Register(w, c.advanceIsolation)
+	task.AdvanceBurnIn.Register(w, c.advanceBurnIn)
 
 	// Names share a function where the record tells which of them is due.
 	register := func(fn func(context.Context, task.StepResult) (task.Assessment, error), names ...task.StepActivity) {

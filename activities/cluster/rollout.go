@@ -12,7 +12,6 @@ import (
 	"go.temporal.io/api/serviceerror"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/gpuward/gpuward/internal/kube/edit"
 	"github.com/gpuward/gpuward/internal/node/plan"
@@ -35,8 +34,6 @@ import (
 
 const (
 	rolloutPoll = 100 * time.Millisecond
-	// watchLag is the longest that a rollout waits for the watch to show its own writes.
-	watchLag = 5 * time.Second
 )
 
 // wantsWork asks the rollout itself, so that none begins after a pause or a termination, whatever has been queued.
@@ -201,26 +198,7 @@ func (r *rolling) apply(ctx context.Context, round rollout.Round) error {
 	var group errgroup.Group
 	group.SetLimit(16)
 	for name, change := range changes {
-		group.Go(func() error { return r.change(ctx, name, change) })
+		group.Go(func() error { return r.changeNode(ctx, name, change) })
 	}
 	return group.Wait()
-}
-
-func (r *rolling) change(ctx context.Context, name string, change plan.Transition) error {
-	before := r.Roster.Get(name)
-	_, err := r.editor().Edit(ctx, edit.Request{Node: name, Read: edit.ReadNodeLive}, func(s *plan.NodeState) error {
-		if s.Pool != nil {
-			change(s)
-		}
-		return nil
-	})
-	if edit.OutOfReach(err) {
-		return nil
-	}
-	if err == nil {
-		_ = wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, watchLag, true, func(context.Context) (bool, error) {
-			return r.Roster.Get(name) != before, nil
-		}) // without it a round may only pick the same node again
-	}
-	return err
 }

@@ -28,7 +28,13 @@ func (c *Cluster) manageTest(ctx context.Context, in task.StepResult) (task.Asse
 		if e.Step.Do == task.DoConcludeTest {
 			return c.concludeTest(ctx, e)
 		}
-		object, err := c.buildTest(e)
+		if user, err := c.takesBurnIn(ctx, e); user != nil || err != nil {
+			return user, err
+		}
+		object, err := c.buildTest(ctx, e)
+		if errors.Is(err, errNoPartner) {
+			return nil, nil
+		}
 		if err == nil {
 			if err = c.create(ctx, e, object); err != nil && !refusedForGood(err) {
 				return nil, err
@@ -50,8 +56,29 @@ func (c *Cluster) concludeTest(ctx context.Context, e edit.Result) (plan.Transit
 			return nil, err
 		}
 	}
+	if e.TestVerdict == record.Failed && !e.Record.TestRun.Job {
+		if user, err := c.takesBurnIn(ctx, e); user != nil || err != nil {
+			return user, err
+		}
+	}
+	own, outlier, err := c.scoresOf(ctx, e)
 	// The verdict is the one from before the deletion.
-	return func(s *plan.NodeState) { s.ConcludeTest(e.TestVerdict, e.TestMessage) }, nil
+	return func(s *plan.NodeState) {
+		s.ConcludeTest(e.TestVerdict, e.TestMessage)
+		s.Score(own, outlier)
+	}, err
+}
+
+// takesBurnIn ends a burn-in with no verdict if real work has the GPUs of a node in service, and is otherwise nil.
+func (c *Cluster) takesBurnIn(ctx context.Context, e edit.Result) (plan.Transition, error) {
+	if !e.Record.TestRun.BurnIn || len(e.Record.Holds) > 0 {
+		return nil, nil
+	}
+	pod, err := c.gpuUser(ctx, e.Node.Name, e.Resource(), e.Record.TestRun)
+	if pod == "" {
+		return nil, err
+	}
+	return func(s *plan.NodeState) { s.ConcludeTest(record.NoVerdict, "pod "+pod+" uses the GPUs") }, nil
 }
 
 // deleteTest leaves an object that gpuward has not made for this node, whatever the record says.
@@ -71,10 +98,13 @@ func testKind(t *record.TestRun) schema.GroupVersionKind {
 	return nvcre.Kind
 }
 
-func (c *Cluster) buildTest(e edit.Result) (client.Object, error) {
+func (c *Cluster) buildTest(ctx context.Context, e edit.Result) (client.Object, error) {
 	t, taints := e.Record.TestRun, testTaints(e.Node)
 	if !e.TestFits(c.Namespace) {
 		return nil, errors.New("neither the pool nor a failed Certification calls for it in that namespace")
+	}
+	if t.BurnIn {
+		return c.buildBurnIn(ctx, e)
 	}
 	if t.Job {
 		job, err := objects.ProofJob(e.Pool.Spec.Proof.Job, e.Node.Name, taints)
@@ -87,6 +117,9 @@ func (c *Cluster) buildTest(e edit.Result) (client.Object, error) {
 	spec, err := c.testSpec(e)
 	if err != nil {
 		return nil, err
+	}
+	if i := e.Record.Isolation; i != nil && i.Blamed && i.Variant == t.Variant {
+		return c.buildRetest(ctx, e, spec)
 	}
 	return nvcre.New(t.Namespace, t.Name, spec, []string{e.Node.Name}, taints)
 }

@@ -27,7 +27,9 @@ type Run struct {
 	Revision string
 	// Unreadable is true if one of its lists could not be read, and so may hide a failure.
 	Unreadable bool
-	Failures   []Failure
+	// Blameless is true for a test whose failures gpuward judges itself, and Withheld for one whose passes count for nothing yet.
+	Blameless, Withheld bool
+	Failures            []Failure
 	// Passed has the variants whose succeeded list names the node.
 	Passed []string
 }
@@ -95,6 +97,9 @@ func Decide(in Input) Decision {
 func (d *Decision) listedClaims(in Input) map[string][]claim {
 	claims := map[string][]claim{}
 	for r, run := range in.Runs {
+		if run.Blameless {
+			continue
+		}
 		for _, f := range run.Failures {
 			c := claim{Source: source(run, f), variant: f.Variant, message: f.Message, run: &in.Runs[r]}
 			old := find(in.Held, f.ID())

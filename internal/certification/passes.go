@@ -11,7 +11,7 @@ import (
 // passedAt is when the run's passes take effect, or zero if it proves nothing. A run that has not ended may yet fail
 // the same variant.
 func (r *Run) passedAt() time.Time {
-	if r.Unreadable || len(r.Passed) == 0 {
+	if r.Unreadable || r.Withheld || len(r.Passed) == 0 {
 		return time.Time{}
 	}
 	return cmp.Or(r.DatedAhead, r.Ended)

@@ -63,6 +63,8 @@ func printStanding(p *page, e status.Explanation, now time.Time) {
 	p.field("Out for", age(now, e.Since))
 	p.field("Incident", e.Incident)
 	p.field("Tried", strings.Join(tried, ", "))
+	p.field("Isolation", e.Isolation)
+	p.field("Last passed", instant(e.LastPassed))
 	p.field("Paused", e.Paused)
 	p.field("Next", cmp.Or(e.Next, "nothing; the node is in service"))
 	for _, source := range slices.Sorted(maps.Keys(e.Blind)) {

@@ -35,7 +35,7 @@ import (
 func addOperatorCommands(root *cobra.Command) {
 	root.AddCommand(statusCommand(), explainCommand(), evidenceCommand(), clearCommand(), approveCommand(), repairCommand(), reportCommand(),
 		pauseCommand(), resumeCommand(), maintenanceCommand(), breakerCommand(), recordCommand(), doctorCommand(), versionCommand())
-	root.AddCommand(rolloutCommand(), workCommand("reboot", v1alpha1.ActionReboot, "Drain a node in its turn, reboot it and verify it"),
+	root.AddCommand(certifyCommand(), scoresCommand(), rolloutCommand(), workCommand("reboot", v1alpha1.ActionReboot, "Drain a node in its turn, reboot it and verify it"),
 		workCommand("reset", v1alpha1.ActionResetGPU, "Drain a node in its turn, reset its GPUs and verify it"))
 	switch filepath.Base(os.Args[0]) {
 	case "kubectl-gpuward":
@@ -55,6 +55,8 @@ type operator struct {
 	timeout                        time.Duration
 	// warn, if set, sees the nodes of an action before anyone is asked about them.
 	warn func(*status.Snapshot, []status.Node)
+	// check, if set, keeps a workflow from being started for a node.
+	check func(status.Node) error
 
 	cmd    *cobra.Command
 	config *rest.Config

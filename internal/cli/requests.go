@@ -77,7 +77,10 @@ func (o *operator) start(ctx context.Context, names []string, workflow string, i
 	defer workflows.Close()
 	by, runs := o.who(ctx), make([]temporal.WorkflowRun, len(nodes))
 	results := each(nodes, func(i int, n status.Node) (message string, err error) {
-		if err := inReach(n); err != nil {
+		if err = inReach(n); err == nil && o.check != nil {
+			err = o.check(n)
+		}
+		if err != nil {
 			return "", err
 		}
 		ctx, cancel := context.WithTimeout(ctx, o.requestTimeout)

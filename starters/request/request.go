@@ -118,3 +118,10 @@ func SendToRollout(ctx context.Context, temporal client.Client, name, message st
 	}
 	return answer, err
 }
+
+// StartIsolation starts one, unless it is running.
+func StartIsolation(ctx context.Context, temporal client.Client, input contract.Isolation) (client.WorkflowRun, error) {
+	return temporal.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
+		ID: input.ID(), TaskQueue: contract.TaskQueue, WorkflowIDConflictPolicy: enumspb.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING,
+	}, contract.WorkflowIsolation, input)
+}

@@ -60,7 +60,7 @@ func TestEveryRecordedHistoryReplays(t *testing.T) {
 	for _, kind := range []string{
 		contract.WorkflowNode, contract.WorkflowEnrollment, contract.WorkflowReboot,
 		contract.WorkflowRepair, contract.WorkflowCertification, contract.WorkflowPoolTeardown,
-		contract.WorkflowMaintenance, contract.WorkflowRollout, "update undo",
+		contract.WorkflowMaintenance, contract.WorkflowRollout, contract.WorkflowIsolation, contract.WorkflowBurnIn, "update undo",
 		"signal recheck", "signal clear", "signal approve", "signal pause", "signal resume",
 		"update clear", "update approve", "update pause", "update resume",
 		"WorkflowExecutionContinuedAsNew", "WorkflowExecutionCancelRequested",

@@ -44,10 +44,11 @@ type Node struct {
 	gpus      int        // as the device plugin has them
 	insisting bool
 
-	mu    sync.Mutex
-	ready corev1.ConditionStatus
-	stuck bool
-	jobs  JobFunc
+	mu      sync.Mutex
+	ready   corev1.ConditionStatus
+	stuck   bool
+	jobs    JobFunc
+	message string
 	// refused has the pods that had GPUs before a reboot.
 	refused []types.UID
 }

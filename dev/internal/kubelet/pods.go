@@ -43,6 +43,9 @@ type JobFunc func(pod *corev1.Pod) Result
 // OnJob sets what decides the Job pods of this node. With none, they succeed.
 func (n *Node) OnJob(decide JobFunc) { n.change(func() { n.jobs = decide }) }
 
+// SetMessage sets the termination message of the Job pods that succeed on this node.
+func (n *Node) SetMessage(message string) { n.change(func() { n.message = message }) }
+
 // SetStuck says whether the deleted pods of this node stay terminating.
 func (n *Node) SetStuck(stuck bool) { n.change(func() { n.stuck = stuck }) }
 
@@ -183,7 +186,11 @@ func (n *Node) finish(ctx context.Context, pod *corev1.Pod) error {
 	}
 	switch result {
 	case Succeed:
-		return n.postPod(ctx, exited(pod, 0))
+		pod = exited(pod, 0)
+		n.mu.Lock()
+		pod.Status.ContainerStatuses[0].State.Terminated.Message = n.message
+		n.mu.Unlock()
+		return n.postPod(ctx, pod)
 	case Fail:
 		return n.postPod(ctx, exited(pod, 1))
 	default:

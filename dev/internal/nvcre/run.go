@@ -1,7 +1,9 @@
 package nvcre
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"slices"
 	"strings"
 
@@ -116,6 +118,12 @@ func (r *run) test(ctx context.Context, category *Category, nodes []corev1.Node)
 		})
 		return len(open) == 0
 	})
+	if spec, _ := json.Marshal(r.object.Object["spec"]); collective(category.Variant) && len(category.Failed) > 0 && !bytes.Contains(spec, []byte(`"diagnose"`)) {
+		for _, name := range category.Passed {
+			category.Failed = append(category.Failed, Failure{Name: name, Reason: category.Failed[0].Reason, Message: category.Failed[0].Message})
+		}
+		category.Passed = nil
+	}
 	// The order in which tests end is chance, and should not show.
 	slices.Sort(category.Passed)
 	slices.SortFunc(category.Failed, func(a, b Failure) int { return strings.Compare(a.Name, b.Name) })
@@ -130,7 +138,7 @@ func (r *run) look(ctx context.Context, pod *testPod, variant string) Verdict {
 		return Hang()
 	case node.Spec.Unschedulable:
 		return Fail(HardwareFailureDetected, "the node was cordoned during the run")
-	case !pod.started && !r.target.schedules(node):
+	case !pod.started && !r.target.schedules(node) && (len(r.target.TaintSelectors) > 0 || !collective(variant)):
 		return Hang()
 	}
 	pod.started = true
@@ -146,3 +154,6 @@ func (c *Category) record(node string, verdict Verdict) {
 	case skipped, hung:
 	}
 }
+
+// collective is true for NCCL's tests across nodes. Their one job fails as a whole, and without selectors its pods tolerate any taint.
+func collective(variant string) bool { return strings.HasPrefix(variant, "nccl-all") }

@@ -130,6 +130,18 @@ func (s *store) get(key string) (Entry, bool) {
 	return entry, ok
 }
 
+// Labelled returns the Certifications of a namespace that have a label's value.
+func (s *store) Labelled(namespace, key, value string) (entries []Entry) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, entry := range s.entries {
+		if entry.Result.Run.Namespace == namespace && entry.Result.Run.Blameless && entry.Object.GetLabels()[key] == value {
+			entries = append(entries, entry)
+		}
+	}
+	return entries
+}
+
 // Known reports whether all Certifications have been read once.
 func (s *store) Known() bool {
 	s.mu.Lock()

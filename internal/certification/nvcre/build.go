@@ -59,6 +59,19 @@ func (s Spec) Bisecting() {
 	}
 }
 
+// Pairing has each category run one job on two nodes, whatever the failed run's scale was.
+func (s Spec) Pairing() {
+	categories, _ := s["categories"].([]any)
+	delete(s, "testScale")
+	delete(s, "nodesPerJob")
+	for _, c := range categories {
+		if fields, ok := c.(map[string]any); ok {
+			unstructured.RemoveNestedField(fields, "options", "testScale")
+			_ = unstructured.SetNestedField(fields, int64(2), "options", "nodesPerJob") // fails only on options that NVCRE refuses too
+		}
+	}
+}
+
 // New builds a Certification for exactly these nodes, whose pods tolerate exactly these taints.
 func New(namespace, name string, spec Spec, nodes []string, taints []corev1.Taint) (*unstructured.Unstructured, error) {
 	if len(nodes) == 0 || slices.Contains(nodes, "") {
@@ -105,4 +118,17 @@ func (r *Result) Verdict(node string, now time.Time) (record.TestVerdict, string
 		return record.Passed, ""
 	}
 	return record.NoVerdict, fmt.Sprintf("it ended (%s) without listing the node as passed: the node was skipped, or the set-up failed", r.Reason)
+}
+
+// PairVerdict is a pass only for both nodes together.
+func (r *Result) PairVerdict(now time.Time) record.TestVerdict {
+	first, _ := r.Verdict(r.Pair[0], now)
+	second, _ := r.Verdict(r.Pair[1], now)
+	switch {
+	case first == second:
+		return first
+	case first == "" || second == "":
+		return ""
+	}
+	return record.NoVerdict // one was skipped, so the other did not have its partner
 }

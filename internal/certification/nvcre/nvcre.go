@@ -12,6 +12,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -51,6 +52,8 @@ type Result struct {
 	Reason string
 	// Variants has the variant of each category in the spec.
 	Variants []string
+	// Pair has the nodes of a run that names exactly two.
+	Pair     []string
 	Problems []*Problem
 }
 
@@ -103,6 +106,8 @@ func Read(object *unstructured.Unstructured, fetch Fetch) (*Result, []string) {
 			Started: object.GetCreationTimestamp().UTC(), Written: written(object), Revision: object.GetResourceVersion(),
 		},
 	}}
+	marks := labels.Set(object.GetLabels())
+	r.Run.Blameless, r.Run.Withheld = marks.Has(v1alpha1.LabelIsolation) || marks.Has(v1alpha1.LabelBurnIn), marks.Has(v1alpha1.LabelWithheld)
 	r.read(object)
 	r.nodes = pack(r.listings)
 	if outside := sets.List(r.outside); len(outside) > 0 {
@@ -134,6 +139,9 @@ func (r *reader) read(object *unstructured.Unstructured) {
 		r.Variants = append(r.Variants, c.Variant)
 	}
 	r.targets = sets.New(cert.Spec.Target.NodeNames...)
+	if len(r.targets) == 2 {
+		r.Pair = sets.List(r.targets)
+	}
 	r.readConditions(cert.Status.Conditions)
 	if r.Terminal && r.Run.Ended.IsZero() {
 		return // a verdict without a date cannot be ordered against any other

@@ -51,6 +51,10 @@ type Node struct {
 	Pending bool `json:"pending,omitempty"`
 	// Blind says, by source, why the agent of a node in service cannot tell whether it has a fault.
 	Blind map[string]string `json:"blind,omitempty"`
+	// LastPassed is when the node last passed a proof, a burn-in or a rerun.
+	LastPassed time.Time `json:"lastPassed,omitzero"`
+	// Isolation names the failed Certification for which the node is tested in pairs, the round and its partners.
+	Isolation string `json:"isolation,omitempty"`
 
 	// Object is the Node as it was read. Record is what it has stored, and is empty if that is nothing readable.
 	Object *corev1.Node   `json:"-"`
@@ -71,7 +75,10 @@ func (s *Snapshot) assess(object *corev1.Node) Node {
 	n := Node{Name: object.Name, Holds: []contract.Hold{}, Paused: plan.PauseOf(object.Annotations), Object: object, Record: &record.Record{}}
 	stored, unreadable := record.Of(object)
 	if stored != nil {
-		n.Record, n.Pool = stored, stored.Pool
+		n.Record, n.Pool, n.LastPassed = stored, stored.Pool, stored.LastPassed
+		if stored.Isolation != nil {
+			n.Isolation = plan.DescribeIsolation(stored.Isolation)
+		}
 		if incident := stored.OpenIncident(); incident != nil {
 			n.Incident = incident.ID
 		}

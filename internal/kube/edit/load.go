@@ -197,6 +197,9 @@ func (ed *Editor) verdict(ctx context.Context, s *plan.NodeState, t *record.Test
 	if err := ed.reader(useLive).Get(ctx, client.ObjectKey{Namespace: t.Namespace, Name: t.Name}, &job); err != nil {
 		return record.NoVerdict, deleted, client.IgnoreNotFound(err)
 	}
+	if t.BurnIn && objects.Preempted(&job) {
+		return record.NoVerdict, "it was preempted or evicted", nil
+	}
 	verdict, message := objects.JobVerdict(&job)
 	if verdict != record.Failed {
 		return verdict, message, nil

@@ -13,6 +13,7 @@ import (
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/temporal/wake"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+	"github.com/gpuward/gpuward/workflows/contract"
 )
 
 // Reconciler works outside any workflow.
@@ -39,6 +40,8 @@ type HoldResult struct {
 	Condition bool
 	// Pods is true if MarkPods may have.
 	Pods bool
+	// Isolation is one that must be running.
+	Isolation *contract.Isolation
 	// Observation is set for a node of a pool in Observe mode, once all the evidence has been read.
 	Observation *v1alpha1.ObservedAction
 }
@@ -71,7 +74,7 @@ func (rc *Reconciler) Hold(ctx context.Context, name string, takeTurn func(node 
 	return HoldResult{
 		Need: wake.Need{Step: e.Step, Fingerprint: e.Fingerprint(e.Step), LastWrite: e.Record.LastWrite},
 		Pool: e.Record.Pool, Routine: e.Routine(), Changed: len(e.Notes) > 0, Condition: conditionChange(e.Node, e.Record) != nil,
-		Pods: rc.podsBehind(name, e.Record),
+		Pods: rc.podsBehind(name, e.Record), Isolation: e.Isolating(),
 	}, nil
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
@@ -69,13 +70,21 @@ func checkSpec(spec *v1alpha1.GPUPoolSpec) error {
 	if publish := spec.Capacity.Publish; publish != nil && publish.Plugin != nil {
 		in("capacity.publish.plugin", dra.CheckPlugin(publish.Plugin))
 	}
-	if proof := spec.Proof; proof != nil && proof.Job != nil {
-		in("proof.job", objects.CheckJob(proof.Job))
-	} else if proof != nil {
-		_, err := nvcre.ParseSpec(proof.Certification)
-		in("proof.certification", err)
+	if proof := spec.Proof; proof != nil {
+		in(checkTest("proof", proof.Job, proof.Certification))
+	}
+	if burnIn := spec.BurnIn; burnIn != nil {
+		in(checkTest("burnIn", burnIn.Job, burnIn.Certification))
 	}
 	return errors.Join(problems...)
+}
+
+func checkTest(parent string, job, certification *runtime.RawExtension) (field string, err error) {
+	if job != nil {
+		return parent + ".job", objects.CheckJob(job)
+	}
+	_, err = nvcre.ParseSpec(certification)
+	return parent + ".certification", err
 }
 
 // checkSpans refuses a zero that would switch a brake off, or fail every step at once.
@@ -93,6 +102,10 @@ func checkSpans(spec *v1alpha1.GPUPoolSpec) (err error) {
 	}
 	if !spec.Repair.Drain.Force {
 		positive("repair.drain.timeout", spec.Repair.Drain.Timeout)
+	}
+	if spec.BurnIn != nil {
+		positive("burnIn.interval", spec.BurnIn.Interval)
+		positive("burnIn.deadline", spec.BurnIn.Deadline)
 	}
 	if spec.Proof != nil {
 		positive("proof.deadline", spec.Proof.Deadline)

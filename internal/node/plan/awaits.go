@@ -34,7 +34,7 @@ func BlockedDrain(r *record.Record) *record.Attempt {
 func AwaitsPass(r *record.Record, pool *v1alpha1.GPUPool) *record.Hold {
 	s := &NodeState{Inputs: Inputs{Pool: pool}, Record: r}
 	for _, h := range r.HoldsOf(record.Certification) {
-		if !s.reruns() || !s.SingleNode(h) {
+		if (!s.reruns() || !s.rerunnable(h)) && s.Isolating() == nil {
 			return &h
 		}
 	}

@@ -20,9 +20,12 @@ import (
 
 func (s *NodeState) certificationInput() certification.Input {
 	return certification.Input{
-		Now: s.Now, Runs: s.Runs, KeepOnDelete: s.Pool.Spec.Certification.KeepHoldsOnDelete,
+		Now: s.Now, Runs: slices.Concat(s.Runs, s.burnInRun()), KeepOnDelete: s.Pool.Spec.Certification.KeepHoldsOnDelete,
 		Held: s.Record.HoldsOf(record.Certification), Answered: s.Record.Answered,
 		Match: func(row certification.Failure) (bool, error) {
+			if row.Variant == v1alpha1.VariantBurnIn && row.Domain == "" {
+				return true, nil
+			}
 			return s.Policies.Match(
 				policy.FailedNode{Name: s.Node.Name, Reason: row.Reason, Message: row.Message},
 				policy.Category{Domain: row.Domain, Variant: row.Variant})
@@ -52,11 +55,14 @@ func (s *NodeState) holdCertifications() {
 // releasable returns the holds that only wait for a workflow to drop them.
 func (s *NodeState) releasable() []record.Hold {
 	return slices.DeleteFunc(slices.Clone(s.Record.Holds), func(h record.Hold) bool {
-		if h.Kind == record.Planned {
+		switch h.Kind {
+		case record.Planned:
 			return h.Failed || s.Record.Work.Is(record.WorkRunning)
-		}
-		if h.Kind == record.AwaitingTest {
+		case record.AwaitingTest:
 			return s.Pool.Spec.Proof != nil
+		case record.Lemon:
+			return s.lemonStands(h)
+		default:
 		}
 		return h.Kind != record.Certification || !s.CertificationsKnown ||
 			slices.ContainsFunc(s.certified.Holds, func(standing record.Hold) bool { return standing.ID == h.ID })
@@ -75,12 +81,24 @@ func (s *NodeState) ReleaseHolds() {
 
 // SingleNode reports whether one node can rerun the hold's variant alone.
 func (s *NodeState) SingleNode(h record.Hold) bool {
-	return slices.Contains(s.Pool.Spec.Certification.Recovery.SingleNodeVariants, h.Variant)
+	return slices.Contains(s.Pool.Spec.Certification.Recovery.SingleNodeVariants, h.Variant) || (h.Variant == v1alpha1.VariantBurnIn && s.Pool.Spec.BurnIn != nil)
+}
+
+// rerunnable is also true for a node that an isolation has blamed, and that is tested with a partner.
+func (s *NodeState) rerunnable(h record.Hold) bool { return s.SingleNode(h) || s.blamed(h) }
+
+// Rerunnable reports whether a failed certification could be run again.
+func (s *NodeState) Rerunnable() bool {
+	return slices.ContainsFunc(s.Record.HoldsOf(record.Certification), s.rerunnable)
+}
+
+func (s *NodeState) recovers() bool {
+	return s.Pool.Spec.Certification.Recovery.Enabled || slices.ContainsFunc(s.Record.Holds, s.blamed)
 }
 
 func (s *NodeState) reruns() bool {
 	incident := s.Record.OpenIncident()
-	return incident != nil && (s.Pool.Spec.Certification.Recovery.Enabled || incident.RerunAsked)
+	return incident != nil && (s.recovers() || incident.RerunAsked)
 }
 
 // recoverable returns the holds that gpuward should rerun.
@@ -88,7 +106,7 @@ func (s *NodeState) recoverable() []record.Hold {
 	if !s.reruns() {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(s.certified.Holds), func(h record.Hold) bool { return !s.SingleNode(h) })
+	return slices.DeleteFunc(slices.Clone(s.certified.Holds), func(h record.Hold) bool { return !s.rerunnable(h) })
 }
 
 func (s *NodeState) outOfReruns(h record.Hold) bool {
@@ -102,7 +120,7 @@ func stillRunning(h record.Hold) bool {
 
 func (s *NodeState) recoveryWantsRepair() bool {
 	due, recovery := s.recoverable(), s.Pool.Spec.Certification.Recovery
-	return len(due) > 0 && recovery.Enabled && ptr.Deref(recovery.Repair, true) &&
+	return len(due) > 0 && s.recovers() && ptr.Deref(recovery.Repair, true) &&
 		!s.Record.Incident.Repaired && !s.Record.Incident.RerunAsked &&
 		!slices.ContainsFunc(due, stillRunning) && !slices.ContainsFunc(due, s.outOfReruns)
 }
@@ -114,6 +132,8 @@ func (s *NodeState) certifyStep() task.Step {
 	}
 	unproven := s.hold(record.AwaitingTest)
 	switch {
+	case s.burnInIsNext():
+		return s.planTestStep("the burn-in", s.QuarantinedSince())
 	case unproven == nil:
 		return s.idleStep()
 	case unproven.Failed || unproven.Runs >= int(s.Pool.Spec.Proof.MaxRuns):
@@ -192,6 +212,11 @@ func (s *NodeState) PlanTest(namespace string) {
 	if due := s.recoverable(); len(due) > 0 {
 		t.Variant, t.Namespace = due[0].Variant, due[0].Sources[len(due[0].Sources)-1].Namespace
 		t.Deadline = s.Now.Add(s.rerunDeadline())
+		if t.Variant == v1alpha1.VariantBurnIn && s.Pool.Spec.BurnIn != nil {
+			s.planBurnIn(t, namespace)
+		}
+	} else if s.burnInIsNext() {
+		s.planBurnIn(t, namespace)
 	} else {
 		proof := s.Pool.Spec.Proof
 		t.Namespace, t.Job = cmp.Or(proof.Namespace, namespace), proof.Job != nil

@@ -65,6 +65,7 @@ func (s *NodeState) recall() bool {
 	}
 	r.LastGood, r.LastGoodDriver, r.BadVersions = m.LastGood, m.LastGoodDriver, m.BadVersions
 	r.Answered, r.RepeatCountResetAt = m.Answered, m.RepeatCountResetAt
+	r.Troubles, r.Slow = m.Troubles, m.Slow
 	if m.Term == "" {
 		return false
 	}

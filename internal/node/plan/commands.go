@@ -159,6 +159,8 @@ func (s *NodeState) dropByHand(h record.Hold) {
 		delete(s.Record.Flaps, h.ID)
 	case record.Planned:
 		s.stopWork(record.WorkRefused, "it was cleared")
+	case record.Lemon:
+		s.Record.Troubles = nil
 	case record.Flapping:
 		s.Record.Flaps = nil
 	case record.Certification:

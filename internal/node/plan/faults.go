@@ -154,6 +154,8 @@ func (s *NodeState) stateOf(h record.Hold, report *v1alpha1.NodeHealthStatus) st
 		return s.pluginState(h, report)
 	case h.Code == codeReported:
 		return faultyIf(s.reportedByPerson() != nil && !s.repaired(h))
+	case h.Code == codeSlow:
+		return faultyIf(!s.repaired(h))
 	case h.Code == codeCondition:
 		return s.conditionState(h)
 	case report == nil:
@@ -224,6 +226,9 @@ func (s *NodeState) faultsIn(want state) []record.Hold {
 // dismiss drops a fault's hold so that the same finding does not raise it again.
 func (s *NodeState) dismiss(h record.Hold) {
 	s.Record.Drop(h.ID)
+	if h.Code == codeSlow {
+		s.Record.Slow = nil
+	}
 	if h.Code == codeReported {
 		s.removeReport = true // the annotation goes in the same patch
 		return

@@ -45,7 +45,7 @@ var firstRungs = map[finding.Action]v1alpha1.Action{
 // Findings are all that is wrong with the node now, those that call for no action too, the most serious first.
 func (s *NodeState) Findings() []Finding {
 	found := slices.Concat(s.reported(s.report()), s.conditionFindings())
-	for _, find := range []func() *Finding{s.missingFinding, s.reportedByPerson, s.unallocatableFinding, s.notReadyFinding} {
+	for _, find := range []func() *Finding{s.missingFinding, s.reportedByPerson, s.unallocatableFinding, s.notReadyFinding, s.slowFinding} {
 		if f := find(); f != nil {
 			found = append(found, *f)
 		}

@@ -170,7 +170,8 @@ func (s *NodeState) scaleDownAnnotations(step task.Step) []string {
 	if s.unmanaged || s.deleting() || step.Phase == v1alpha1.PhaseNeedsHuman {
 		return nil
 	}
-	if len(s.Record.HoldsOf(record.Fault))+len(s.recoverable()) > 0 || s.Record.AttemptIn(record.Started) != nil || s.Record.OpenTest() != nil {
+	if len(s.Record.HoldsOf(record.Fault))+len(s.recoverable()) > 0 || s.Record.AttemptIn(record.Started) != nil ||
+		(s.Record.OpenTest() != nil && !s.inService(s.Record.TestRun)) {
 		return scaleDownGuards
 	}
 	return nil

@@ -107,10 +107,10 @@ func (s *NodeState) idleStep() task.Step {
 	switch {
 	case s.hold(record.UnexplainedTaint) != nil:
 		return needsHuman("%s; send clear to release the node", s.hold(record.UnexplainedTaint).Message)
+	case s.hold(record.Lemon) != nil && len(s.Record.HoldsOf(record.Certification)) == 0:
+		return needsHuman("%s%s; mend or replace it, and send clear", s.hold(record.Lemon).Message, s.lastTestResult())
 	case s.Record.Quarantined():
-		step := waiting("", task.Certification, "waiting for a Certification that lists the node as passed, or for clear")
-		step.Final = true
-		return step
+		return s.certificationWait()
 	case lost == nil && s.unchecked() == nil && s.maintenanceNeedsSlot():
 		return task.Step{Do: task.Done, Final: true, Doing: "the maintenance waits for a slot in the disruption budget of pool " + s.Pool.Name}
 	case lost == nil && s.unchecked() == nil:

@@ -35,6 +35,7 @@ func (s *NodeState) Reconcile() {
 	s.holdUnexplainedTaints()
 	s.holdMaintenance()
 	s.reconcileWork()
+	s.reconcileBurnIn()
 	s.learnBaseline()
 	s.reconcileIncident()
 	s.reconcileSummary()

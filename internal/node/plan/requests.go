@@ -116,9 +116,11 @@ func (s *NodeState) grantTests(why string) bool {
 		unproven.Runs, unproven.Failed = 0, false
 	}
 	switch {
-	case slices.ContainsFunc(s.certified.Holds, s.SingleNode):
+	case slices.ContainsFunc(s.certified.Holds, s.rerunnable):
 		incident := s.Record.Incident
 		incident.Reruns, incident.RerunAsked, incident.Progress = nil, true, s.Now
+	case s.Pool.Spec.BurnIn != nil && len(s.certified.Holds) == 0 && s.hold(record.AwaitingTest) == nil:
+		s.Record.BurnIn.Asked = true
 	case s.Pool.Spec.Proof != nil && len(s.certified.Holds) == 0:
 		s.holdForTest(true, why)
 	default:
@@ -202,6 +204,10 @@ func (s *NodeState) AnswerRequests() {
 		} else if request.Outcome == nil && step.Final {
 			outcome := s.Outcome(step)
 			outcome.Message = s.answerText(request, outcome)
+			if b := s.Record.BurnIn; request.Procedure == contract.WorkflowCertification && outcome.Result == contract.Ready &&
+				b.Tried.After(request.At) && b.Ended.Before(b.Tried) {
+				outcome.Result = contract.CannotTell
+			}
 			s.answer(request, outcome)
 		}
 	}

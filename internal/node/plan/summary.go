@@ -18,6 +18,9 @@ func (s *NodeState) reconcileSummary() {
 		if r.OpenSummary() == nil {
 			r.Summary = &record.Summary{Incident: contract.Incident{Began: h.Since}}
 		}
+		if len(r.Summary.Faults) == 0 && !h.Blameless && s.hold(record.Planned) == nil && (h.Kind == record.Fault || s.SingleNode(h)) {
+			s.countTrouble(h)
+		}
 		r.Summary.AddFault(h.ID, cmp.Or(h.Code, h.Variant))
 		r.Summary.Repair = r.Summary.Repair || h.Kind == record.Fault
 	}

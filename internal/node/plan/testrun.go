@@ -52,7 +52,9 @@ func (s *NodeState) interrupted(t *record.TestRun, verdict record.TestVerdict) s
 		return "the node must be verified first"
 	case len(s.Record.HoldsOf(record.Fault)) > 0:
 		return "the node has a fault"
-	case t.Variant == "" && (s.hold(record.AwaitingTest) == nil || s.Pool.Spec.Proof == nil):
+	case t.BurnIn && (s.Pool.Spec.BurnIn == nil || !s.ready() || s.Record.Work.Open()):
+		return "the node is not Ready or has planned work, or the pool has no burn-in any more"
+	case t.Variant == "" && !t.BurnIn && (s.hold(record.AwaitingTest) == nil || s.Pool.Spec.Proof == nil):
 		return "no proof is needed any more"
 	case t.Variant != "" && verdict == "" && s.CertificationsKnown &&
 		!slices.ContainsFunc(s.recoverable(), func(h record.Hold) bool { return h.Variant == t.Variant }):
@@ -72,6 +74,9 @@ func (s *NodeState) ConcludeTest(verdict record.TestVerdict, message string) {
 	t := s.Record.TestRun
 	interrupted := s.interrupted(t, verdict)
 	t.State = record.Judged
+	if t.BurnIn {
+		defer s.burnInEnded(t)
+	}
 	if interrupted != "" {
 		t.Verdict, t.Message = record.NoVerdict, interrupted
 		s.note(record.ReasonTrialAbandoned, "%s does not count: %s", testName(t), interrupted)
@@ -82,14 +87,15 @@ func (s *NodeState) ConcludeTest(verdict record.TestVerdict, message string) {
 		t.Verdict, t.Message = record.NoVerdict, "it passed its deadline"
 	}
 	if t.Verdict == record.Passed {
+		s.Record.LastPassed = s.Now
 		s.note(record.ReasonTrialPassed, "%s passed", testName(t))
 	} else {
 		s.warn(record.ReasonTrialNotPassed, "%s did not pass: %s", testName(t), cmp.Or(t.Message, "it failed"))
 	}
-	if t.Variant == "" {
-		s.proofEnded(t.Verdict)
-	} else {
+	if t.Variant != "" {
 		s.rerunEnded(t)
+	} else if !t.BurnIn {
+		s.proofEnded(t.Verdict)
 	}
 }
 
@@ -127,6 +133,9 @@ func (s *NodeState) rerunEnded(t *record.TestRun) {
 // TestFits reports whether the test is one that the planner could have named. A record that was forged can name any.
 func (s *NodeState) TestFits(namespace string) bool {
 	t, proof := s.Record.TestRun, s.Pool.Spec.Proof
+	if b := s.Pool.Spec.BurnIn; t.BurnIn {
+		return b != nil && t.Namespace == cmp.Or(b.Namespace, namespace) && t.Job == (b.Job != nil)
+	}
 	if t.Variant == "" {
 		return proof != nil && t.Namespace == cmp.Or(proof.Namespace, namespace) && t.Job == (proof.Job != nil)
 	}

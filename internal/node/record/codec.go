@@ -57,7 +57,7 @@ func Decode(data string) (*Record, error) {
 }
 
 func malformed(h Hold) bool {
-	single := []Kind{Unverified, NotReady, AwaitingTest, UnexplainedTaint, RepairRunning, Flapping, Planned}
+	single := []Kind{Unverified, NotReady, AwaitingTest, UnexplainedTaint, RepairRunning, Flapping, Planned, Lemon}
 	misnamed := (slices.Contains(single, h.Kind) || slices.Contains(single, Kind(h.ID))) && h.ID != string(h.Kind)
 	return h.ID == "" || h.Kind == "" || misnamed || (h.Gate && (h.Kind == Fault || h.Kind == Certification))
 }

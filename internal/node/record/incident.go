@@ -168,6 +168,8 @@ type TestRun struct {
 	Name      string `json:"name"`
 	// Job is false for an NVCRE Certification.
 	Job bool `json:"job,omitempty"`
+	// BurnIn is true if the test is the pool's burn-in.
+	BurnIn bool `json:"burnIn,omitempty"`
 	// Variant is the one being rerun. It is empty for a proof.
 	Variant  string      `json:"variant,omitempty"`
 	State    State       `json:"state"`

@@ -28,6 +28,7 @@ func MachineOf(r *Record, systemUUID, term string) *Machine {
 		LastGoodDriver: r.LastGoodDriver, OutOfService: r.OutOfService, PodsMarked: r.PodsMarked,
 		Labels: r.Labels, Annotations: r.Annotations, Quarantine: r.Quarantine, Paused: r.Paused,
 		RepeatCountResetAt: r.RepeatCountResetAt, Dismissed: r.Dismissed, Answered: r.Answered, Flaps: r.Flaps,
+		Troubles: r.Troubles, Slow: r.Slow,
 	}}
 	if r.Work != nil && !r.Work.Is(WorkQueued, WorkWithdrawn, WorkSkipped) {
 		m.Work = new(r.Work.brief())
@@ -42,7 +43,7 @@ func MachineOf(r *Record, systemUUID, term string) *Machine {
 		case RepairRunning:
 			m.Verifying = cmp.Or(m.Verifying, contract.WorkflowReboot) // an inspection waits for the host's command
 		case NotReady:
-		case Maintenance, Flapping, Planned:
+		case Maintenance, Flapping, Planned, Lemon:
 			m.Holds = append(m.Holds, Hold{ID: h.ID, Kind: h.Kind, Since: h.Since, Message: h.Message})
 		default:
 			h.Marked, h.Evicted, h.Attempt = false, false, ""

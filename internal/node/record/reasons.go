@@ -51,4 +51,7 @@ const (
 	ReasonWorkDone            = "WorkDone"
 	ReasonWorkFailed          = "WorkFailed"
 	ReasonWorkNotDone         = "WorkNotDone"
+	ReasonBlamed              = "Blamed"
+	ReasonLemon               = "Lemon"
+	ReasonSlow                = "Slow"
 )

@@ -82,7 +82,15 @@ type Record struct {
 	Summary        *Summary   `json:"summary,omitempty"`
 	LastWrite      Write      `json:"lastWrite,omitzero"`
 	// TestRun is the test that gpuward is running on the node, or the last one with its verdict.
-	TestRun  *TestRun  `json:"trial,omitempty"`
+	TestRun   *TestRun   `json:"trial,omitempty"`
+	Isolation *Isolation `json:"isolation,omitempty"`
+	BurnIn    BurnIn     `json:"burnIn,omitzero"`
+	// LastPassed is when the node last passed a test of gpuward's, and Scores are the numbers that the last such Job reported.
+	LastPassed time.Time          `json:"lastPassed,omitzero"`
+	Scores     map[string]float64 `json:"scores,omitempty"`
+	Slow       *Slow              `json:"slow,omitempty"`
+	// Troubles are the latest, to tell a lemon.
+	Troubles []Trouble `json:"troubles,omitempty"`
 	Requests []Request `json:"requests,omitempty"`
 	// Work is the latest planned work, and PastWork that of earlier rollouts.
 	Work     *Work  `json:"work,omitempty"`

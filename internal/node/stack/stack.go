@@ -128,3 +128,6 @@ func (s *Stack) Has(role Role, pod *corev1.Pod) bool {
 	}
 	return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == match.Container })
 }
+
+// CliqueLabel has the same value on the nodes that share an NVLink fabric.
+const CliqueLabel = "nvidia.com/gpu.clique"

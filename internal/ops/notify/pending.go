@@ -30,10 +30,11 @@ const (
 	DrainBlocked        = "DrainBlocked"
 	CertificationFailed = "CertificationFailed"
 	RolloutPaused       = "RolloutPaused"
+	NoNodeBlamed        = "NoNodeBlamed"
 )
 
 // reasons has the gravest first.
-var reasons = []string{BreakerOpened, ReadinessLost, PortsLost, RolloutPaused, NeedsHuman, ApprovalNeeded, DrainBlocked, CertificationFailed}
+var reasons = []string{BreakerOpened, ReadinessLost, PortsLost, RolloutPaused, NoNodeBlamed, NeedsHuman, ApprovalNeeded, DrainBlocked, CertificationFailed}
 
 // PendingAction is one thing that waits for a person.
 type PendingAction struct {

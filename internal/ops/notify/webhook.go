@@ -52,6 +52,7 @@ func (m message) summary() string {
 		BreakerOpened:       {"breaker has opened", "breakers have opened"},
 		ReadinessLost:       {"pool has lost many nodes at once", "pools have lost many nodes at once"},
 		PortsLost:           {"pool has lost many network ports at once", "pools have lost many network ports at once"},
+		NoNodeBlamed:        {"failed certification is unexplained", "failed certifications are unexplained"},
 		RolloutPaused:       {"rollout has paused itself", "rollouts have paused themselves"},
 		NeedsHuman:          {"node needs a person", "nodes need a person"},
 		ApprovalNeeded:      {"repair waits for approval", "repairs wait for approval"},

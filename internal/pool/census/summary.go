@@ -3,6 +3,7 @@ package census
 import (
 	"cmp"
 	"strconv"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -25,7 +26,9 @@ type NodeSummary struct {
 	// Observation is nil unless a pool in Observe mode has looked at the node.
 	Observation *v1alpha1.ObservedAction
 	// Works is the planned work that the node remembers.
-	Works  []record.Work
+	Works []record.Work
+	// Tests is nil for a node that gpuward has never tested.
+	Tests  *Tests
 	Paused bool
 
 	labels informer.Labels
@@ -48,6 +51,9 @@ func Summarize(node *corev1.Node, r *record.Record, unreadable bool) NodeSummary
 		s.Works, s.Paused, s.Planned = r.Works(), r.Paused != "", r.Turn.Ticket != ""
 		if w := r.Work; w.Is(record.WorkQueued) && w.Group != "" {
 			s.Group, s.GroupSize = w.Rollout+"/"+w.Group, w.GroupSize
+		}
+		if r.TestRun != nil || r.BurnIn.Asked {
+			s.Tests = &Tests{Running: r.BurnIn.Asked, Tried: r.BurnIn.Tried, Ended: r.BurnIn.Ended, Scores: r.Scores}
 		}
 		if plan.Replaces(r) {
 			s.Replaces = r.UID
@@ -86,3 +92,13 @@ func (s *NodeSummary) Out() bool { return s.out }
 
 // Labels returns a new map.
 func (s *NodeSummary) Labels() map[string]string { return s.labels.Map() }
+
+// Model is that of the node's GPUs, or empty.
+func (s *NodeSummary) Model() string { return s.model }
+
+// Tests is where a node stands with its pool's burn-in, and what its last test has scored.
+type Tests struct {
+	Running      bool
+	Tried, Ended time.Time
+	Scores       map[string]float64
+}

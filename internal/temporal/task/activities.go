@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"go.temporal.io/sdk/activity"
+
+	"github.com/gpuward/gpuward/workflows/contract"
 )
 
 // Activity is an activity's name. Its type lets the compiler check the workflow's call against the function.
@@ -73,6 +75,10 @@ const (
 	MintToken Activity[MintTokenInput, MintTokenResult] = "MintToken"
 	// AdvanceRollout gives nodes their work, and returns when there is news.
 	AdvanceRollout Activity[RolloutStep, RolloutProgress] = "AdvanceRollout"
+	// AdvanceIsolation tests pairs, and returns when a round has ended.
+	AdvanceIsolation Activity[IsolationStep, contract.IsolationStatus] = "AdvanceIsolation"
+	// AdvanceBurnIn returns once no idle node of the pool is due.
+	AdvanceBurnIn Activity[contract.PoolInput, contract.BurnInOutcome] = "AdvanceBurnIn"
 )
 
 // Activities on a host's queue. Each heartbeats at least every HostHeartbeat/3.

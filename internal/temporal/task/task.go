@@ -69,7 +69,8 @@ func (t Target) RefuseReset(ctx context.Context) error {
 func WorkflowTypes() []string {
 	return []string{
 		contract.WorkflowEnrollment, contract.WorkflowReboot, contract.WorkflowRepair, contract.WorkflowCertification,
-		contract.WorkflowMaintenance, contract.WorkflowRollout, contract.WorkflowNode, contract.WorkflowPoolTeardown,
+		contract.WorkflowMaintenance, contract.WorkflowRollout, contract.WorkflowIsolation, contract.WorkflowBurnIn,
+		contract.WorkflowNode, contract.WorkflowPoolTeardown,
 	}
 }
 

@@ -64,6 +64,21 @@ type Recovery struct {
 	// +optional
 	Deadline Duration `json:"deadline,omitempty"`
 
+	// Isolate tests the nodes of a failed multi-node run in pairs, and repairs those that are to blame.
+	// +optional
+	Isolate bool `json:"isolate,omitempty"`
+
+	// MaxPairs caps the pairs that one isolation tests at once.
+	// +kubebuilder:default=16
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=256
+	// +optional
+	MaxPairs int32 `json:"maxPairs,omitempty"`
+
+	// KeepUnexplained returns the nodes that pass in pairs only once some node has been blamed. Otherwise they return at once.
+	// +optional
+	KeepUnexplained bool `json:"keepUnexplained,omitempty"`
+
 	// SingleNodeVariants are the variants that one node can run alone.
 	// +kubebuilder:default={nccl-loopback,nccl-loopback-nvswitch,dcgm-level4}
 	// +kubebuilder:validation:MaxItems=32

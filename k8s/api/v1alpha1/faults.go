@@ -28,6 +28,10 @@ type Faults struct {
 	// +optional
 	UnallocatableAfter Duration `json:"unallocatableAfter,omitempty"`
 
+	// +kubebuilder:default={}
+	// +optional
+	Lemons Lemons `json:"lemons,omitzero"`
+
 	// RepeatLimit is the number of incidents within RepeatWindow in which the same GPUs get the same repair.
 	// One more needs a person.
 	// +kubebuilder:default=3

@@ -134,6 +134,8 @@ type GPUPoolSpec struct {
 	// +optional
 	Proof *Proof `json:"proof,omitempty"`
 	// +optional
+	BurnIn *BurnIn `json:"burnIn,omitempty"`
+	// +optional
 	Maintenance Maintenance `json:"maintenance,omitzero"`
 
 	// +optional

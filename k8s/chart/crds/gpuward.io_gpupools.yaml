@@ -212,6 +212,49 @@ spec:
                     - max
                     type: object
                 type: object
+              burnIn:
+                description: BurnIn is a test that idle nodes get again and again,
+                  while they stay in service.
+                properties:
+                  certification:
+                    description: Certification is the spec of an NVCRE Certification,
+                      without a target.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  deadline:
+                    default: 3h
+                    description: Deadline bounds one run.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                    type: string
+                  interval:
+                    default: 168h
+                    description: Interval is how long a node's last result stays good.
+                    maxLength: 28
+                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                    type: string
+                  job:
+                    description: Job is the spec of a Job. Unless it names a priority
+                      class, any ordinary pod preempts it.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  maxConcurrent:
+                    default: 2
+                    description: MaxConcurrent caps the nodes that are tested at once.
+                    format: int32
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                  namespace:
+                    description: Namespace is where the test runs. The default is
+                      the controller's.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: give either certification or job
+                  rule: has(self.certification) != has(self.job)
               capacity:
                 default: {}
                 description: Capacity says how a pool counts its schedulable GPUs,
@@ -348,6 +391,23 @@ spec:
                         description: Enabled repairs a held node and certifies it
                           again, with no person involved.
                         type: boolean
+                      isolate:
+                        description: Isolate tests the nodes of a failed multi-node
+                          run in pairs, and repairs those that are to blame.
+                        type: boolean
+                      keepUnexplained:
+                        description: KeepUnexplained returns the nodes that pass in
+                          pairs only once some node has been blamed. Otherwise they
+                          return at once.
+                        type: boolean
+                      maxPairs:
+                        default: 16
+                        description: MaxPairs caps the pairs that one isolation tests
+                          at once.
+                        format: int32
+                        maximum: 256
+                        minimum: 1
+                        type: integer
                       maxReruns:
                         default: 2
                         description: MaxReruns caps the reruns of each variant in
@@ -452,6 +512,36 @@ spec:
                     maxLength: 28
                     pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                  lemons:
+                    default: {}
+                    description: Lemons finds the nodes that keep failing, for at
+                      least two different reasons.
+                    properties:
+                      action:
+                        default: Report
+                        description: Action Report only writes an Event. With BurnIn
+                          the node must pass the pool's burn-in before it returns,
+                          and with Human it waits for clear.
+                        enum:
+                        - Report
+                        - BurnIn
+                        - Human
+                        type: string
+                      incidents:
+                        default: 3
+                        description: Incidents is how many times a node must have
+                          been out within Window.
+                        format: int32
+                        maximum: 8
+                        minimum: 2
+                        type: integer
+                      window:
+                        default: 336h
+                        description: Window is how long an incident counts.
+                        maxLength: 28
+                        pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
+                        type: string
+                    type: object
                   quietFor:
                     default: 30m
                     description: QuietFor is how long such a node must have no fault

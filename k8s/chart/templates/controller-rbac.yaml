@@ -28,6 +28,8 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [get, list, create, update, patch, delete]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list]}
+  # The low priority of a burn-in.
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [create]}
   {{- if (.Values.rungRights).karpenter }}
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list, delete]}
   {{- end }}
