@@ -9,12 +9,17 @@ import (
 	"sync/atomic"
 	"time"
 
+	kubeclient "sigs.k8s.io/controller-runtime/pkg/client"
+
 	"go.temporal.io/sdk/client"
 	"go.uber.org/zap"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/gpuward/gpuward/activities/cluster"
+	"github.com/gpuward/gpuward/internal/kube/informer"
 	"github.com/gpuward/gpuward/internal/kube/queue"
+	"github.com/gpuward/gpuward/internal/ops/incidents"
+	"github.com/gpuward/gpuward/internal/ops/settings"
 	"github.com/gpuward/gpuward/internal/pool/census"
 	"github.com/gpuward/gpuward/internal/pool/dra"
 )
@@ -34,6 +39,11 @@ type Starter struct {
 	recounts, fresh sync.Map
 	waker           *waker
 	leading         atomic.Bool
+	// archive is told of the nodes, under observing, once archiving is set. watches has them as they are stored.
+	archive   *incidents.Archive
+	archiving atomic.Bool
+	observing sync.Mutex
+	watches   kubeclient.Reader
 
 	// poolTasks has the work for a pool that may be slow, and so must not delay its budget.
 	holds, conditions, podMarks, isolations, pools, poolTasks *queue.Queue
@@ -48,6 +58,11 @@ func New(c *cluster.Cluster, temporal client.Client, publisher *dra.Publisher, r
 		waker: newWaker(c, temporal, resync, maxVerifying, log),
 		holds: queue.New(10 * time.Second), conditions: queue.New(time.Minute), podMarks: queue.New(time.Minute),
 		isolations: queue.New(time.Minute), pools: queue.New(5 * time.Second), poolTasks: queue.New(10 * time.Second),
+	}
+	s.archive = incidents.NewArchive(c.Live, func(ctx context.Context) (settings.Values, error) { return c.Reconciler().ReadSettings(ctx, false) })
+	s.watches = c.Cache
+	if reader, unpacks := c.Cache.(informer.Reader); unpacks {
+		s.watches = reader.Cache
 	}
 	c.Temporal, c.Roster, c.AwaitPods = temporal, s.roster, s.pods.await
 	return s
@@ -85,6 +100,7 @@ func (s *Starter) Run(ctx context.Context) error {
 		})
 	})
 	group.Go(func() { s.pools.Run(ctx, 2, s.syncPool) })
+	group.Go(func() { s.keepIncidents(ctx) })
 	group.Go(func() { s.isolations.Run(ctx, 1, s.isolate) })
 	group.Go(func() { s.cluster.Reconciler().Machines.Queue.Run(ctx, 2, s.saveMachines) })
 	group.Go(func() { s.poolTasks.Run(ctx, 4, s.runPoolTasks) })

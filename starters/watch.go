@@ -74,11 +74,17 @@ func either[T any](before, after *T) *T {
 func (s *Starter) nodeChanged(ctx context.Context, before, after *corev1.Node) {
 	name := either(before, after).Name
 	var now census.NodeSummary
+	s.observing.Lock()
+	defer s.observing.Unlock()
 	if after != nil {
 		r, unreadable := record.Of(after) // Hold reports that
 		now = census.Summarize(after, r, unreadable != nil)
+		if unreadable == nil {
+			s.observeIncident(ctx, name, after, r)
+		}
 		_ = s.logged(ctx, "cannot remember the node's machine", name, s.remember(ctx, before, after, r))
 	} else {
+		s.observeIncident(ctx, name, nil, nil)
 		s.cluster.Reconciler().Losses.Remove(name)
 		s.cluster.Reconciler().Machines.NodeGone(name)
 		if s.leading.Load() {

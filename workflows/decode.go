@@ -2,6 +2,7 @@ package workflows
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -33,8 +34,10 @@ func decode(payload *commonpb.Payload, into any, lenient bool) error {
 	case data[0] != '{' && string(data) != "null":
 		return errors.New("it is not a JSON object")
 	}
-	unknown, err := kjson.UnmarshalStrict(data, into) //workflowcheck:ignore the result depends on the data alone
-	if err == nil && len(unknown) > 0 && !lenient {
+	unknown, err := kjson.UnmarshalStrict(data, into)                  //workflowcheck:ignore the result depends on the data alone
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok { //workflowcheck:ignore reflection on the error alone
+		err = fmt.Errorf("%s cannot be a JSON %s", wrong.Field[strings.LastIndex(wrong.Field, ".")+1:], wrong.Value)
+	} else if err == nil && len(unknown) > 0 && !lenient {
 		err = unknown[0]
 	}
 	return err

@@ -88,9 +88,8 @@ func describeIncident(incident *contract.Incident) string {
 
 // summaryOf is the first clause, without markup. The UI shows a summary as Markdown in some places and as text in others.
 func summaryOf(doing string) string {
-	if end := strings.IndexAny(doing, ":;"); end >= 0 {
-		doing = doing[:end]
-	}
+	doing, _, _ = strings.Cut(doing, ": ") // a PCI address has colons too
+	doing, _, _ = strings.Cut(doing, ";")
 	return text.Line(strings.Map(func(r rune) rune {
 		if strings.ContainsRune("\\`*_[]<>!#~|&@", r) {
 			return ' '

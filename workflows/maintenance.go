@@ -30,6 +30,7 @@ func maintenance(ctx workflow.Context, input converter.RawValue) (contract.Outco
 		on(task.DoReleaseHolds, releaseHolds),
 		// These can come between any two stages.
 		on(task.DoWarnPods, warnGPUPods),
+		on(task.DoSaveEvidence, saveEvidence),
 		await(task.NextCheck, task.DriverUpgrade, task.BreakerReset, task.MaintenanceEnd, task.NodeDeletion, task.Quiet, task.Network),
 		await(task.NodeResume, task.PoolResume, task.FleetResume, task.Person),
 	)

@@ -14,6 +14,7 @@ import (
 func repair(ctx workflow.Context, input converter.RawValue) (contract.Outcome, error) {
 	return runStages(ctx, input,
 		on(task.DoWarnPods, warnGPUPods),
+		on(task.DoSaveEvidence, saveEvidence), // and again before a rung that would destroy it
 		inspection(task.ToDiagnose, task.PlanAttempt),
 		on(task.DoCheckRepeatLimit, checkRepeatLimit),
 		await(task.Approval),
@@ -21,7 +22,6 @@ func repair(ctx workflow.Context, input converter.RawValue) (contract.Outcome, e
 		on(task.DoAwaitJobs, letJobsFinish),
 		await(task.BudgetSlot),
 		on(task.DoDrain, drain),
-		on(task.DoSaveEvidence, saveEvidence),
 		on(task.DoStartAttempt, startAttempt),
 		on(task.DoRunRung, runRung),
 		await(task.NodeReady),
@@ -62,11 +62,14 @@ func drain(ctx workflow.Context, p *procedure) error {
 
 // saveEvidence asks the agent a few times only, so that a silent one does not keep a hook from running.
 func saveEvidence(ctx workflow.Context, p *procedure) error {
-	const maxTries = 3
+	maxTries, pickUp := 3, commandPickUp
+	if p.now.Step.Purpose == task.ToDiagnose { // at the quarantine, where nothing is about to be destroyed
+		maxTries, pickUp = 1, 20*time.Second
+	}
 	var result task.StepResult
 	p.evidenceTries++
 	if !p.now.Step.AgentDown && p.evidenceTries <= maxTries {
-		options := p.onHost(commandPickUp, 5*time.Minute, maxTries)
+		options := p.onHost(pickUp, 5*time.Minute, attempts(maxTries))
 		options.ScheduleToCloseTimeout = options.ScheduleToStartTimeout + options.StartToCloseTimeout
 		evidence, err := runActivity(ctx, p, task.CollectEvidence, p.target, options)
 		if err != nil {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 
@@ -11,7 +12,9 @@ import (
 
 	"github.com/gpuward/gpuward/internal/kube/edit"
 	"github.com/gpuward/gpuward/internal/node/plan"
+	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/temporal/task"
+	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -39,7 +42,12 @@ func (c *Cluster) saveEvidence(ctx context.Context, in task.StepResult) (task.As
 		if err != nil {
 			return nil, err
 		}
-		stored := c.archiveConfigMap(e, kindEvidence, e.Record.Incident.Attempt.ID)
+		id := e.Record.Incident.ID + "-" + text.Digest(in.Key)
+		if e.Step.Purpose == "" {
+			id = e.Record.Incident.Attempt.ID
+		}
+		stored := c.archiveConfigMap(e, kindEvidence, id)
+		stored.Annotations[v1alpha1.AnnotationIncident] = cmp.Or(e.Record.Summary, &record.Summary{}).Name
 		stored.Data = map[string]string{keyEvidence: string(data)}
 		if err = c.pruneOldest(ctx, stored.Name, evidencePerNode-1, stored.Labels); err == nil {
 			err = c.pruneOldest(ctx, stored.Name, maxEvidence-1, labels.Set{v1alpha1.LabelKind: kindEvidence})

@@ -1,10 +1,12 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -43,7 +45,7 @@ func (c *Cluster) actOnPods(ctx context.Context, in task.StepResult) (task.Asses
 		if err != nil {
 			return nil, err
 		}
-		return e.PodRound(e.Step, pods, podActions{ctx, c}), nil
+		return e.PodRound(e.Step, pods, podActions{ctx, c, e.Record}), nil
 	})
 }
 
@@ -89,6 +91,7 @@ func (c *Cluster) checkOwner(ctx context.Context, e edit.Result, pod *corev1.Pod
 type podActions struct {
 	ctx     context.Context
 	cluster *Cluster
+	record  *record.Record
 }
 
 // Evict names the pod's UID, so that it hits no new pod of the same name.
@@ -103,6 +106,13 @@ func (a podActions) Evict(pod *corev1.Pod, force bool) (refusal string) {
 	} else {
 		eviction := &policyv1.Eviction{DeleteOptions: &metav1.DeleteOptions{Preconditions: &same}}
 		err = a.cluster.Live.SubResource("eviction").Create(a.ctx, pod, eviction)
+	}
+	if summary := a.record.OpenSummary(); err == nil && summary != nil {
+		a.cluster.Events.Record(events.Event{
+			Object: events.About("v1", "Pod", pod), Reason: "EvictedByGpuward", Warning: true,
+			Message: fmt.Sprintf("node %s is out for %s; gpuward explain %s tells of the incident",
+				pod.Spec.NodeName, cmp.Or(strings.Join(summary.Faults, ", "), summary.Planned), summary.Name),
+		})
 	}
 	if err == nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return ""

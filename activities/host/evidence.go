@@ -45,7 +45,7 @@ func (h *Host) collectEvidence(ctx context.Context, target task.Target) (task.Ev
 		return task.Evidence{}, err
 	}
 	defer end()
-	evidence := task.Evidence{BootID: h.journal.BootID}
+	evidence := task.Evidence{BootID: h.journal.BootID, Machine: h.sysfs.Machine()}
 	if h.remembered().GPUs.Hangs == 0 {
 		probing, cancel := context.WithTimeout(ctx, evidencePatience)
 		defer cancel()

@@ -5,6 +5,8 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/gpuward/gpuward/activities/host"
+
 	"github.com/spf13/cobra"
 
 	"github.com/gpuward/gpuward/internal/host/journal"
@@ -15,12 +17,15 @@ import (
 
 func agentCommand() *cobra.Command {
 	var options agent.Options
-	var logLevel string
+	var logLevel, collect string
 	cmd := &cobra.Command{
 		Use:   "agent",
 		Short: "Watch this host's hardware and service, and carry out its repairs",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if collect != "" {
+				return host.Collect(cmd.Context(), options.Host, collect, cmd.OutOrStdout())
+			}
 			log, err := process.NewLogger(logLevel)
 			if err != nil {
 				return err
@@ -40,6 +45,7 @@ func agentCommand() *cobra.Command {
 	flags.StringVar(&options.Gateway.Address, "gateway", "", "host:port of the controller's gateway; without it the agent connects to Temporal itself")
 	flags.StringVar(&options.Gateway.CAFile, "gateway-ca", "", "file with the gateway's certificate")
 	flags.StringVar(&options.Gateway.TokenFile, "gateway-token", "", "file with this pod's ServiceAccount token for the audience gpuward-gateway")
+	flags.StringVar(&collect, "collect", "", "only print fresh readings, or the output of the evidence command, and end: readings or command")
 	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	return cmd
 }

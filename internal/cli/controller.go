@@ -40,7 +40,7 @@ func controllerCommand() *cobra.Command {
 	flags.StringVar(&options.GatewayAddr, "gateway-addr", "", "address for the agents' gateway to Temporal, such as :7234; empty serves none")
 	flags.StringVar(&options.AgentAccount, "agent-account", "gpuward-agent", "the ServiceAccount in --namespace whose pods the gateway admits")
 	flags.BoolVar(&options.LeaderElect, "leader-elect", false, "let only one replica run the watchers")
-	flags.DurationVar(&options.Resync, "resync", 20*time.Second, "how soon a workflow that was terminated is started again")
+	spanFlag(flags, &options.Resync, "resync", 20*time.Second, "how soon a workflow that was terminated is started again")
 	flags.IntVar(
 		&options.MaxVerifying,
 		"max-verifying",

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gpuward/gpuward/internal/cli/status"
+	"github.com/gpuward/gpuward/internal/ops/incidents"
 	"github.com/gpuward/gpuward/internal/temporal/conn"
 	"github.com/gpuward/gpuward/workflows/contract"
 )
@@ -21,7 +22,7 @@ import (
 func explainCommand() *cobra.Command {
 	o := &operator{}
 	cmd := &cobra.Command{
-		Use: "explain NODE", Short: "Show a node's holds, timeline and next step, with a link to its run",
+		Use: "explain (NODE | INCIDENT)", Short: "Show a node's holds, timeline and next step, or all that is known of an incident",
 		Args: cobra.ExactArgs(1), ValidArgsFunction: o.completing(status.NodeNames),
 	}
 	ui := cmd.Flags().String(
@@ -32,18 +33,25 @@ func explainCommand() *cobra.Command {
 	return o.command(cmd, func(ctx context.Context, names []string) error {
 		s, err := o.load(ctx, status.Scope{Names: names})
 		if err != nil {
-			return err
+			return o.explainIncident(ctx, names[0], err)
 		}
 		e := s.Assess()[0].Explain()
 		e.WorkflowID = contract.NodeWorkflowID(e.Name)
-		runs := fmt.Sprintf("%s/namespaces/%s/workflows/", strings.TrimRight(*ui, "/"), url.PathEscape(conn.Namespace()))
-		e.URL = runs + url.PathEscape(e.WorkflowID)
+		e.URL = conn.Link(*ui, e.WorkflowID)
 		if summary := e.Record.Summary; summary != nil && summary.Run != "" {
-			e.RepairURL = runs + url.PathEscape(contract.WorkID(e.Name)) + "/" + url.PathEscape(summary.Run)
+			e.RepairURL = conn.Link(*ui, contract.WorkID(e.Name)) + "/" + url.PathEscape(summary.Run)
 		}
+		if e.Incidents, err = incidents.Find(ctx, o.kube, incidents.Filter{Node: e.Name}); err != nil {
+			cmd.PrintErrln("warning:", plain(err.Error()))
+		}
+		e.Incidents = e.Incidents[:min(len(e.Incidents), 10)]
 		return o.output.print(cmd.OutOrStdout(), e, func(p *page) {
 			printStanding(p, e, s.Now)
 			printCauses(p, e, s.Now)
+			if len(e.Incidents) > 0 {
+				p.line("")
+				printIncidents(p, e.Incidents, s.Now)
+			}
 		})
 	})
 }
@@ -107,65 +115,5 @@ func printCauses(p *page, e status.Explanation, now time.Time) {
 	}
 	for _, moment := range e.Timeline {
 		p.row(instant(moment.Time), moment.Reason, moment.By, moment.Message)
-	}
-}
-
-func evidenceCommand() *cobra.Command {
-	o := &operator{}
-	cmd := &cobra.Command{
-		Use: "evidence NODE", Short: "Print what was saved before a node's resets and reboots, for a vendor's ticket",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: o.completing(status.NodeNames),
-	}
-	return o.command(cmd, func(ctx context.Context, names []string) error {
-		dossier, err := status.LoadDossier(ctx, o.kube, o.namespace, names[0])
-		if err != nil {
-			return err
-		}
-		return o.output.print(cmd.OutOrStdout(), dossier, func(p *page) {
-			if len(dossier.Evidence) == 0 {
-				p.line("Namespace %s has no evidence of node %s. It is saved before a GPU reset, a reboot or a hook.", o.namespace, dossier.Node)
-			}
-			for i, e := range dossier.Evidence {
-				if i > 0 && !p.wide {
-					p.section(fmt.Sprintf("-o wide also prints the %d older ones.", len(dossier.Evidence)-1))
-					return
-				} else if i > 0 {
-					p.section("---")
-				}
-				printEvidence(p, e)
-			}
-		})
-	})
-}
-
-func printEvidence(p *page, e status.Evidence) {
-	p.field("ConfigMap", e.ConfigMap)
-	p.field("Collected", instant(e.CollectedAt))
-	p.field("Boot", e.BootID)
-	p.field("Kernel", e.Kernel)
-	p.field("Driver", e.DriverVersion)
-	for _, gap := range e.Gaps {
-		p.field("Missing", gap)
-	}
-	if len(e.GPUs) > 0 {
-		p.section("GPU", "ADDRESS", "SERIAL", "MODEL")
-	}
-	for _, gpu := range e.GPUs {
-		p.row(gpu.UUID, gpu.Address, gpu.Serial, gpu.Model)
-	}
-	if len(e.Findings) > 0 {
-		p.section("FINDING", "DEVICE", "SINCE", "MESSAGE")
-	}
-	for _, finding := range e.Findings {
-		p.row(finding.Code, finding.Device, instant(finding.Since.Time), finding.Message)
-	}
-	if len(e.KernelLines) > 0 {
-		p.section("KERNEL LOG")
-	}
-	for _, line := range e.KernelLines {
-		p.row(line)
-	}
-	if len(e.Readings) > 0 {
-		p.section("-o yaml also prints NVML's readings.")
 	}
 }

@@ -25,7 +25,7 @@ func maintenanceCommand() *cobra.Command {
 	begin.Flags().BoolVar(&o.withinBudget, "within-budget", false, "have each node wait for a slot of its pool's budget, and return at once")
 	o.warn = o.warnOfBudget
 	return group("maintenance", "Take nodes out for work by hand, and bring them back", begin,
-		end.waiting(end.action("end", "Enroll a node again, with its pool's proof", end.endMaintenance), "the node is in service"))
+		end.waiting(end.signed(end.action("end", "Enroll a node again, with its pool's proof", end.endMaintenance)), "the node is in service"))
 }
 
 type maintenanceOptions struct {
@@ -81,10 +81,12 @@ func (o *operator) endMaintenance(ctx context.Context, names []string) error {
 	if err != nil {
 		return err
 	}
+	o.who(ctx)
 	results := each(nodes, func(_ int, n status.Node) (string, error) {
 		if !wantedForMaintenance(n) {
 			return "", errors.New("it is not in maintenance")
 		}
+		defer o.audit(ctx, n.Object, "MaintenanceEndAsked")
 		return "the maintenance is ended; the node is not in service yet",
 			status.Annotate(ctx, o.kube, n.Object, v1alpha1.AnnotationMaintenance, "", v1alpha1.AnnotationWithinBudget, "")
 	})

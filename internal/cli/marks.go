@@ -47,9 +47,9 @@ func pauseCommand() *cobra.Command {
 
 func resumeCommand() *cobra.Command {
 	o := &pauseOptions{}
-	return o.scoped(o.action("resume", "End a pause", func(ctx context.Context, names []string) error {
+	return o.scoped(o.signed(o.action("resume", "End a pause", func(ctx context.Context, names []string) error {
 		return o.set(ctx, names, "", "resumed")
-	}))
+	})))
 }
 
 // set resumes if pause is empty.
@@ -58,8 +58,13 @@ func (o *pauseOptions) set(ctx context.Context, names []string, pause, done stri
 		if pause == "" && plan.PauseOf(object.GetAnnotations()) == "" {
 			return "it has no pause of its own", nil
 		}
-		return done, status.Annotate(ctx, o.kube, object, v1alpha1.AnnotationPaused, pause)
+		err := status.Annotate(ctx, o.kube, object, v1alpha1.AnnotationPaused, pause)
+		if err == nil && pause == "" {
+			o.audit(ctx, object, "ResumeAsked")
+		}
+		return done, err
 	}
+	o.who(ctx)
 	switch {
 	case (o.all || o.pool != "") && len(names) > 0:
 		return errors.New("give nodes, --pool or --all, and only one of them")
@@ -180,4 +185,13 @@ func (o *operator) resetRecords(ctx context.Context, names []string) error {
 		}
 		return done, nil
 	})...)
+}
+
+// audit says in an Event who has removed a mark and why, since no mark is left to say it. The action stands without it.
+func (o *operator) audit(ctx context.Context, object client.Object, reason string) {
+	about := events.About("v1", "Node", object)
+	if _, isPool := object.(*v1alpha1.GPUPool); isPool {
+		about = events.About(v1alpha1.GroupVersion.String(), "GPUPool", object)
+	}
+	_ = o.kube.Create(ctx, events.Event{Object: about, Reason: reason, Message: "by " + o.signature(ctx)}.Resource())
 }

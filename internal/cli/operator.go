@@ -35,7 +35,7 @@ import (
 func addOperatorCommands(root *cobra.Command) {
 	root.AddCommand(statusCommand(), explainCommand(), evidenceCommand(), clearCommand(), approveCommand(), repairCommand(), reportCommand(),
 		pauseCommand(), resumeCommand(), maintenanceCommand(), breakerCommand(), recordCommand(), doctorCommand(), versionCommand())
-	root.AddCommand(certifyCommand(), scoresCommand(), rolloutCommand(), workCommand("reboot", v1alpha1.ActionReboot, "Drain a node in its turn, reboot it and verify it"),
+	root.AddCommand(incidentsCommand(), statsCommand(), certifyCommand(), scoresCommand(), rolloutCommand(), workCommand("reboot", v1alpha1.ActionReboot, "Drain a node in its turn, reboot it and verify it"),
 		workCommand("reset", v1alpha1.ActionResetGPU, "Drain a node in its turn, reset its GPUs and verify it"))
 	switch filepath.Base(os.Args[0]) {
 	case "kubectl-gpuward":
@@ -50,9 +50,11 @@ type operator struct {
 	kubeconfig, context, namespace string
 	requestTimeout                 time.Duration
 	output                         format
-	selector, by, reason           string
-	yes, wait                      bool
-	timeout                        time.Duration
+	// formats are those that the command has beside the usual ones.
+	formats              []string
+	selector, by, reason string
+	yes, wait            bool
+	timeout              time.Duration
 	// warn, if set, sees the nodes of an action before anyone is asked about them.
 	warn func(*status.Snapshot, []status.Node)
 	// check, if set, keeps a workflow from being started for a node.
@@ -65,7 +67,7 @@ type operator struct {
 
 // flags gives a command what all of them share with kubectl.
 func (o *operator) flags(cmd *cobra.Command) *cobra.Command {
-	o.output.flag(cmd)
+	o.output.flag(cmd, o.formats...)
 	return o.connecting(cmd, 30*time.Second)
 }
 
@@ -75,8 +77,10 @@ func (o *operator) connecting(cmd *cobra.Command, requestTimeout time.Duration) 
 	flags := cmd.PersistentFlags()
 	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "the kubeconfig file, in place of KUBECONFIG")
 	flags.StringVar(&o.context, "context", "", "the kubeconfig context")
-	flags.StringVarP(&o.namespace, "namespace", "n", "gpuward", "the controller's namespace")
-	flags.DurationVar(&o.requestTimeout, "request-timeout", requestTimeout, "how long one request may take")
+	if cmd.Flags().Lookup("namespace") == nil {
+		flags.StringVarP(&o.namespace, "namespace", "n", "gpuward", "the controller's namespace")
+	}
+	spanFlag(flags, &o.requestTimeout, "request-timeout", requestTimeout, "how long one request may take")
 	_ = cmd.RegisterFlagCompletionFunc("context", o.completeContexts) // the flag exists
 	return cmd
 }
@@ -88,6 +92,9 @@ func (o *operator) command(cmd *cobra.Command, run func(ctx context.Context, arg
 		defer stop()
 		err := o.connect()
 		if err == nil {
+			for i := range args { // as kubectl and the workflows' ids write it
+				args[i] = strings.TrimPrefix(args[i], "node/")
+			}
 			err = run(ctx, args)
 		}
 		if err != nil {

@@ -22,24 +22,38 @@ import (
 // format is the value of -o. Empty is text for people.
 type format string
 
-const formatJSON, formatYAML, formatWide format = "json", "yaml", "wide"
+const formatTable, formatWide, formatJSON, formatYAML, formatCSV, formatHTML format = "table", "wide", "json", "yaml", "csv", "html"
 
-var formats = []string{string(formatJSON), string(formatYAML), string(formatWide)}
+// formatFlag is -o. Every command takes the first four formats, and some take another.
+type formatFlag struct {
+	value *format
+	more  []string
+}
 
-func (f *format) String() string { return string(*f) }
-func (f *format) Type() string   { return "format" }
+func (f formatFlag) all() []string {
+	return append([]string{string(formatTable), string(formatJSON), string(formatYAML), string(formatWide)}, f.more...)
+}
 
-func (f *format) Set(value string) error {
-	if !slices.Contains(formats, value) {
-		return errors.New("it must be json, yaml or wide")
+func (f formatFlag) choices() string {
+	all := f.all()
+	return strings.Join(all[:len(all)-1], ", ") + " or " + all[len(all)-1]
+}
+
+func (f formatFlag) String() string { return string(*f.value) }
+func (formatFlag) Type() string     { return "format" }
+
+func (f formatFlag) Set(value string) error {
+	if !slices.Contains(f.all(), value) {
+		return errors.New("it must be " + f.choices())
 	}
-	*f = format(value)
+	*f.value = format(value)
 	return nil
 }
 
-func (f *format) flag(cmd *cobra.Command) {
-	cmd.Flags().VarP(f, "output", "o", "json, yaml or wide")
-	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(formats, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
+func (f *format) flag(cmd *cobra.Command, more ...string) {
+	value := formatFlag{f, more}
+	cmd.Flags().VarP(value, "output", "o", value.choices())
+	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(value.all(), cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 }
 
 // print writes the value for programs, or has it written for people.

@@ -17,6 +17,7 @@ func Main() int {
 	root := &cobra.Command{
 		Use:           "gpuward",
 		Short:         "Keep the GPU nodes of a Kubernetes cluster fit for work",
+		Version:       thisBuild().Version,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}

@@ -32,7 +32,8 @@ const scanNeedsAction, scanCannotTell = 1, 2
 func cannotScan(_ *cobra.Command, err error) error { return scanError{scanCannotTell, err.Error()} }
 
 type scanOptions struct {
-	log, output, root  string
+	log, root          string
+	output             format
 	timeout, sustained time.Duration
 }
 
@@ -55,10 +56,10 @@ func scanCommand() *cobra.Command {
 	cmd.SetFlagErrorFunc(cannotScan)
 	flags := cmd.Flags()
 	flags.StringVar(&o.log, "log", "", "read this saved log instead of the machine; - is standard input")
-	flags.StringVarP(&o.output, "output", "o", "table", "table or json")
+	o.output.flag(cmd)
 	flags.StringVar(&o.root, "host-root", "/", "folder where the machine's root is mounted")
-	flags.DurationVar(&o.timeout, "timeout", 30*time.Second, "deadline of a look through NVML")
-	flags.DurationVar(&o.sustained, "sustained", 10*time.Second, "how long a slowdown or a link's problem must last to count")
+	spanFlag(flags, &o.timeout, "timeout", 30*time.Second, "deadline of a look through NVML")
+	spanFlag(flags, &o.sustained, "sustained", 10*time.Second, "how long a slowdown or a link's problem must last to count")
 	return cmd
 }
 
@@ -66,8 +67,7 @@ func (o scanOptions) validate(cmd *cobra.Command, args []string) error {
 	switch {
 	case len(args) > 0:
 		return fmt.Errorf("scan takes no arguments: to read a saved log, use --log %s", args[0])
-	case o.output != "table" && o.output != "json":
-		return fmt.Errorf("--output is table or json, not %q", o.output)
+
 	case cmd.Flags().Changed("log") && o.log == "":
 		return errors.New("--log needs a file, or - for standard input")
 	case o.log != "" && cmd.Flags().Changed("host-root"):
@@ -83,8 +83,12 @@ func (o scanOptions) validate(cmd *cobra.Command, args []string) error {
 func (o scanOptions) run(cmd *cobra.Command) error {
 	report := o.scan(cmd)
 	show := printScan
-	if o.output == "json" {
+	switch o.output {
+	case formatJSON:
 		show = printScanJSON
+	case formatYAML:
+		show = func(out io.Writer, report scan.Report) error { return o.output.print(out, report, nil) }
+	default:
 	}
 	if err := show(cmd.OutOrStdout(), report); err != nil {
 		return cannotScan(cmd, err)

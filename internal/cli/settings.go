@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"io"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -22,8 +21,9 @@ func settingsCommand() *cobra.Command {
 	s := &settingsCommands{}
 	get := &cobra.Command{Use: "get NAME", Short: "Print one value, and on standard error the rule that owns it", Args: cobra.ExactArgs(1), RunE: s.get}
 	get.Flags().BoolVar(&s.reveal, "reveal", false, "print the value even if it is sensitive, or not valid")
-	cmd := group("settings", "Show and change the fleet-wide settings", get,
-		&cobra.Command{Use: "list", Short: "List the values, and the rule that owns each", Args: cobra.NoArgs, RunE: s.list},
+	list := &cobra.Command{Use: "list", Short: "List the values, and the rule that owns each", Args: cobra.NoArgs, RunE: s.list}
+	s.output.flag(list)
+	cmd := group("settings", "Show and change the fleet-wide settings", get, list,
 		&cobra.Command{Use: "set NAME VALUE", Short: "Change one value; a VALUE of - is read from standard input", Args: cobra.ExactArgs(2), RunE: s.set},
 	)
 	return s.connecting(cmd, 30*time.Second)
@@ -45,14 +45,23 @@ func (s *settingsCommands) list(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NAME\tRULE\tVALUE")
+	type row struct {
+		Name  string `json:"name"`
+		Rule  string `json:"rule"`
+		Value string `json:"value"`
+	}
+	var rows []row
 	for _, setting := range settings.All {
 		value, rule := settings.All.Value(secret, setting)
-		fmt.Fprintf(table, "%s\t%s\t%s\n", setting.Name, owner(setting, rule), text.Line(setting.Show(value), 200))
+		rows = append(rows, row{setting.Name, owner(setting, rule), setting.Show(value)})
 		warnIfInvalid(cmd, setting, value)
 	}
-	return table.Flush()
+	return s.output.print(cmd.OutOrStdout(), map[string][]row{"settings": rows}, func(p *page) {
+		p.row("NAME", "RULE", "VALUE")
+		for _, r := range rows {
+			fmt.Fprintf(p.table, "%s\t%s\t%s\n", r.Name, r.Rule, text.Line(r.Value, 200))
+		}
+	})
 }
 
 func (s *settingsCommands) get(cmd *cobra.Command, args []string) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"reflect"
 	"slices"
 	"strconv"
@@ -24,6 +25,8 @@ import (
 type statusOptions struct {
 	operator
 	all, watch bool
+	pool       string
+	view       status.View
 }
 
 func statusCommand() *cobra.Command {
@@ -31,6 +34,10 @@ func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "status [NODE...]", Short: "Show what is out, why, since when, and what waits for you"}
 	cmd.Flags().BoolVarP(&o.all, "all", "A", false, "list the nodes that are in service too")
 	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "print the status again whenever it changes")
+	cmd.Flags().StringVar(&o.pool, "pool", "", "show only this pool")
+	cmd.Flags().StringVar(&o.view.GroupBy, "group-by", "", "count the nodes by the values of this label, such as a rack's")
+	cmd.Flags().StringSliceVarP(&o.view.Labels, "label-columns", "L", nil, "show these labels of each node")
+	_ = cmd.RegisterFlagCompletionFunc("pool", o.completing(status.PoolNames)) // the flag exists
 	return o.onNodes(cmd, o.run)
 }
 
@@ -39,12 +46,20 @@ func (o *statusOptions) run(ctx context.Context, names []string) error {
 	if err != nil {
 		return err
 	}
-	o.all = o.all || len(names) > 0
+	o.view.All, o.view.Pool = o.all || len(names) > 0, o.pool
+	if o.pool != "" {
+		if _, err := status.FindPool(ctx, o.kube, o.pool); err != nil {
+			return err
+		}
+	}
 	s, err := o.load(ctx, scope)
 	if err != nil {
 		return err
 	}
-	fleet := s.Status(o.all)
+	if scope.Selector != nil && len(s.Nodes) == 0 {
+		o.cmd.PrintErrf("warning: -l %s matches no node\n", plain(o.selector))
+	}
+	fleet := s.Status(o.view)
 	if err := o.print(fleet); err != nil || !o.watch {
 		return err
 	}
@@ -77,7 +92,7 @@ func (o *statusOptions) follow(ctx context.Context, scope status.Scope, last sta
 		if silent && !wasSilent && ctx.Err() == nil {
 			o.cmd.PrintErrln("warning: what is shown may be out of date:", plain(err.Error()))
 		}
-		if fleet := s.Status(o.all); !reflect.DeepEqual(gist(fleet), gist(last)) {
+		if fleet := s.Status(o.view); !reflect.DeepEqual(gist(fleet), gist(last)) {
 			last = fleet
 			if o.output != formatJSON {
 				fmt.Fprintln(o.cmd.OutOrStdout(), "---")
@@ -96,13 +111,14 @@ func gist(fleet status.Status) []any {
 	for _, n := range fleet.Nodes {
 		nodes = append(nodes, fmt.Sprintln(n.Name, n.Pool, n.Phase, n.Out, holdIDs(n), n.Paused, n.Next, n.WaitsFor, n.Pending))
 	}
-	return []any{fleet.Paused, fleet.Pools, nodes, fleet.Blind}
+	return []any{fleet.Paused, fleet.Pools, fleet.Groups, nodes, fleet.Blind}
 }
 
 func (o *statusOptions) print(fleet status.Status) error {
 	return o.output.print(o.cmd.OutOrStdout(), fleet, func(p *page) {
 		printPools(p, fleet)
-		printNodes(p, fleet)
+		printGroups(p, fleet, o.view.GroupBy)
+		printNodes(p, fleet, o.view.Labels)
 		printBlind(p, fleet)
 		printTasks(p, fleet)
 	})
@@ -124,22 +140,39 @@ func printPools(p *page, fleet status.Status) {
 	}
 }
 
-func printNodes(p *page, fleet status.Status) {
+func printGroups(p *page, fleet status.Status, label string) {
+	if len(fleet.Groups) > 0 {
+		p.section(strings.ToUpper(path.Base(label)), "NODES", "OUT", "WAITING FOR YOU", "WHICH")
+	}
+	for _, g := range fleet.Groups {
+		p.row(g.Value, strconv.Itoa(g.Nodes), strconv.Itoa(len(g.Out)), strconv.Itoa(g.Waiting), p.some(g.Out))
+	}
+}
+
+func printNodes(p *page, fleet status.Status, labels []string) {
 	if len(fleet.Nodes) == 0 {
 		p.section("No node is out.")
 		return
 	}
-	headings := []string{"NODE", "POOL", "PHASE", "OUT FOR", "HOLDS", "WHY", "NEXT", "INCIDENT"}
-	columns, width := len(headings)-1, 50
+	headings, width := []string{"NODE", "POOL", "PHASE", "OUT FOR", "HOLDS", "WHY", "NEXT"}, 50
 	if p.wide {
-		columns, width = len(headings), 1000
+		headings, width = append(headings, "INCIDENT", "DRIVER", "KERNEL", "VBIOS", "SERVICE", "LAST PASSED"), 1000
 	}
-	p.section(headings[:columns]...)
+	for _, key := range labels {
+		headings = append(headings, strings.ToUpper(path.Base(key)))
+	}
+	p.section(headings...)
 	for _, n := range fleet.Nodes {
-		p.row([]string{
-			n.Name, n.Pool, string(n.Phase), age(fleet.Time, n.Since),
-			text.Line(holdIDs(n), width), text.Line(why(n), width), text.Line(n.Next, width), n.Incident,
-		}[:columns]...)
+		cells := []string{
+			n.Name, n.Pool, string(n.Phase), age(fleet.Time, n.Since), text.Line(holdIDs(n), width), text.Line(why(n), width), text.Line(n.Next, width),
+		}
+		if v := n.Versions; p.wide {
+			cells = append(cells, n.Incident, v.Driver, v.Kernel, v.VBIOS, v.Service, age(fleet.Time, n.LastPassed))
+		}
+		for _, key := range labels {
+			cells = append(cells, n.Labels[key])
+		}
+		p.row(cells...)
 	}
 	if slices.ContainsFunc(fleet.Nodes, func(n status.Node) bool { return n.Pending }) {
 		p.section("The controller has yet to store some of these holds. If that lasts, run gpuward doctor.")

@@ -68,7 +68,7 @@ func (o *operator) action(verb, short string, run func(ctx context.Context, args
 // waiting adds the flags of an action that takes time.
 func (o *operator) waiting(cmd *cobra.Command, what string) *cobra.Command {
 	cmd.Flags().BoolVar(&o.wait, "wait", true, "wait until "+what)
-	cmd.Flags().DurationVar(&o.timeout, "timeout", 0, "stop waiting after this long; 0 waits for ever")
+	spanFlag(cmd.Flags(), &o.timeout, "timeout", 0, "stop waiting after this long; 0 waits for ever")
 	return cmd
 }
 
@@ -90,7 +90,7 @@ func (o *operator) scope(names []string) (scope status.Scope, err error) {
 		return scope, errors.New("give names or -l, not both")
 	}
 	if scope.Selector, err = labels.Parse(o.selector); err != nil {
-		return scope, fmt.Errorf("-l %q is no label selector: %w", o.selector, err)
+		return scope, fmt.Errorf("-l %q is no label selector; write it like pool=h100, or 'rack in (a,b)'", o.selector)
 	}
 	return scope, nil
 }
@@ -110,6 +110,9 @@ func (o *operator) targets(ctx context.Context, names []string, concerns func(st
 		return nil, err
 	}
 	nodes := slices.DeleteFunc(s.Assess(), func(n status.Node) bool { return len(names) == 0 && !concerns(n) })
+	if len(s.Nodes) == 0 {
+		return nil, fmt.Errorf("-l %s matches no node", o.selector)
+	}
 	if len(nodes) == 0 {
 		return nil, fmt.Errorf(
 			"-l %s matches %d nodes, and %s applies to none; gpuward status --all shows how they stand",

@@ -55,7 +55,7 @@ func uninstallCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.BoolVar(&u.yes, "yes", false, "do it; without this, only name the cluster and the pools")
 	flags.BoolVar(&u.options.ReleaseHeld, "release-held", false, "also return held nodes to service, unproven")
-	flags.DurationVar(&timeout, "timeout", 10*time.Minute, "how long to try; the command can be repeated")
+	spanFlag(flags, &timeout, "timeout", 10*time.Minute, "how long to try; the command can be repeated")
 	return u.connecting(cmd, 5*time.Minute)
 }
 

@@ -16,7 +16,7 @@ func (c *controller) notify(ctx context.Context) error {
 	c.cluster.Metrics.Leader.Set(1)
 	n := notify.Notifier{
 		Live: c.cluster.Live, Cache: c.manager.GetCache(), Namespace: c.cluster.Namespace,
-		Settings: &c.cluster.Settings, Metrics: c.cluster.Metrics, Log: c.log,
+		Settings: &c.cluster.Settings, Metrics: c.cluster.Metrics, Log: c.log, Untold: c.starter.Untold(),
 	}
 	return n.Run(ctx)
 }

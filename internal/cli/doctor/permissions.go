@@ -39,6 +39,7 @@ var controllerRights = []right{
 	{verbs: "get list watch patch", group: "gpuward.io", resource: "gpupools", need: "following pools"},
 	{verbs: "update", group: "gpuward.io", resource: "gpupools/status", need: "the budget and the breaker"},
 	{verbs: "get list watch", group: "gpuward.io", resource: "nodehealths", need: "the agents' reports"},
+	{verbs: "get list create update delete", group: "gpuward.io", resource: "nodeincidents", need: "remembering incidents"},
 	{verbs: "list", resource: "pods", need: "drains"},
 	{verbs: "create", resource: "pods/eviction", need: "drains"},
 	{verbs: "patch", resource: "pods/status", need: "telling jobs of a fault"},

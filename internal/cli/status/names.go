@@ -53,7 +53,7 @@ func FindPool(ctx context.Context, kube client.Reader, name string) (*v1alpha1.G
 // Unknown is the error for a name that does not exist. It offers the nearest one, unless that is far off.
 func Unknown(kind, name string, known []string) error {
 	typed := strings.ToLower(name)
-	nearest, least := "", max(2, len(typed)/3)+1
+	nearest, least := "", max(1, len(typed)/6)+1
 	for _, candidate := range known {
 		d := distance(typed, candidate)
 		if strings.HasPrefix(candidate, typed+".") || strings.HasPrefix(typed, candidate+".") {

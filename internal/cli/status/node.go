@@ -51,6 +51,9 @@ type Node struct {
 	Pending bool `json:"pending,omitempty"`
 	// Blind says, by source, why the agent of a node in service cannot tell whether it has a fault.
 	Blind map[string]string `json:"blind,omitempty"`
+	// Versions are what the agent last reported, and Labels those that were asked for.
+	Versions contract.Expect   `json:"versions,omitzero"`
+	Labels   map[string]string `json:"labels,omitempty"`
 	// LastPassed is when the node last passed a proof, a burn-in or a rerun.
 	LastPassed time.Time `json:"lastPassed,omitzero"`
 	// Isolation names the failed Certification for which the node is tested in pairs, the round and its partners.
@@ -73,6 +76,11 @@ func (s *Snapshot) Assess() []Node {
 
 func (s *Snapshot) assess(object *corev1.Node) Node {
 	n := Node{Name: object.Name, Holds: []contract.Hold{}, Paused: plan.PauseOf(object.Annotations), Object: object, Record: &record.Record{}}
+	report := cmp.Or(s.Reports[n.Name], &v1alpha1.NodeHealthStatus{})
+	n.Versions = contract.Expect{
+		Driver: report.DriverVersion, Kernel: cmp.Or(report.Kernel, object.Status.NodeInfo.KernelVersion),
+		VBIOS: strings.Join(report.VBIOS, ","), Service: report.Service.Version,
+	}
 	stored, unreadable := record.Of(object)
 	if stored != nil {
 		n.Record, n.Pool, n.LastPassed = stored, stored.Pool, stored.LastPassed

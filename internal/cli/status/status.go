@@ -6,8 +6,11 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/ops/incidents"
 	"github.com/gpuward/gpuward/internal/pool/budget"
 	"github.com/gpuward/gpuward/internal/pool/census"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
@@ -23,6 +26,8 @@ type Status struct {
 	Nodes []Node `json:"nodes"`
 	// Blind has the nodes in service whose agents cannot tell, with those of one cause together.
 	Blind []BlindSpot `json:"blind,omitempty"`
+	// Groups count the nodes by a label, if one was asked for.
+	Groups []Group `json:"groups,omitempty"`
 }
 
 // BlindSpot is a source that the agents of some nodes cannot read, for one reason.
@@ -69,23 +74,71 @@ type Pool struct {
 	Matters []v1alpha1.Matter `json:"matters,omitempty"`
 }
 
-// Status leaves out the nodes that are in service and wait for nobody, unless all is set.
-func (s *Snapshot) Status(all bool) Status {
-	nodes := s.Assess()
-	status := Status{Time: s.Now, Paused: s.Paused, Pools: []Pool{}, Nodes: []Node{}, Blind: blindSpots(nodes)}
+// View says what a status shows.
+type View struct {
+	// All also lists the nodes that are in service and wait for nobody.
+	All           bool
+	Pool, GroupBy string
+	Labels        []string
+}
+
+// Group is the nodes that have one value of a label.
+type Group struct {
+	Value string   `json:"value"`
+	Nodes int      `json:"nodes"`
+	Out   []string `json:"out"`
+	// Waiting counts those that wait for a person.
+	Waiting int `json:"waiting"`
+}
+
+// groupsOf has those with the most nodes out first.
+func groupsOf(nodes []Node, label string) (groups []Group) {
+	byValue := map[string]*Group{}
+	for _, n := range nodes {
+		if label == "" || n.Pool == "" {
+			continue
+		}
+		value := n.Object.Labels[label]
+		g := cmp.Or(byValue[value], &Group{Value: value, Out: []string{}})
+		byValue[value] = g
+		g.Nodes++
+		if n.Out {
+			g.Out = append(g.Out, n.Name)
+		}
+		if n.WaitsFor != "" {
+			g.Waiting++
+		}
+	}
+	for _, g := range byValue {
+		groups = append(groups, *g)
+	}
+	slices.SortFunc(groups, func(a, b Group) int { return cmp.Or(len(b.Out)-len(a.Out), cmp.Compare(a.Value, b.Value)) })
+	return groups
+}
+
+// Status sums the snapshot up.
+func (s *Snapshot) Status(view View) Status {
+	nodes := slices.DeleteFunc(s.Assess(), func(n Node) bool { return view.Pool != "" && n.Pool != view.Pool })
+	status := Status{Time: s.Now, Paused: s.Paused, Pools: []Pool{}, Nodes: []Node{}, Blind: blindSpots(nodes), Groups: groupsOf(nodes, view.GroupBy)}
 	members, out := map[string]int{}, map[string]int{}
 	for _, n := range nodes {
 		members[n.Pool]++
 		if n.Out {
 			out[n.Pool]++
 		}
-		if n.Out || n.WaitsFor != "" || n.Record.Turn.Ticket != "" || all {
+		if n.Out || n.WaitsFor != "" || n.Record.Turn.Ticket != "" || view.All {
+			for _, key := range view.Labels {
+				n.Labels = labels.Merge(n.Labels, labels.Set{key: n.Object.Labels[key]})
+			}
 			status.Nodes = append(status.Nodes, n)
 		}
 	}
 	slices.SortStableFunc(status.Nodes, func(a, b Node) int { return cmp.Or(urgency(b)-urgency(a), a.Since.Compare(b.Since)) })
 	for i := range s.Pools {
 		p := &s.Pools[i]
+		if view.Pool != "" && p.Name != view.Pool {
+			continue
+		}
 		status.Pools = append(status.Pools, Pool{
 			Name: p.Name, Mode: p.Spec.Mode, Nodes: members[p.Name], Out: out[p.Name], Disrupted: p.Status.Budget.InUse, Budget: p.Status.Budget.Limit,
 			BreakerOpen: budget.BreakerOpen(p), Paused: plan.PauseOf(p.Annotations), Halted: p.Status.Budget.Halted,
@@ -120,6 +173,8 @@ type Explanation struct {
 	URL        string `json:"url"`
 	// RepairURL leads to the Repair run of the node's latest incident.
 	RepairURL string `json:"repairURL,omitempty"`
+	// Incidents are the node's latest, newest first.
+	Incidents []incidents.Incident `json:"incidents,omitempty"`
 }
 
 // Finding is one thing that is wrong. Repair is the gentlest that can help, and is empty if none is called for.

@@ -2,9 +2,11 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -28,6 +30,8 @@ type Command struct {
 	Env  []string `json:"env,omitempty"`
 	// MayFail lets the commands after it run whatever its exit status.
 	MayFail bool `json:"mayFail,omitempty"`
+	// Output, if set, gets all of the standard output.
+	Output io.Writer `json:"-"`
 }
 
 // Result is how a command ended.
@@ -79,7 +83,7 @@ func (r *Runner) Run(ctx context.Context, c Command) Result {
 	}
 	var stdout, stderr tail
 	cmd := r.build(c)
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdout, cmd.Stderr = cmp.Or[io.Writer](c.Output, &stdout), &stderr
 	if err := cmd.Start(); err != nil {
 		return Result{Err: fmt.Errorf("cannot run: %w", err)}
 	}

@@ -36,6 +36,7 @@ type Config struct {
 	Network     Network           `json:"network"`
 	ExtraChecks []ExtraCheck      `json:"extraChecks"`
 	Operations  []Operation       `json:"operations"`
+	Evidence    Evidence          `json:"evidence"`
 	ResetGPU    ResetGPU          `json:"resetGPU"`
 	Reboot      Argv              `json:"reboot"`
 	Env         map[string]string `json:"env"`
@@ -96,6 +97,12 @@ type Network struct {
 	Training metav1.Duration `json:"training"`
 }
 
+// Evidence names a command whose output goes into a bundle for a vendor, when a person asks for that.
+type Evidence struct {
+	Command Argv            `json:"command"`
+	Timeout metav1.Duration `json:"timeout"`
+}
+
 // ResetGPU configures the reset-gpu action.
 type ResetGPU struct {
 	Command Argv `json:"command"`
@@ -112,8 +119,9 @@ func defaults() Config {
 			Interval: span(10 * time.Second), Timeout: span(10 * time.Second), Failures: 3, Transitional: 30,
 			PublishedInterval: span(5 * time.Minute), StartTimeout: span(5 * time.Minute),
 		},
-		GPUs:    GPUs{Interval: span(time.Minute), Timeout: span(30 * time.Second), Sustained: span(2 * time.Minute)},
-		Network: Network{Interval: span(15 * time.Second), Sustained: span(2 * time.Minute), Training: span(10 * time.Minute)},
+		GPUs:     GPUs{Interval: span(time.Minute), Timeout: span(30 * time.Second), Sustained: span(2 * time.Minute)},
+		Evidence: Evidence{Timeout: span(10 * time.Minute)},
+		Network:  Network{Interval: span(15 * time.Second), Sustained: span(2 * time.Minute), Training: span(10 * time.Minute)},
 	}
 }
 

@@ -35,7 +35,7 @@ func (c *Config) validate() error {
 		"checks.publishedInterval": c.Checks.PublishedInterval.Duration, "checks.startTimeout": c.Checks.StartTimeout.Duration,
 		"gpus.interval": c.GPUs.Interval.Duration, "gpus.timeout": c.GPUs.Timeout.Duration, "gpus.sustained": c.GPUs.Sustained.Duration,
 		"network.interval": c.Network.Interval.Duration, "network.sustained": c.Network.Sustained.Duration,
-		"network.training": c.Network.Training.Duration,
+		"network.training": c.Network.Training.Duration, "evidence.timeout": c.Evidence.Timeout.Duration,
 	} {
 		p.span(field, span)
 	}
@@ -45,6 +45,7 @@ func (c *Config) validate() error {
 	p.unless(c.Checks.Transitional >= 1, "checks.transitional", "must be at least 1")
 	p.absolute("gpus.library", c.GPUs.Library)
 	p.argv("reboot", c.Reboot)
+	p.argv("evidence.command", c.Evidence.Command)
 	p.argv("resetGPU.command", c.ResetGPU.Command)
 	p.units("resetGPU.stopUnits", c.ResetGPU.StopUnits)
 	p.unless(c.ResetGPU.StopUnits == nil || c.ResetGPU.Command != nil || c.ResetsItself(), "resetGPU.command", "is needed with stopUnits")

@@ -18,7 +18,9 @@ func (s *NodeState) Edit(change Change) (task.Step, error) {
 		}
 		s.Reconcile()
 	}
-	return s.Next(), nil
+	step := s.Next()
+	s.summarizeWait(step)
+	return step, nil
 }
 
 // InWorkflow also answers the requests that are due. Only a workflow may, since it wakes their callers.

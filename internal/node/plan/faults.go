@@ -48,7 +48,7 @@ func (s *NodeState) holdFaults() {
 			held.Remedy = hold.Remedy // the pool's rules may have changed
 		case held != nil:
 			hold.Since, hold.Marked, hold.Evicted, hold.GPUs = held.Since, held.Marked, held.Evicted, max(hold.GPUs, held.GPUs)
-			hold.Renewed = s.Now
+			hold.Renewed, hold.Saved = s.Now, held.Saved
 			s.Record.Put(hold)
 		case !s.open(f) || s.crowdedOut(f):
 		case f.Code == finding.InitFailed && s.gpuState(hold, s.report()) == cured && len(s.report().GPUs) >= hold.GPUs:

@@ -129,6 +129,7 @@ func (s *NodeState) recordMaintenanceDrain(round drainRound) {
 	if round.job == "" && (h.WaitForJobs || h.Problem == "") {
 		h.NotBefore = s.Now // the drain's timeout counts from the first evictions
 	}
+	s.summarizePods(round.evicted)
 	h.WaitForJobs = round.job != ""
 	h.Problem = text.Line(cmp.Or(round.job, round.blocker), record.MaxMessage)
 	h.Evicted = h.Problem == ""

@@ -90,9 +90,9 @@ func (s *NodeState) next() task.Step {
 	case s.workIsNext():
 		return s.workStep()
 	case s.workHasFailed():
-		return s.failedWorkStep()
+		return s.withEvidence(s.failedWorkStep())
 	case len(s.Record.HoldsOf(record.Fault)) > 0:
-		return s.repairStep()
+		return s.withEvidence(s.repairStep())
 	case gate != nil:
 		return s.verifyStep(gate)
 	case s.hold(record.Flapping) != nil:

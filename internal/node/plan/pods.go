@@ -13,6 +13,7 @@ import (
 	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/temporal/task"
 	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
 // schedulerMargin is the time that the scheduler gets to see a taint before pods are evicted.
@@ -36,7 +37,7 @@ func (s *NodeState) PodRound(step task.Step, pods []corev1.Pod, act PodActions) 
 		job := s.runningJob(pods)
 		evicted := s.evictOverdue(job, pods, act)
 		return func(s *NodeState) {
-			s.summarizeEvictions(evicted)
+			s.summarizePods(evicted)
 			a := s.Record.Incident.Attempt
 			a.Blocker, a.JobsDone = job, job == ""
 		}
@@ -51,7 +52,7 @@ type drainRound struct {
 	// job names a pod that may finish, blocker one that has yet to go, stuck one that should be long gone, and
 	// holder a daemon that keeps the GPUs open.
 	job, blocker, stuck, holder string
-	evicted                     []string
+	evicted                     []v1alpha1.IncidentPod
 }
 
 func podID(pod *corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
@@ -67,7 +68,7 @@ func because(refusal string) string {
 func (r *drainRound) evict(pod *corev1.Pod, act PodActions, force bool) {
 	refusal := act.Evict(pod, force)
 	if refusal == "" {
-		r.evicted = append(r.evicted, podID(pod))
+		r.evicted = append(r.evicted, affected(pod, true))
 	}
 	r.blocker = cmp.Or(r.blocker, "pod "+podID(pod)+because(refusal))
 }
@@ -85,12 +86,12 @@ func (s *NodeState) runningJob(pods []corev1.Pod) string {
 }
 
 // evictOverdue keeps each rule's own deadline while another pod's job holds the drain up.
-func (s *NodeState) evictOverdue(job string, pods []corev1.Pod, act PodActions) (evicted []string) {
+func (s *NodeState) evictOverdue(job string, pods []corev1.Pod, act PodActions) (evicted []v1alpha1.IncidentPod) {
 	for i := range pods {
 		pod := &pods[i]
 		if job != "" && pod.DeletionTimestamp == nil && s.evicts(pod, s.QuarantinedSince()) &&
 			drain.Overdue(s.Pool.Spec.Repair.Drain.Rules, pod, s.QuarantinedSince(), s.Now) && act.Evict(pod, false) == "" {
-			evicted = append(evicted, podID(pod))
+			evicted = append(evicted, affected(pod, true))
 		}
 	}
 	return evicted
@@ -140,7 +141,7 @@ func (s *NodeState) recordDrain(round drainRound) {
 		a.Draining = s.Now
 		s.note(record.ReasonDraining, "draining the node for the %s", a.Action)
 	}
-	s.summarizeEvictions(round.evicted)
+	s.summarizePods(round.evicted)
 	switch {
 	case round.job != "":
 		a.JobsDone = false
@@ -199,13 +200,15 @@ func (s *NodeState) warnPods(pods []corev1.Pod, act PodActions) Transition {
 		return nil
 	}
 	urgent := &record.Record{Holds: slices.DeleteFunc(s.Record.HoldsOf(record.Fault), func(h record.Hold) bool { return !h.Urgent })}
-	var done, evicted []string
+	var done []string
+	var touched []v1alpha1.IncidentPod
 	for i := range pods {
 		pod := &pods[i]
 		if !drain.Workload(pod) || !drain.UsesGPU(pod, s.Resource()) {
 			continue
 		}
 		result := "marked pod " + podID(pod)
+		touched = append(touched, affected(pod, false))
 		if refusal := act.Mark(pod, strings.Join(urgent.HoldIDs(), ",")); refusal != "" {
 			result += " in vain" + because(refusal)
 		}
@@ -214,13 +217,13 @@ func (s *NodeState) warnPods(pods []corev1.Pod, act PodActions) Transition {
 			if refusal := act.Evict(pod, false); refusal != "" {
 				result = "could not evict pod " + podID(pod) + because(refusal)
 			} else {
-				evicted = append(evicted, podID(pod))
+				touched[len(touched)-1].Evicted = true
 			}
 		}
 		done = append(done, result)
 	}
 	return func(s *NodeState) {
-		s.summarizeEvictions(evicted)
+		s.summarizePods(touched)
 		s.recordWarning(evict, strings.Join(done, "; "))
 	}
 }

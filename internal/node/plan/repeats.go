@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/gpuward/gpuward/internal/node/ladder"
-	"github.com/gpuward/gpuward/internal/node/record"
 	"github.com/gpuward/gpuward/internal/text"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
@@ -73,16 +72,6 @@ func (s *NodeState) CheckRepeatLimit(earlier int) {
 type Withdrawal struct {
 	Repair    ladder.PastRepair
 	Histories []string
-}
-
-// EvidenceSaved notes where the evidence is, or why it is not.
-func (s *NodeState) EvidenceSaved(where string, failure error) {
-	s.Record.AttemptIn(record.Intended).EvidenceSaved = true
-	if failure != nil {
-		s.warn(record.ReasonEvidenceLost, "the evidence could not be saved: %v", failure)
-	} else {
-		s.note(record.ReasonEvidenceSaved, "the evidence is in ConfigMap %s", where)
-	}
 }
 
 // acceptInventory takes the GPUs that are there as the node's own, when a person vouches for the node.

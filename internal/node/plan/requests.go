@@ -55,6 +55,7 @@ func (s *NodeState) SubmitRequest(in task.ManualRequest) error {
 		s.Request(caller).Untested = !s.grantTests(why)
 	default:
 		s.closeGate(procedure, why)
+		s.Record.History[len(s.Record.History)-1].By = request.By
 	}
 	return nil
 }

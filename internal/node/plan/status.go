@@ -24,7 +24,7 @@ func (s *NodeState) Assessment(step task.Step) task.Assessment {
 		WaitingFor: string(cmp.Or(s.Awaits(step), step.WaitingFor)),
 	}
 	a.Protocol, a.Fingerprint = task.Protocol, s.Fingerprint(step)
-	if summary := s.Record.Summary; summary != nil {
+	if summary := s.Record.Summary; summary != nil && len(summary.Faults) > 0 {
 		a.Incident, a.FaultCodes = &summary.Incident, summary.Codes
 	}
 	if incident := s.Record.OpenIncident(); incident != nil {

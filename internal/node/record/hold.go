@@ -72,6 +72,8 @@ type Hold struct {
 	// Marked and Evicted say what has been done to the pods that an urgent fault affects.
 	Marked  bool `json:"marked,omitempty"`
 	Evicted bool `json:"evicted,omitempty"`
+	// Saved is true once the fault's evidence has been saved.
+	Saved bool `json:"saved,omitempty"`
 
 	// Of a Certification hold. Sources are oldest first.
 	Variant string   `json:"variant,omitempty"`

@@ -46,7 +46,7 @@ func MachineOf(r *Record, systemUUID, term string) *Machine {
 		case Maintenance, Flapping, Planned, Lemon:
 			m.Holds = append(m.Holds, Hold{ID: h.ID, Kind: h.Kind, Since: h.Since, Message: h.Message})
 		default:
-			h.Marked, h.Evicted, h.Attempt = false, false, ""
+			h.Marked, h.Evicted, h.Saved, h.Attempt = false, false, false, ""
 			m.Holds = append(m.Holds, h)
 		}
 	}

@@ -41,6 +41,8 @@ type Notifier struct {
 	Settings  *settings.Store
 	Metrics   *metrics.Metrics
 	Log       *zap.Logger
+	// Untold gets a value when an incident has ended that is to be told of.
+	Untold <-chan struct{}
 
 	// ledger is nil until it has been read, and after a write that failed.
 	ledger *corev1.ConfigMap
@@ -51,10 +53,13 @@ type Notifier struct {
 	retryAt  time.Time
 	receiver string
 	gauged   []string
+	// untold is true while there may be such incidents.
+	untold bool
 }
 
 // Run works until ctx ends. Only the leader runs it; two at once may both send a message.
 func (n *Notifier) Run(ctx context.Context) error {
+	n.untold = true
 	changed := make(chan struct{}, 1)
 	if err := n.watch(ctx, changed); err != nil {
 		return fmt.Errorf("cannot watch for what to notify of: %w", err)
@@ -72,6 +77,8 @@ func (n *Notifier) Run(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 		case <-changed:
+		case <-n.Untold:
+			n.untold = true
 		case <-timer:
 		}
 	}
@@ -142,7 +149,10 @@ func (n *Notifier) look(ctx context.Context) error {
 		n.settle()
 		return nil
 	}
-	return n.tell(ctx, open, to)
+	if err := n.tell(ctx, open, to); err != nil {
+		return err
+	}
+	return n.tellIncidents(ctx, to)
 }
 
 func (n *Notifier) tell(ctx context.Context, open []PendingAction, to settings.Values) error {
@@ -150,27 +160,47 @@ func (n *Notifier) tell(ctx context.Context, open []PendingAction, to settings.V
 		return err
 	}
 	told, news := n.split(open)
+	var ended []PendingAction
+	if to.NotifyResolved {
+		ended = n.resolved(open)
+	}
 	if n.since.IsZero() {
 		n.since = time.Now()
 	}
 	n.due = later(n.since.Add(to.NotificationDelay), n.retryAt)
-	// What has ended leaves the ledger at once, so that its return is news.
-	if err := n.storeLedger(ctx, told); err != nil || (len(news) > 0 && time.Now().Before(n.due)) {
+	// What has ended leaves the told keys at once, so that its return is news.
+	if err := n.storeLedger(ctx, told, ended); err != nil || (len(news)+len(ended) > 0 && time.Now().Before(n.due)) {
 		return err
 	}
-	if len(news) > 0 {
-		// A retry has the same id, and an action that has come back has another.
-		m := message{id: text.Digest(keysOf(news), n.ledger.ResourceVersion), cluster: to.ClusterName, matters: news}
-		if err := m.post(ctx, to, n.Namespace); err != nil {
-			return err
-		}
-		n.Metrics.Notifications.WithLabelValues(metrics.Succeeded).Inc()
-		n.Log.Info("sent a notification", zap.String("id", m.id), zap.String("summary", m.summary()))
-		if err := n.storeLedger(ctx, open); err != nil {
-			return err
-		}
+	if err := n.deliver(ctx, message{kind: kindResolved, matters: ended}, to, told); err != nil {
+		return err
+	}
+	if err := n.deliver(ctx, message{matters: news}, to, open); err != nil {
+		return err
 	}
 	n.settle()
+	return nil
+}
+
+// deliver sends a message, unless it is empty, and stores what has been told then.
+func (n *Notifier) deliver(ctx context.Context, m message, to settings.Values, told []PendingAction) error {
+	if len(m.matters) == 0 {
+		return nil
+	}
+	// A retry has the same id, and an action that has come back has another.
+	m.id = text.Digest(m.kind, keysOf(m.matters), n.ledger.ResourceVersion)
+	if err := n.send(ctx, m, to); err != nil {
+		return err
+	}
+	return n.storeLedger(ctx, told, nil)
+}
+
+func (n *Notifier) send(ctx context.Context, m message, to settings.Values) error {
+	if err := m.post(ctx, to, n.Namespace); err != nil {
+		return err
+	}
+	n.Metrics.Notifications.WithLabelValues(metrics.Succeeded).Inc()
+	n.Log.Info("sent a notification", zap.String("id", m.id), zap.String("summary", m.summary()))
 	return nil
 }
 
@@ -214,12 +244,12 @@ func (n *Notifier) loadLedger(ctx context.Context) error {
 	return nil
 }
 
-func (n *Notifier) storeLedger(ctx context.Context, told []PendingAction) (err error) {
-	keys := keysOf(told)
-	if keys == n.ledger.Data[ledgerKey] {
+func (n *Notifier) storeLedger(ctx context.Context, told, ended []PendingAction) (err error) {
+	keys, subjects := keysOf(told), encodeSubjects(slices.Concat(told, ended))
+	if keys == n.ledger.Data[ledgerKey] && subjects == n.ledger.Data[subjectsKey] {
 		return nil
 	}
-	n.ledger.Data = map[string]string{ledgerKey: keys}
+	n.ledger.Data = map[string]string{ledgerKey: keys, subjectsKey: subjects}
 	if n.ledger.ResourceVersion == "" {
 		err = n.Live.Create(ctx, n.ledger)
 	} else {

@@ -43,6 +43,11 @@ type PendingAction struct {
 	Node    string    `json:"node,omitempty"`
 	Since   time.Time `json:"since,omitzero"`
 	Message string    `json:"message"`
+	// Command is what a person can type, and URL leads to the run in Temporal's web UI.
+	Command string `json:"command,omitempty"`
+	URL     string `json:"url,omitempty"`
+	// workflow is the id of that run, unless it is the node's.
+	workflow string
 	// key stays the same for as long as the action is pending.
 	key string
 }
@@ -57,7 +62,8 @@ func PendingActions(pools []v1alpha1.GPUPool, nodes []corev1.Node) []PendingActi
 		}
 		for _, m := range pool.Status.Matters {
 			matters = append(matters, PendingAction{
-				Reason: m.Reason, Pool: pool.Name, Since: m.Since.UTC(), Message: m.Message, key: text.Digest(m.Workflow, fmt.Sprint(m.Since.Unix())),
+				Reason: m.Reason, Pool: pool.Name, Since: m.Since.UTC(), Message: m.Message, Command: m.Command, workflow: m.Workflow,
+				key: text.Digest(m.Workflow, fmt.Sprint(m.Since.Unix())),
 			})
 		}
 		if lost := pool.Status.ReadinessLost; lost != nil {
@@ -78,10 +84,25 @@ func PendingActions(pools []v1alpha1.GPUPool, nodes []corev1.Node) []PendingActi
 			matters = append(matters, m)
 		}
 	}
+	for i := range matters {
+		matters[i].Command = cmp.Or(matters[i].Command, matters[i].command())
+	}
 	slices.SortFunc(matters, func(a, b PendingAction) int {
 		return cmp.Or(slices.Index(reasons, a.Reason)-slices.Index(reasons, b.Reason), cmp.Compare(a.Pool, b.Pool), cmp.Compare(a.Node, b.Node))
 	})
 	return matters
+}
+
+func (a PendingAction) command() string {
+	switch {
+	case a.Reason == ApprovalNeeded:
+		return "gpuward approve " + a.Node
+	case a.Reason == BreakerOpened:
+		return "gpuward breaker reset " + a.Pool
+	case a.Node == "":
+		return "gpuward status --pool " + a.Pool
+	}
+	return "gpuward explain " + a.Node
 }
 
 func breakerAction(pool *v1alpha1.GPUPool) PendingAction {

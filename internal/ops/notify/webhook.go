@@ -10,13 +10,16 @@ import (
 	"net"
 	"net/http"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
 	"github.com/gpuward/gpuward/internal/ops/settings"
+	"github.com/gpuward/gpuward/internal/temporal/conn"
 	"github.com/gpuward/gpuward/internal/text"
+	"github.com/gpuward/gpuward/workflows/contract"
 )
 
 const (
@@ -36,6 +39,8 @@ type message struct {
 	id      string
 	cluster string
 	matters []PendingAction
+	// kind is empty for a message that asks for attention.
+	kind string
 }
 
 func (m message) counts() map[string]int {
@@ -59,6 +64,12 @@ func (m message) summary() string {
 		DrainBlocked:        {"drain is blocked", "drains are blocked"},
 		CertificationFailed: {"node has failed a certification", "nodes have failed a certification"},
 	}
+	sender := strings.TrimSuffix("gpuward in "+m.cluster, " in ") + ": "
+	if phrase, other := map[string][2]string{
+		kindResolved: {"matter is resolved", "matters are resolved"}, kindIncident: {"incident has ended", "incidents have ended"},
+	}[m.kind]; other {
+		return fmt.Sprint(sender, len(m.matters), " ", phrase[min(len(m.matters), 2)-1])
+	}
 	var parts []string
 	counts := m.counts()
 	for _, reason := range reasons {
@@ -66,13 +77,14 @@ func (m message) summary() string {
 			parts = append(parts, fmt.Sprint(n, " ", phrases[reason][min(n, 2)-1]))
 		}
 	}
-	return strings.TrimSuffix("gpuward in "+m.cluster, " in ") + ": " + strings.Join(parts, ", ")
+	return sender + strings.Join(parts, ", ")
 }
 
 func (m message) cloudEvent(namespace string) map[string]any {
 	listed := m.matters[:min(len(m.matters), maxListed)]
 	return map[string]any{
-		"specversion": "1.0", "id": m.id, "source": path.Join("/gpuward", m.cluster, namespace), "type": "io.gpuward.attention.v1",
+		"specversion": "1.0", "id": m.id, "source": path.Join("/gpuward", m.cluster, namespace),
+		"type": "io.gpuward." + cmp.Or(m.kind, "attention") + ".v1",
 		"time": time.Now().UTC().Format(time.RFC3339), "datacontenttype": "application/json",
 		"data": map[string]any{"summary": m.summary(), "counts": m.counts(), "matters": listed, "omitted": len(m.matters) - len(listed)},
 	}
@@ -96,7 +108,15 @@ func (m message) slack() map[string]any {
 		if action.Node != "" {
 			subject = action.Node + " of " + subject
 		}
-		blocks = append(blocks, block("section", subject+": "+action.Message))
+		words := subject + ": " + action.Message
+		if command := ". Run: " + action.Command; action.Command != "" && !strings.Contains(words, action.Command) {
+			words = text.Line(words, max(maxSlackLine-len(command), 100)) + command
+		}
+		section := block("section", words)
+		if action.URL != "" {
+			section["accessory"] = map[string]any{"type": "button", "url": action.URL, "text": map[string]any{"type": "plain_text", "text": "Run"}}
+		}
+		blocks = append(blocks, section)
 	}
 	return map[string]any{"text": m.summary(), "blocks": blocks}
 }
@@ -109,6 +129,16 @@ var webhooks = &http.Client{
 
 // post returns errors that quote neither the address, which is a secret, nor the answer, which may echo it.
 func (m message) post(ctx context.Context, to settings.Values, namespace string) error {
+	m.cluster, m.matters = cmp.Or(m.cluster, to.ClusterName), slices.Clone(m.matters)
+	for i := range m.matters {
+		a := &m.matters[i]
+		if a.Node != "" {
+			a.workflow = contract.NodeWorkflowID(a.Node)
+		}
+		if to.TemporalUI != "" && a.workflow != "" {
+			a.URL = conn.Link(to.TemporalUI, a.workflow)
+		}
+	}
 	payload, contentType := m.cloudEvent(namespace), "application/cloudevents+json; charset=utf-8"
 	if to.NotificationFormat == settings.FormatSlack {
 		payload, contentType = m.slack(), "application/json; charset=utf-8"

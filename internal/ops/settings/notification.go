@@ -34,3 +34,10 @@ func checkClusterName(value string) error {
 	}
 	return nil
 }
+
+func checkSwitch(value string) error {
+	if value != "true" && value != "false" {
+		return errors.New("it must be true or false")
+	}
+	return nil
+}

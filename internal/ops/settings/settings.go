@@ -32,9 +32,15 @@ const (
 	NotificationToken = "notification-token"
 	DefaultTracking   = "default-tracking"
 
-	NotificationFormat = "notification-format"
-	NotificationDelay  = "notification-delay"
-	ClusterName        = "cluster-name"
+	NotificationFormat    = "notification-format"
+	NotificationDelay     = "notification-delay"
+	ClusterName           = "cluster-name"
+	NotificationResolved  = "notification-resolved"
+	NotificationIncidents = "notification-incidents"
+	TemporalUIURL         = "temporal-ui-url"
+
+	IncidentRetention = "incident-retention"
+	MaxIncidents      = "max-incidents"
 )
 
 // Setting is one key of the Secret.
@@ -62,6 +68,11 @@ var All = Catalog{
 	{Name: NotificationFormat, Default: FormatCloudEvents, check: checkFormat},
 	{Name: NotificationDelay, Default: "30s", check: checkDelay},
 	{Name: ClusterName, check: checkClusterName},
+	{Name: NotificationResolved, Default: "true", check: checkSwitch},
+	{Name: NotificationIncidents, Default: "false", check: checkSwitch},
+	{Name: TemporalUIURL, check: checkURL},
+	{Name: IncidentRetention, Default: "90d", check: checkRetention},
+	{Name: MaxIncidents, Default: "20000", check: checkMaxIncidents},
 	{Name: DefaultTracking, Default: JobImage + "," + PluginImage},
 }
 

@@ -2,6 +2,7 @@ package settings
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -27,6 +28,12 @@ type Values struct {
 	NotificationDelay time.Duration
 	// ClusterName tells this cluster's notifications from others'. It may be empty.
 	ClusterName string
+	// NotifyResolved also tells when a matter has ended, and NotifyIncidents of every incident that has.
+	NotifyResolved, NotifyIncidents bool
+	// TemporalUI is the address of Temporal's web UI, for links. It may be empty.
+	TemporalUI        string
+	IncidentRetention time.Duration
+	MaxIncidents      int
 }
 
 // Paused says who paused every pool, and why, or "". Any value but an empty one or false pauses.
@@ -51,11 +58,15 @@ func (st *Store) Read(data map[string][]byte) Values {
 	level, _ := zapcore.ParseLevel(v[LogLevel]) // checked
 
 	delay, _ := time.ParseDuration(v[NotificationDelay]) // checked
+	retention, _ := text.Span(v[IncidentRetention])      // checked
+	maxIncidents, _ := strconv.Atoi(v[MaxIncidents])     // checked
 	return Values{
 		paused: v[Paused], LogLevel: level, JobImage: v[JobImage], PluginImage: v[PluginImage],
 		RegistryURL: v[RegistryURL], RegistryToken: v[RegistryToken], HookToken: v[HookToken],
 		NotificationURL: v[NotificationURL], NotificationToken: v[NotificationToken],
 		NotificationFormat: v[NotificationFormat], NotificationDelay: delay, ClusterName: v[ClusterName],
+		NotifyResolved: v[NotificationResolved] == "true", NotifyIncidents: v[NotificationIncidents] == "true", TemporalUI: v[TemporalUIURL],
+		IncidentRetention: retention, MaxIncidents: maxIncidents,
 	}
 }
 

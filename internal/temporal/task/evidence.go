@@ -17,6 +17,8 @@ type Evidence struct {
 	// Kernel is the kernel's release, if the host tells it.
 	Kernel        string `json:"kernel,omitempty"`
 	DriverVersion string `json:"driverVersion,omitempty"`
+	// Machine has the maker, the model, the serials and the BIOS version, as the firmware gives them.
+	Machine map[string]string `json:"machine,omitempty"`
 	// GPUs are all that were seen during this boot, the lost ones included.
 	GPUs     []v1alpha1.GPU     `json:"gpus,omitempty"`
 	Findings []v1alpha1.Finding `json:"findings,omitempty"`

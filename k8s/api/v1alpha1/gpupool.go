@@ -67,9 +67,8 @@ const (
 	AgentNone     AgentUse = "None"
 )
 
-// Duration is a span such as 90s, 15m or 1h30m. The pattern keeps out what Go could not parse,
-// since one such pool would break the watch on all of them.
-// +kubebuilder:validation:Pattern=`^([0-9]{1,5}(ms|s|m|h)){1,4}$`
+// Duration is a span such as 90s, 15m, 1h30m or 30d.
+// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')",message="write a duration like 90s, 15m, 1h30m or 30d"
 // +kubebuilder:validation:MaxLength=28
 type Duration string
 

@@ -13,9 +13,9 @@ import (
 // GroupVersion is the API group and version of this package's resources.
 var GroupVersion = schema.GroupVersion{Group: "gpuward.io", Version: "v1alpha1"}
 
-// AddToScheme registers GPUPool and NodeHealth.
+// AddToScheme registers GPUPool, NodeHealth and NodeIncident.
 func AddToScheme(s *runtime.Scheme) error {
-	s.AddKnownTypes(GroupVersion, &GPUPool{}, &GPUPoolList{}, &NodeHealth{}, &NodeHealthList{})
+	s.AddKnownTypes(GroupVersion, &GPUPool{}, &GPUPoolList{}, &NodeHealth{}, &NodeHealthList{}, &NodeIncident{}, &NodeIncidentList{})
 	metav1.AddToGroupVersion(s, GroupVersion)
 	return nil
 }

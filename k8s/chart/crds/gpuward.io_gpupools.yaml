@@ -152,8 +152,10 @@ spec:
                     default: 10m
                     description: Window is how long a fault counts.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                 type: object
                 x-kubernetes-validations:
                 - message: min must not exceed max
@@ -225,14 +227,18 @@ spec:
                     default: 3h
                     description: Deadline bounds one run.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                   interval:
                     default: 168h
                     description: Interval is how long a node's last result stays good.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                   job:
                     description: Job is the spec of a Job. Unless it names a priority
                       class, any ordinary pod preempts it.
@@ -265,8 +271,10 @@ spec:
                     description: Interval is how often the registry and the GPUs in
                       use are read, at most once a second.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                   oversubscription:
                     description: Oversubscription applies to the source Nodes. The
                       registry has its own targets.
@@ -385,8 +393,10 @@ spec:
                         default: 3h
                         description: Deadline bounds one rerun.
                         maxLength: 28
-                        pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                         type: string
+                        x-kubernetes-validations:
+                        - message: write a duration like 90s, 15m, 1h30m or 30d
+                          rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                       enabled:
                         description: Enabled repairs a held node and certifies it
                           again, with no person involved.
@@ -462,8 +472,10 @@ spec:
                           description: For is how long the condition must have had
                             that status.
                           maxLength: 28
-                          pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                           type: string
+                          x-kubernetes-validations:
+                          - message: write a duration like 90s, 15m, 1h30m or 30d
+                            rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                         status:
                           default: "True"
                           description: Status is the one that means trouble.
@@ -510,8 +522,10 @@ spec:
                     description: FlapWindow is how long a return counts towards FlapLimit.
                       With 0s none does.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                   lemons:
                     default: {}
                     description: Lemons finds the nodes that keep failing, for at
@@ -539,16 +553,20 @@ spec:
                         default: 336h
                         description: Window is how long an incident counts.
                         maxLength: 28
-                        pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                         type: string
+                        x-kubernetes-validations:
+                        - message: write a duration like 90s, 15m, 1h30m or 30d
+                          rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                     type: object
                   quietFor:
                     default: 30m
                     description: QuietFor is how long such a node must have no fault
                       before it returns to service.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                   repeatLimit:
                     default: 3
                     description: |-
@@ -563,8 +581,10 @@ spec:
                     description: RepeatWindow is how long an incident counts towards
                       RepeatLimit.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                   rules:
                     description: Rules override the built-in verdicts. The first that
                       matches counts.
@@ -675,8 +695,10 @@ spec:
                     description: UnallocatableAfter is how long fewer GPUs may be
                       allocatable than are there before the device plugin is restarted.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                 type: object
               maintenance:
                 description: Maintenance says how a pool meets work that others have
@@ -700,8 +722,10 @@ spec:
                           description: DrainAhead is how long before the start its
                             jobs are evicted.
                           maxLength: 28
-                          pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                           type: string
+                          x-kubernetes-validations:
+                          - message: write a duration like 90s, 15m, 1h30m or 30d
+                            rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                         except:
                           description: Except passes over a value or message that
                             begins with this.
@@ -712,8 +736,10 @@ spec:
                           description: HoldAhead is how long before the start the
                             node takes no new work.
                           maxLength: 28
-                          pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                           type: string
+                          x-kubernetes-validations:
+                          - message: write a duration like 90s, 15m, 1h30m or 30d
+                            rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                         label:
                           description: Label is a label's key.
                           maxLength: 317
@@ -837,8 +863,10 @@ spec:
                     description: Deadline bounds one run. For dcgm-level4, which takes
                       an hour and a half, "1h" counts as the default.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                   job:
                     description: Job is the spec of a Job. gpuward ties its pods to
                       the node and lets them tolerate the node's taints.
@@ -875,15 +903,19 @@ spec:
                     default: 30s
                     description: Timeout bounds each request to the registry.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                   tokenLifetime:
                     default: 30m
                     description: TokenLifetime is how long an enrollment token can
                       be used.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                 type: object
               repair:
                 default: {}
@@ -894,8 +926,10 @@ spec:
                     description: Backoff is the pause after the first failed attempt.
                       It doubles up to MaxBackoff.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                   drain:
                     default: {}
                     description: Drain says how a node is emptied. DaemonSet and mirror
@@ -914,8 +948,10 @@ spec:
                         description: JobDeadline is how long a node waits for jobs
                           before a person is told. It goes on waiting.
                         maxLength: 28
-                        pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                         type: string
+                        x-kubernetes-validations:
+                        - message: write a duration like 90s, 15m, 1h30m or 30d
+                          rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                       rules:
                         description: Rules say which pods may finish first. The first
                           that matches counts; other pods are evicted.
@@ -926,8 +962,11 @@ spec:
                             deadline:
                               description: Deadline counts from the start of the incident.
                               maxLength: 28
-                              pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                               type: string
+                              x-kubernetes-validations:
+                              - message: write a duration like 90s, 15m, 1h30m or
+                                  30d
+                                rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                             mode:
                               description: DrainMode says what happens to a pod.
                               enum:
@@ -1008,15 +1047,19 @@ spec:
                           a pod counts as stuck. A stuck pod does not block a reboot
                           or a hook.
                         maxLength: 28
-                        pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                         type: string
+                        x-kubernetes-validations:
+                        - message: write a duration like 90s, 15m, 1h30m or 30d
+                          rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                       timeout:
                         default: 10m
                         description: Timeout is how long evictions may be refused
                           before the node gives its slot to another and queues again.
                         maxLength: 28
-                        pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                         type: string
+                        x-kubernetes-validations:
+                        - message: write a duration like 90s, 15m, 1h30m or 30d
+                          rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                     type: object
                   driverLabel:
                     description: |-
@@ -1143,8 +1186,11 @@ spec:
                               default: 10s
                               description: OffFor is how long the host stays off.
                               maxLength: 28
-                              pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                               type: string
+                              x-kubernetes-validations:
+                              - message: write a duration like 90s, 15m, 1h30m or
+                                  30d
+                                rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                             outOfService:
                               description: OutOfService sets the taint node.kubernetes.io/out-of-service
                                 while the host is off, which frees its pods' volumes.
@@ -1197,8 +1243,10 @@ spec:
                           description: Timeout bounds one attempt. From a reboot up,
                             it includes the node's return.
                           maxLength: 28
-                          pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                           type: string
+                          x-kubernetes-validations:
+                          - message: write a duration like 90s, 15m, 1h30m or 30d
+                            rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                       required:
                       - action
                       type: object
@@ -1224,22 +1272,28 @@ spec:
                     default: 5m
                     description: MaxBackoff is the longest pause between attempts.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                   notReadyAfter:
                     default: 10m
                     description: NotReadyAfter is how long a node may stay NotReady
                       before that is a fault for a power-cycle, hook or replace rung.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                   relapseWindow:
                     default: 1h
                     description: RelapseWindow is how long after a repair a returning
                       fault continues the same incident.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                   replacements:
                     default: {}
                     description: Replacements bounds how fast a pool gives its nodes
@@ -1251,8 +1305,10 @@ spec:
                           slot of the budget after the Node has gone, while the new
                           one comes.
                         maxLength: 28
-                        pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                         type: string
+                        x-kubernetes-validations:
+                        - message: write a duration like 90s, 15m, 1h30m or 30d
+                          rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                       max:
                         default: 3
                         description: Max is the most replacements within Window.
@@ -1264,16 +1320,20 @@ spec:
                         default: 24h
                         description: Window is how long a replacement counts.
                         maxLength: 28
-                        pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                         type: string
+                        x-kubernetes-validations:
+                        - message: write a duration like 90s, 15m, 1h30m or 30d
+                          rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                     type: object
                   upgradeDeadline:
                     default: 2h
                     description: UpgradeDeadline is how long a driver upgrade by the
                       GPU Operator keeps gpuward off a node.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                   windows:
                     description: Windows are the times at which a disruptive rung
                       may start. With none, it may start at any time.
@@ -1299,8 +1359,10 @@ spec:
                         duration:
                           description: Duration is how long the window stays open.
                           maxLength: 28
-                          pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                           type: string
+                          x-kubernetes-validations:
+                          - message: write a duration like 90s, 15m, 1h30m or 30d
+                            rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                         start:
                           description: Start is a time of day, such as "22:00".
                           pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
@@ -1381,8 +1443,10 @@ spec:
                     description: Deadline is how long a node may stay gated, or its
                       agent silent, before a person is told.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                   flapLimit:
                     default: 3
                     description: FlapLimit is the number of losses of readiness within
@@ -1396,8 +1460,10 @@ spec:
                     description: FlapWindow is how long a loss of readiness counts
                       towards FlapLimit.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                   gpus:
                     default: 1
                     description: GPUs is the fewest GPUs with which a node passes.
@@ -1417,8 +1483,10 @@ spec:
                     description: StableFor is how long a flapping node must stay Ready
                       before it is verified again.
                     maxLength: 28
-                    pattern: ^([0-9]{1,5}(ms|s|m|h)){1,4}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: write a duration like 90s, 15m, 1h30m or 30d
+                      rule: self.matches('^([0-9]{1,4}d([0-9]{1,5}(ms|s|m|h)){0,3}|([0-9]{1,5}(ms|s|m|h)){1,4})$')
                 type: object
             required:
             - nodeSelector

@@ -10,6 +10,7 @@ rules:
   - {apiGroups: [gpuward.io], resources: [gpupools], verbs: [get, list, watch, patch]}
   - {apiGroups: [gpuward.io], resources: [gpupools/status], verbs: [update]}
   - {apiGroups: [gpuward.io], resources: [nodehealths], verbs: [get, list, watch]}
+  - {apiGroups: [gpuward.io], resources: [nodeincidents], verbs: [get, list, create, update, patch, delete]}
   # Taints, the record, and the certification condition.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}

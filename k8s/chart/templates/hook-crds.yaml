@@ -15,7 +15,7 @@ metadata:
 rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [gpupools.gpuward.io, nodehealths.gpuward.io]
+    resourceNames: [gpupools.gpuward.io, nodehealths.gpuward.io, nodeincidents.gpuward.io]
     verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -6,7 +6,7 @@ rules:
   # Pause, resume, report and maintenance are annotations. The verb annotate only marks whom the policy below restricts.
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [gpuward.io], resources: [gpupools], verbs: [get, list, watch, patch, annotate]}
-  - {apiGroups: [gpuward.io], resources: [nodehealths], verbs: [get, list, watch]}
+  - {apiGroups: [gpuward.io], resources: [nodehealths, nodeincidents], verbs: [get, list, watch]}
   - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [list, watch, create]}
   - {apiGroups: [nvcre.nvidia.com], resources: [certifications], verbs: [get, list]}
   # For doctor.
