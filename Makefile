@@ -17,7 +17,11 @@ VERSION ?= $(shell sed -n 's/^appVersion: //p' k8s/chart/Chart.yaml)
 # No target but test-race passes compiler flags, so all of them share one compilation of the dependencies.
 .PHONY: build tools generate check-generated lint check simulate test test-race test-postgres test-ui test-redfish test-node test-upgrade test-alerts bench soak guards replay demo dist
 
+# NVIDIA's header marks functions as deprecated that go-nvml still binds.
+export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
+
 build:
+	@echo "Compiling gpuward with Kubernetes' and Temporal's libraries. The first time takes about five minutes on two cores."
 	go build -o gpuward .
 
 tools:
@@ -102,7 +106,7 @@ guards: tools
 
 # Needs TRACE=path. With ARGS="-plot $PWD/docs/trace.svg" it renews the manual's plot.
 replay: tools
-	$(LONG) -run ReplayOfATrace -fault-trace "$(abspath $(TRACE))" $(ARGS)
+	$(LONG) -run OfATrace -fault-trace "$(abspath $(TRACE))" $(ARGS)
 
 demo: build
 	./gpuward demo $(ARGS)

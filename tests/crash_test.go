@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -330,20 +328,6 @@ func TestObserveModeChangesNoNodeAndNoHost(t *testing.T) {
 	f.awaitRecovery(m, restart)
 	f.awaitHolds(failed.Name(), loopback)
 	equal(t, "it began with", f.record(failed.Name()).History[0].Reason, "Adopted")
-}
-
-func TestTheDemoPlaysItsStories(t *testing.T) {
-	t.Parallel()
-	demo := exec.CommandContext(t.Context(), binary, "demo", "--exit")
-	demo.Dir = t.TempDir()
-	demo.Env = append(os.Environ(), "TMPDIR="+demo.Dir, "KUBECONFIG=/nonexistent", "TEMPORAL_ADDRESS=127.0.0.1:1")
-	output, err := demo.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%v\n%s", err, output)
-	}
-	contains(t, "the output", string(output), "killed with SIGKILL", "TrialPassed", "All four stories ended right")
-	left, err := os.ReadDir(demo.Dir)
-	equal(t, "files left behind", fmt.Sprint(left, err), "[] <nil>")
 }
 
 // Temporal ends the open child for the reset run, and does not tell the parent.

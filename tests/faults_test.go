@@ -61,8 +61,10 @@ func TestALoggedFaultEndsOnlyByItsRepairAndLeavesEvidence(t *testing.T) {
 	f.must(m.Kubelet.Delete(f.ctx))
 	var saved corev1.ConfigMapList
 	f.must(f.Kube.List(f.ctx, &saved, client.MatchingLabels{v1alpha1.LabelKind: "evidence", v1alpha1.LabelNode: m.Name()}))
-	equal(t, "pieces of evidence", len(saved.Items), 1)
-	contains(t, "the evidence", saved.Items[0].Data["evidence.json"], "NVRM: Xid", gpu.Serial, gpu.UUID, `"readings"`, `"driverVersion":"570.86.15"`)
+	equal(t, "pieces of evidence: of each fault, and from before the reset", len(saved.Items), 3)
+	for _, piece := range saved.Items {
+		contains(t, "the evidence", piece.Data["evidence.json"], "NVRM: Xid", gpu.Serial, gpu.UUID, `"readings"`, `"driverVersion":"570.86.15"`)
+	}
 }
 
 func TestACuredKernelLineStaysCuredWhenTheNodeLosesItsRecord(t *testing.T) {

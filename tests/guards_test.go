@@ -47,7 +47,7 @@ var guards = []guard{
 	}, terminateWhileNothingChanges},
 
 	{"the budget has a limit", "budget exceeded", []cut{
-		{"internal/pool/budget/budget.go", "len(status.Slots) >= limit ||", ""},
+		{"internal/pool/budget/budget.go", "room := len(status.Slots)+len(together) <= limit", "room := true"},
 	}, func(c *checked, m *dev.Machine) {
 		other := c.join("b")
 		_ = other != nil && c.untilSettled(other) && c.inject(m, lostGPU) && c.inject(other, lostGPU) && c.untilSettled(other)

@@ -83,8 +83,10 @@ func TestIsolationFindsTheBadNodeThroughACrashAndItIsRepairedAndTestedWithAPartn
 	equal(t, "repairs", len(hook.seen()), 1)
 	equal(t, "pairs", len(f.pairs()), 6)
 	contains(t, "the tests", fmt.Sprint(f.pairs()), "value > 100", "nodesPerJob:2")
-	equal(t, "tests of the node under a job", strings.Count(fmt.Sprint(f.pairs()), names[1]), 1)
-	contains(t, "the test after the repair", fmt.Sprint(f.trials(bad)), bad+" "+names[4])
+	equal(t, "tests of the node under a job", strings.Count(fmt.Sprint(f.pairs()), names[1]), 2) // both before the job began
+	retested, _, _ := unstructured.NestedStringSlice(f.trials(bad)[0].Object, "spec", "target", "nodeNames")
+	equal(t, fmt.Sprint("the test after the repair has an idle partner: ", retested),
+		len(retested) == 2 && slices.Contains(retested, bad) && !slices.Contains(retested, names[1]), true)
 }
 
 func TestAFailureThatDoesNotRepeatIsToldOfAndAPoolCanKeepItsNodes(t *testing.T) {
@@ -158,4 +160,24 @@ func TestANodeThatIsSlowTwiceIsAFinding(t *testing.T) {
 	contains(t, "the spread", strings.Join(strings.Fields(f.operate("scores")), " "), f.id+" - busbw 10 250 403.5 408 3.706 "+slow)
 	f.operate("clear", slow)
 	f.awaitAll(10, "serve", serving)
+
+	f.changePool(`{proof: {job: ` + strings.Replace(gpuJob, "example.com/c", "example.com/slower", 1) + `}}`)
+	f.operate("certify", slow)
+	equal(t, "it serves, since no other node has run that test", serving(f.node(slow)), true)
+}
+
+func TestACordonDoesNotFailABurnInAndATestThatFailsEverywhereIsStopped(t *testing.T) {
+	f := common(t)
+	f.fleet(5)
+	names := numbered(f.id, 5)
+	for _, name := range names {
+		f.judge(name, func(string) dev.Verdict {
+			return dev.Fail(map[bool]string{true: "HardwareFailureDetected", false: "WorkloadFailed"}[name == names[0]], "a test")
+		})
+	}
+	f.createPool(`{agent: None}`)
+	f.awaitAll(5, "are adopted", serving)
+	f.changePool(`{burnIn: {maxConcurrent: 1, namespace: ` + f.id + `, certification: {categories: [{domain: communication, variant: nccl-loopback}]}}}`)
+	f.awaitEvent(f.id, "BurnInStopped", "the last 3 nodes have all failed it")
+	equal(t, "the first and the last node serve", []bool{serving(f.node(names[0])), serving(f.node(names[4]))}, []bool{true, true})
 }

@@ -69,10 +69,14 @@ func metricsOfTheNight(n night) {
 		`gpuward_time_to_hold_seconds_count{cause="fault",pool="POOL"} 1`, // the rack was held by an earlier process
 		`gpuward_time_to_return_seconds_count{cause="fault",pool="POOL"} 2`,
 		`gpuward_gpus_out_of_service{pool="POOL"} 16`,
-		`gpuward_notifications_total{outcome="succeeded"} 2`,
 	} {
 		n.awaitMetric(strings.ReplaceAll(line, "POOL", n.id) + "\n")
 	}
+	n.await("the deliveries are counted: two calls for a person, and the ends of their matters", func() bool {
+		served, _ := n.controller.Get(n.ctx, "/metrics")
+		ends := len(n.receiver.endings())
+		return ends > 0 && strings.Contains(served, fmt.Sprintf("gpuward_notifications_total{outcome=\"succeeded\"} %d\n", 2+ends))
+	})
 	served, err := n.controller.Get(n.ctx, "/metrics")
 	n.must(err)
 	equal(n.t, "labels that name a node", regexp.MustCompile(`.*`+n.id+`-\d.*`).FindAllString(served, 3), nil)

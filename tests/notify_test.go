@@ -30,6 +30,16 @@ type receiver struct {
 	mu             sync.Mutex
 	up             bool
 	refused, taken []string
+	// ended has the messages that ask for nothing.
+	ended []string
+}
+
+var ending = regexp.MustCompile(`(is|are) resolved"|(has|have) ended"`)
+
+func (r *receiver) endings() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.ended)
 }
 
 func (r *receiver) ServeHTTP(response http.ResponseWriter, request *http.Request) {
@@ -39,6 +49,8 @@ func (r *receiver) ServeHTTP(response http.ResponseWriter, request *http.Request
 	switch {
 	case err != nil || request.URL.Path != "/url-secret" || request.Header.Get("Authorization") != "Bearer token-secret":
 		response.WriteHeader(http.StatusUnauthorized)
+	case r.up && ending.Match(body):
+		r.ended = append(r.ended, string(body))
 	case r.up:
 		r.taken = append(r.taken, string(body))
 	default:

@@ -103,7 +103,10 @@ func TestARolloutThatIsStruckDoesNoNodeTwiceAndKeepsRacksTogether(t *testing.T) 
 	f := own(t, dev.Servers{})
 	turn := make(chan struct{})
 	hook := f.serveHook(func(call contract.HookCall) error {
-		<-turn
+		select {
+		case <-turn:
+		case <-t.Context().Done():
+		}
 		return f.Kubelets.Node(call.Node).Reboot(f.ctx, call.Attempt)
 	})
 	f.fleet(7)
@@ -128,11 +131,16 @@ func TestARolloutThatIsStruckDoesNoNodeTwiceAndKeepsRacksTogether(t *testing.T) 
 	held(0, 1)
 	turn <- struct{}{}
 	turn <- struct{}{}
-	held(2, 3)
-	f.await("the last rack is queued", func() bool { return f.record(node(5)).Work.Open() })
+	next, last := 2, 4 // both racks are queued at once, and either may get the slots
+	f.await("another rack has begun", func() bool {
+		next, last = last, next
+		return f.tainted(node(next), quarantine)
+	})
+	held(next, next+1)
+	f.await("the last rack is queued", func() bool { return f.record(node(last)).Work.Open() && f.record(node(last+1)).Work.Open() })
 	f.must(f.Temporal.TerminateWorkflow(f.ctx, id, "", "a test"))
 	close(turn)
-	f.awaitNote(node(5), "WorkNotDone", "its rollout has stopped")
+	f.awaitNote(node(last), "WorkNotDone", "its rollout has stopped")
 	held()
 	equal(t, "calls after the termination", len(hook.seen()), 4)
 
@@ -147,6 +155,9 @@ func TestARolloutThatIsStruckDoesNoNodeTwiceAndKeepsRacksTogether(t *testing.T) 
 	s := f.awaitRollout(f.id, inState(contract.RolloutDone))
 	equal(t, "the counts", s.RolloutCounts, contract.RolloutCounts{Total: 7, Done: 6, LeftOut: 1})
 	f.refused("no node has a change that can be taken back", "rollout", "undo", f.id)
+	_, err = f.cli("workflow", "reset", "-w", id, "--type", "FirstWorkflowTask", "--reason", "a test")
+	f.must(err)
+	contains(t, "a run that was reset", fmt.Sprint(f.Temporal.GetWorkflow(f.ctx, id, "").Get(f.ctx, nil)), "start the same name again")
 	equal(t, "calls in all", len(hook.seen()), 6)
 }
 

@@ -3,6 +3,8 @@
 package tests
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -19,13 +21,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev"
+	"github.com/gpuward/gpuward/internal/ops/incidents"
 	"github.com/gpuward/gpuward/internal/ops/sleep"
+	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
 var (
 	tracePath    = flag.String("fault-trace", "", "a fault trace to replay") // go test would take -trace, and overwrite the file
 	traceDay     = flag.Duration("day", 2*time.Second, "how long a day of the trace lasts")
 	traceServers = flag.Int("servers", 400, "how many servers the fleet has, with those that never fail")
+	traceReport  = flag.String("report", "", "file that gets the page of gpuward stats")
 	tracePlot    = flag.String("plot", "", "file that gets the plot, as SVG")
 )
 
@@ -80,14 +85,7 @@ type replay struct {
 }
 
 func TestNoRuleIsBrokenInTheReplayOfATrace(t *testing.T) {
-	file, err := os.Open(*tracePath)
-	if err != nil {
-		t.Fatalf("name a trace with -fault-trace: %v", err)
-	}
-	defer file.Close()
-	f := alone(t, dev.Servers{})
-	outages, err := dev.ReadTrace(file)
-	f.must(err)
+	outages, f := readTrace(t), alone(t, dev.Servers{})
 	byServer := map[string][]dev.Outage{}
 	for _, o := range outages {
 		byServer[o.Server] = append(byServer[o.Server], o)
@@ -111,6 +109,7 @@ func TestNoRuleIsBrokenInTheReplayOfATrace(t *testing.T) {
 	held := r.play(lives)
 	r.mustPass()
 	r.report(outages, held)
+	r.checkStats(outages)
 }
 
 // play counts the nodes that are held at each step, until every server's last outage is over.
@@ -182,5 +181,103 @@ func (r *replay) report(outages []dev.Outage, held []int) {
 	r.t.Logf("median from a fault to its hold: %.0f ms; from its end to the release: %.0f ms", medianMillis(r.toHold), medianMillis(r.toRelease))
 	if *tracePlot != "" {
 		r.must(os.WriteFile(*tracePlot, dev.PlotTrace(outages, held, traceStep), 0o644))
+	}
+}
+
+// checkStats compares gpuward's own account with sums over the trace. A crash is left to the gate, and makes no incident.
+// An incident's times are whole seconds, and each also lasts for as long as gpuward takes to release its node.
+func (r *replay) checkStats(outages []dev.Outage) {
+	var spans []float64
+	total := 0.0
+	for _, o := range outages {
+		if ailmentFor(o).name != crash.name {
+			spans = append(spans, (o.To-o.From)*traceDay.Seconds())
+			total += spans[len(spans)-1]
+		}
+	}
+	slices.Sort(spans)
+	var s incidents.Stats
+	r.await("every incident has ended", func() bool {
+		return !slices.ContainsFunc(r.incidents(), func(i incidents.Incident) bool { return i.Ended == nil })
+	})
+	r.must(json.Unmarshal([]byte(r.operate("stats", "-o", "json")), &s))
+	nodeSeconds := float64(*traceServers) * s.To.Sub(s.From).Seconds()
+	for _, c := range []struct {
+		what              string
+		got, want, within float64
+	}{
+		{"incidents", float64(s.Fleet.Incidents), float64(len(spans)), 0.03 * float64(len(spans))},
+		{"GPU-hours lost", s.Fleet.UnplannedGPUHours, 8 * total / 3600, 8 * 2 * float64(len(spans)) / 3600},
+		{"availability", s.Fleet.Availability, 1 - total/nodeSeconds, 2 * float64(len(spans)) / nodeSeconds},
+		{"median seconds to repair", s.Fleet.RepairMedianSeconds, spans[len(spans)/2], 3},
+		{"90th percentile", s.Fleet.RepairP90Seconds, spans[len(spans)*9/10], 3},
+	} {
+		if r.t.Logf("%s: %.4g, and by the trace %.4g", c.what, c.got, c.want); math.Abs(c.got-c.want) > c.within {
+			r.t.Errorf("%s differ by more than %.3g", c.what, c.within)
+		}
+	}
+}
+
+func readTrace(t *testing.T) []dev.Outage {
+	file, err := os.Open(*tracePath)
+	if err != nil {
+		t.Fatalf("name a trace with -fault-trace: %v", err)
+	}
+	defer file.Close()
+	outages, err := dev.ReadTrace(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return outages
+}
+
+func TestTheRuleForLemonsThatFitsTheFirstHalfOfATraceBeatsChanceInTheSecond(t *testing.T) {
+	outages := readTrace(t)
+	end := slices.MaxFunc(outages, func(a, b dev.Outage) int { return cmp.Compare(a.To, b.To) }).To
+	rule := dev.FitLemons(outages, end/2, *traceServers)
+	p := dev.PredictLemons(outages, end/2, end, *traceServers, rule)
+	t.Logf("%d incidents within %s: %+v, %.1f times chance", rule.Incidents, rule.Window, p, p.Lift())
+	if p.Lift() < 2 {
+		t.Error("the rule predicts too little")
+	}
+}
+
+// Here the trace's outages are stored as incidents, with their real lengths, so that the figures must agree exactly.
+func TestTheStatsOfATraceAreItsOwnSums(t *testing.T) {
+	outages, f := readTrace(t), alone(t, dev.Servers{NoTemporal: true})
+	days := func(count float64) time.Duration {
+		return time.Duration(count * 24 * float64(time.Hour)).Round(time.Second)
+	}
+	start := time.Now().Add(-days(365)).Truncate(time.Second)
+	f.loop(*traceServers, func(i int) error {
+		return f.Create(f.ctx, fmt.Sprintf(`{apiVersion: v1, kind: Node, metadata: {name: n%d, labels: {gpuward.io/phase: Ready},
+annotations: {gpuward.io/record: '{"version":1,"pool":"%s"}'}}}`, i, f.id))
+	})
+	f.must(f.Create(f.ctx, f.manifest(f.id, `{}`)))
+	pool := f.pool()
+	pool.Status.EnforcingSince = new(metav1.NewTime(start))
+	f.must(f.Kube.Status().Update(f.ctx, pool))
+	var spans []float64
+	total, servers := 0.0, []string{}
+	for i, o := range outages {
+		if !slices.Contains(servers, o.Server) {
+			servers = append(servers, o.Server)
+		}
+		spans = append(spans, days(o.To-o.From).Seconds())
+		total += spans[i]
+		f.must(f.storeIncident(fmt.Sprint("i-", i), start.Add(days(o.From)), days(o.To-o.From), func(s *v1alpha1.IncidentSpec) {
+			s.Node, s.Faults[0].Code = fmt.Sprint("n", slices.Index(servers, o.Server)), o.Class
+		}))
+	}
+	slices.Sort(spans)
+	var s incidents.Stats
+	f.must(json.Unmarshal([]byte(f.operate("stats", "--since", "400d", "-o", "json")), &s))
+	const words = "%d incidents, %.0f GPU-hours, %.4f available, %.0f s and %.0f s to repair"
+	got := fmt.Sprintf(words, s.Fleet.Incidents, s.Fleet.UnplannedGPUHours, s.Fleet.Availability, s.Fleet.RepairMedianSeconds, s.Fleet.RepairP90Seconds)
+	rank := func(share float64) float64 { return spans[int(math.Ceil(share*float64(len(spans))))-1] }
+	t.Log(got)
+	equal(t, "the figures", got, fmt.Sprintf(words, len(spans), 8*total/3600, 1-total/days(365).Seconds()/float64(*traceServers), rank(0.5), rank(0.9)))
+	if *traceReport != "" {
+		f.must(os.WriteFile(*traceReport, []byte(f.operate("stats", "--since", "400d", "--by", "code", "-o", "html")), 0o644))
 	}
 }

@@ -81,7 +81,7 @@ func newRollout(ctx workflow.Context, input converter.RawValue) (*rollout, error
 		return nil, err
 	}
 	r := cmp.Or(in.Carried, &rollout{Step: task.RolloutStep{Name: name, Spec: in.Rollout}})
-	r.inbox, r.advanced = inboxOf(ctx), in.Carried != nil
+	r.inbox, r.advanced, r.Step.Run = inboxOf(ctx), in.Carried != nil, info.OriginalRunID
 	return r, errors.Join(
 		workflow.SetQueryHandler(ctx, contract.QueryStatus, func() (contract.RolloutStatus, error) { return r.status(), nil }),
 		workflow.SetQueryHandler(ctx, task.QueryRolloutStep, func() (task.RolloutStep, error) { return r.Step, nil }),

@@ -17,6 +17,7 @@ import (
 	"github.com/gpuward/gpuward/internal/kube/objects"
 	"github.com/gpuward/gpuward/internal/node/plan"
 	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/ops/notify"
 	"github.com/gpuward/gpuward/internal/ops/sleep"
 	"github.com/gpuward/gpuward/internal/pool/budget"
 	"github.com/gpuward/gpuward/internal/pool/ownership"
@@ -42,6 +43,9 @@ func (c *Cluster) advanceBurnIn(ctx context.Context, in contract.PoolInput) (con
 		if pool.Spec.BurnIn == nil || !ownership.Enforces(pool) {
 			return outcome, c.dropSchedule(ctx, in.Pool)
 		}
+		if stopped, err := c.stopBurnIn(ctx, in.Pool); stopped || err != nil {
+			return outcome, err
+		}
 		due, running := c.Roster.DueForBurnIn(pool, began, time.Now())
 		if values.Paused() != "" || plan.PauseOf(pool.Annotations) != "" || budget.BreakerOpen(pool) || len(due)+running == 0 {
 			break
@@ -57,6 +61,16 @@ func (c *Cluster) advanceBurnIn(ctx context.Context, in contract.PoolInput) (con
 		}
 	}
 	return outcome, nil
+}
+
+// stopBurnIn keeps a broken test from taking every idle node out, and tells a person.
+func (c *Cluster) stopBurnIn(ctx context.Context, pool string) (stopped bool, err error) {
+	matter := v1alpha1.Matter{Workflow: contract.BurnInID(pool)}
+	if doubt := c.Roster.BurnInDoubt(pool); doubt != "" {
+		matter.Reason, matter.Command = notify.BurnInStopped, "gpuward status --pool "+pool
+		matter.Message = "the burn-in has stopped, since " + doubt + "; check the test, and then certify or clear those nodes"
+	}
+	return matter.Reason != "", c.tell(ctx, pool, matter, time.Hour)
 }
 
 // dropSchedule asks the API server first: the watch may be behind a pool that has just got its burn-in.
@@ -114,7 +128,7 @@ func (c *Cluster) scoresOf(ctx context.Context, e edit.Result) (own map[string]f
 	var peers []map[string]float64
 	members, _ := c.Roster.Members()
 	for _, m := range members {
-		if m.Name != self.Name && m.Pool == self.Pool && m.Model() == self.Model() && m.Tests != nil {
+		if m.Name != self.Name && m.Pool == self.Pool && m.Model() == self.Model() && m.Tests != nil && m.Tests.ScoredBy == e.ScoredBy() {
 			peers = append(peers, m.Tests.Scores)
 		}
 	}

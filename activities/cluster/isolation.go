@@ -216,7 +216,7 @@ func (x *isolating) build(t pairing.Test, a, b *member) (client.Object, error) {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
 	name := fmt.Sprintf("gpuward-pair-%d-%s", t.Round, text.Digest(x.id(), a.Name, b.Name))
-	object, err := newPair(x.step.Namespace, name, spec, a.object, b.object)
+	object, err := newPair(x.step.Namespace, name, spec, a.object, b.object, t.Round == 1)
 	if err != nil {
 		return nil, err
 	}
@@ -231,10 +231,11 @@ func (x *isolating) build(t pairing.Test, a, b *member) (client.Object, error) {
 	return object, nil
 }
 
-// newPair selects taints only if both nodes have the same, since a node must carry every one. Without any, NCCL's pods tolerate all.
-func newPair(namespace, name string, spec nvcre.Spec, a, b *corev1.Node) (*unstructured.Unstructured, error) {
+// newPair selects taints only for two suspects that have the same: a node must carry every one, and a good partner may be
+// released at any moment. Without any, NCCL's pods tolerate all.
+func newPair(namespace, name string, spec nvcre.Spec, a, b *corev1.Node, suspects bool) (*unstructured.Unstructured, error) {
 	taints := testTaints(a)
-	if !slices.EqualFunc(taints, testTaints(b), func(x, y corev1.Taint) bool { return x.MatchTaint(&y) && x.Value == y.Value }) {
+	if !suspects || !slices.EqualFunc(taints, testTaints(b), func(x, y corev1.Taint) bool { return x.MatchTaint(&y) && x.Value == y.Value }) {
 		taints = nil
 	}
 	spec.Pairing()
@@ -295,7 +296,7 @@ func (c *Cluster) buildRetest(ctx context.Context, e edit.Result, spec nvcre.Spe
 		if user, err := c.gpuUser(ctx, name, e.Resource(), nil); r == nil || len(r.Holds) > 0 || !usable(partner, r) || user != "" || err != nil {
 			continue
 		}
-		object, err := newPair(e.Record.TestRun.Namespace, e.Record.TestRun.Name, spec, e.Node, partner)
+		object, err := newPair(e.Record.TestRun.Namespace, e.Record.TestRun.Name, spec, e.Node, partner, false)
 		if err == nil {
 			object.SetLabels(map[string]string{v1alpha1.LabelIsolation: "retest"})
 		}

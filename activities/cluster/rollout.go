@@ -36,18 +36,23 @@ const (
 	rolloutPoll = 100 * time.Millisecond
 )
 
-// wantsWork asks the rollout itself, so that none begins after a pause or a termination, whatever has been queued.
-func (c *Cluster) wantsWork(ctx context.Context, order record.Order) (bool, error) {
+// stepOf asks a rollout where it stands. One that has ended is aborted.
+func (c *Cluster) stepOf(ctx context.Context, name string) (step task.RolloutStep, err error) {
 	answer, err := c.Temporal.QueryWorkflowWithOptions(ctx, &temporalclient.QueryWorkflowWithOptionsRequest{
-		WorkflowID: contract.RolloutID(order.Rollout), QueryType: task.QueryRolloutStep, QueryRejectCondition: enumspb.QUERY_REJECT_CONDITION_NOT_OPEN,
+		WorkflowID: contract.RolloutID(name), QueryType: task.QueryRolloutStep, QueryRejectCondition: enumspb.QUERY_REJECT_CONDITION_NOT_OPEN,
 	})
 	if _, gone := errors.AsType[*serviceerror.NotFound](err); gone || (err == nil && answer.QueryRejected != nil) {
-		return false, nil
+		return task.RolloutStep{Aborted: true}, nil
 	}
-	var step task.RolloutStep
 	if err == nil {
 		err = answer.QueryResult.Get(&step)
 	}
+	return step, err
+}
+
+// wantsWork asks the rollout itself, so that none begins after a pause or a termination, whatever has been queued.
+func (c *Cluster) wantsWork(ctx context.Context, order record.Order) (bool, error) {
+	step, err := c.stepOf(ctx, order.Rollout)
 	members, _ := c.Roster.Members()
 	var nodes []rollout.Node
 	for _, m := range members {
@@ -92,6 +97,9 @@ func refuse(format string, args ...any) error {
 // advanceRollout reports counts at most every few seconds, so that a large fleet's history stays short.
 func (c *Cluster) advanceRollout(ctx context.Context, step task.RolloutStep) (task.RolloutProgress, error) {
 	defer heartbeat(ctx, func() any { return "following the nodes' records" })()
+	if (task.Target{Run: step.Run}).RefuseReset(ctx) != nil {
+		return task.RolloutProgress{}, refuse("this run was reset, and may have forgotten a pause or an undo; start the same name again to go on")
+	}
 	selector, err := rollout.Check(step.Spec)
 	if err = cmp.Or(err, plan.CheckExpect(step.Spec.Expect)); err != nil {
 		return task.RolloutProgress{}, refuse("%v", err)
@@ -178,6 +186,12 @@ func (r *rolling) checkStart(ctx context.Context, nodes []rollout.Node, pools []
 
 // apply goes on after a node that refuses its write, and returns once the watch has shown the rest.
 func (r *rolling) apply(ctx context.Context, round rollout.Round) error {
+	if len(round.Withdraw) > 0 {
+		// A call that the workflow has given up runs on until its next heartbeat, and must not take back the next one's work.
+		if now, err := r.stepOf(ctx, r.step.Name); err != nil || (!now.Stopped() && (r.step.Stopped() || now.Undo != r.step.Undo)) {
+			return err
+		}
+	}
 	changes := map[string]plan.Transition{}
 	for _, name := range round.Withdraw {
 		changes[name] = func(s *plan.NodeState) {
@@ -187,7 +201,6 @@ func (r *rolling) apply(ctx context.Context, round rollout.Round) error {
 		}
 	}
 	if len(round.Assign) > 0 {
-		// A call that the workflow has given up runs on until its next heartbeat.
 		if wanted, err := r.wantsWork(ctx, record.Order{Rollout: r.step.Name, Undo: r.step.Undo}); !wanted {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -176,6 +177,19 @@ func (c *cluster) logXid() {
 	c.awaitQuarantine()
 }
 
+// expectBundle collects through the kubelet's exec, and runs the evidence command on the host.
+func (c *cluster) expectBundle() {
+	archive := c.path("bundle.tar.gz")
+	c.gpuward("evidence", guest.Name, "--bundle", archive, "--collect")
+	for name, want := range map[string]string{
+		"README.txt": "Missing: nothing", "evidence-1.txt": "fallen off the bus", "fresh/readings.json": c.record().Inventory[0].UUID, "fresh/command.out": "ExecStart=",
+	} {
+		file, err := exec.CommandContext(c.ctx, "tar", "-xzOf", archive, name).Output()
+		c.must(err)
+		c.expectText(name, string(file), want)
+	}
+}
+
 // rebootForXid drains the only node, on which the only controller runs.
 func (c *cluster) rebootForXid() {
 	c.expectForgeryIgnored()
@@ -184,6 +198,7 @@ func (c *cluster) rebootForXid() {
 	c.await("the reboot waits for approval", func() bool { return len(c.history(began, "ApprovalNeeded")) > 0 })
 	c.expectText("the request for approval", c.history(began, "ApprovalNeeded")[0], "gpuward approve "+guest.Name)
 	expect(c, "the faults", strings.Join(c.record().HoldIDs(), " "), "xid-79/0000:07:00")
+	c.expectBundle()
 	c.await("the job is warned", func() bool { return c.job("first").Annotations[v1alpha1.AnnotationGPUFault] != "" })
 	since := c.revision()
 	c.submitJob("second")

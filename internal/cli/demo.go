@@ -14,7 +14,7 @@ func demoCommands() []*cobra.Command {
 	var exit bool
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Play join, repair, reboot and certification on a local cluster with simulated hosts",
+		Short: "Play faults, repairs and a rollout on a local cluster with simulated hosts",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			binary, err := os.Executable()

@@ -65,7 +65,7 @@ func TestScanTellsByItsStatusWhetherToAct(t *testing.T) {
 		{"", []string{"--host-root", t.TempDir()}, 2, "cannot read the kernel log"},
 		{"", []string{"--log", "-", "kern.log"}, 2, "--log kern.log"},
 		{"", []string{"--log", "-", "--misspelt"}, 2, "unknown flag"},
-		{"", []string{"--log", "-", "-o", "yaml"}, 2, "table or json"},
+		{"", []string{"--log", "-", "-o", "xml"}, 2, "json, yaml or wide"},
 		{"", []string{"--log=", "--host-root", string(root)}, 2, "needs a file"},
 	} {
 		status, stdout, stderr := runScan(t, c.input, c.args...)

@@ -57,6 +57,13 @@ groups:
         annotations:
           summary: "Nodes of pool {{ $labels.pool }} wait for something outside gpuward ({{ $labels.reason }}): {{ $value }}."
           runbook: docs/runbooks.md#gpuwardnodestuck
+      - alert: GpuwardPoolNeedsHuman
+        expr: max by (pool, reason) (gpuward_waiting_for_person{reason=~"ReadinessLost|PortsLost|RolloutPaused|NoNodeBlamed|BurnInStopped"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} needs a person for more than one node ({{ $labels.reason }})."
+          runbook: docs/runbooks.md#gpuwardpoolneedshuman
       - alert: GpuwardBudgetExhausted
         expr: max by (pool) (gpuward_budget_in_use) >= (max by (pool) (gpuward_budget_limit) > 0)
         for: 2h

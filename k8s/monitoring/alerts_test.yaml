@@ -81,6 +81,19 @@ tests:
               runbook: docs/runbooks.md#gpuwardnodestuck
   - interval: 1m
     input_series:
+      - {series: 'gpuward_waiting_for_person{pool="h100", reason="RolloutPaused"}', values: 0+0x9 1+0x20}
+      - {series: 'gpuward_waiting_for_person{pool="h100", reason="ApprovalNeeded"}', values: 5+0x30}
+    alert_rule_test:
+      - {alertname: GpuwardPoolNeedsHuman, eval_time: 12m}
+      - alertname: GpuwardPoolNeedsHuman
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, pool: h100, reason: RolloutPaused}
+            exp_annotations:
+              summary: "Pool h100 needs a person for more than one node (RolloutPaused)."
+              runbook: docs/runbooks.md#gpuwardpoolneedshuman
+  - interval: 1m
+    input_series:
       - {series: 'gpuward_budget_in_use{pool="h100"}', values: 2+0x9 3+0x130}
       - {series: 'gpuward_budget_limit{pool="h100"}', values: 3+0x140}
       - {series: 'gpuward_budget_in_use{pool="empty"}', values: 0+0x140}

@@ -109,6 +109,8 @@ type Attempt struct {
 	Name       string `json:"name,omitempty"`
 	Version    string `json:"version,omitempty"`
 	ApprovedBy string `json:"approvedBy,omitempty"`
+	// Planned is true for an action of planned work, whose result says only whether it has run.
+	Planned bool `json:"planned,omitempty"`
 	// Result is succeeded or failed. It is empty until the attempt has been judged.
 	Result string `json:"result,omitempty"`
 }

@@ -1,4 +1,4 @@
-// Package demo plays gpuward's four stories on a local cluster.
+// Package demo plays gpuward's stories on a local cluster.
 package demo
 
 import (
@@ -7,16 +7,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/gpuward/gpuward/dev/internal/lab"
 	"github.com/gpuward/gpuward/dev/internal/nvcre"
 	"github.com/gpuward/gpuward/dev/internal/plane"
-	"github.com/gpuward/gpuward/dev/internal/tools"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 )
 
@@ -26,6 +23,7 @@ const storyDeadline = 2 * time.Minute
 type demo struct {
 	lab        *lab.Lab
 	dir        string
+	binary     string
 	controller *lab.Controller
 	narrator   *narrator
 	machines   sync.Map // by name
@@ -44,7 +42,7 @@ func Run(ctx context.Context, binary string, exit bool, out io.Writer) (err erro
 			err = errors.Join(err, os.RemoveAll(dir))
 		}
 	}()
-	d := &demo{dir: dir, narrator: newNarrator(out)}
+	d := &demo{dir: dir, binary: binary, narrator: newNarrator(out)}
 	d.narrator.say("Real: etcd, kube-apiserver, Temporal, the controller, the agents, go-nvml. Simulated: GPUs, hosts, kubelets, NVCRE.")
 	d.lab, err = lab.Start(ctx, lab.Options{Binary: binary, Plane: plane.Options{Dir: dir, UI: true, Progress: out}})
 	if err != nil {
@@ -52,12 +50,13 @@ func Run(ctx context.Context, binary string, exit bool, out io.Writer) (err erro
 	}
 	defer d.lab.Stop()
 	defer d.narrator.follow(ctx, d.lab)()
+	if err := d.writeCommands(); err != nil {
+		return err
+	}
 	if err := d.play(ctx); err != nil || exit {
 		return err
 	}
-	if err := d.invite(); err != nil {
-		return err
-	}
+	d.invite()
 	<-ctx.Done()
 	return nil
 }
@@ -68,10 +67,13 @@ func (d *demo) play(ctx context.Context) error {
 		play  func(context.Context) error
 	}{
 		{"Setting up: seven nodes are serving, and then a pool is created", d.adopt},
-		{"Story 1 of 4: gpu-7 joins the cluster", d.join},
-		{"Story 2 of 4: the service on gpu-3 fails, and only a reinstall helps", d.repair},
-		{"Story 3 of 4: gpu-1 reboots", d.reboot},
-		{"Story 4 of 4: gpu-5 fails a certification", d.certify},
+		{"Story 1 of 7: gpu-7 joins the cluster", d.join},
+		{"Story 2 of 7: a GPU of gpu-2 falls off the bus under a job", d.loseGPU},
+		{"Story 3 of 7: the service on gpu-3 fails, and only a reinstall helps", d.repair},
+		{"Story 4 of 7: gpu-1 reboots", d.reboot},
+		{"Story 5 of 7: gpu-5 fails a certification", d.certify},
+		{"Story 6 of 7: four nodes fail a test together, and only gpu-6 is at fault", d.isolate},
+		{"Story 7 of 7: a rollout's canary gets a bad version", d.rollOut},
 	} {
 		d.narrator.say("\n== %s", story.title)
 		playing, cancel := context.WithTimeout(ctx, storyDeadline)
@@ -84,13 +86,14 @@ func (d *demo) play(ctx context.Context) error {
 			return fmt.Errorf("%s: %w", story.title, err)
 		}
 	}
-	d.narrator.say("\nAll four stories ended right, after %.0f s.", time.Since(d.narrator.began).Seconds())
+	d.narrator.say("\nAll seven stories ended right, after %.0f s.", time.Since(d.narrator.began).Seconds())
 	return nil
 }
 
 // judge is the simulated GPUs' truth: a node fails its test until its service has been restarted.
-func (d *demo) judge(node, _ string) nvcre.Verdict {
-	if m := d.machine(node); m != nil && node == "gpu-5" && !slices.Contains(m.Operations(), v1alpha1.ActionRestart) {
+func (d *demo) judge(node, variant string) nvcre.Verdict {
+	weak := map[string]string{"nccl-loopback": "gpu-5", "nccl-all-reduce": "gpu-6"}[variant]
+	if m := d.machine(node); m != nil && node == weak && !slices.Contains(m.Operations(), v1alpha1.ActionRestart) {
 		return nvcre.Fail(nvcre.ThresholdViolation, "bus bandwidth 212 GB/s is below 400")
 	}
 	return nvcre.Pass()
@@ -100,46 +103,4 @@ func (d *demo) machine(name string) *lab.Machine {
 	value, _ := d.machines.Load(name)
 	m, _ := value.(*lab.Machine)
 	return m
-}
-
-// invite writes wrappers, so that the pasted commands cannot reach the user's own cluster or Temporal.
-func (d *demo) invite() error {
-	kubectl, temporal := filepath.Join(d.dir, "kubectl"), filepath.Join(d.dir, "temporal")
-	for path, command := range map[string]string{
-		kubectl: fmt.Sprintf(`exec %s --kubeconfig %s --cache-dir %s "$@"`,
-			quote(d.lab.Tools[tools.Kubectl]), quote(d.lab.Kubeconfig), quote(filepath.Join(d.dir, "cache"))),
-		temporal: fmt.Sprintf(`exec env -i HOME=%s TERM="$TERM" TEMPORAL_ADDRESS=%s %s "$@"`,
-			quote(d.dir), d.lab.TemporalAddress, quote(d.lab.Tools[tools.Temporal])),
-	} {
-		if err := os.WriteFile(path, []byte("#!/bin/sh\n"+command+"\n"), 0o700); err != nil {
-			return err
-		}
-	}
-	kubectl, temporal, fault := quote(kubectl), quote(temporal), quote(d.machine("gpu-2").Script())
-	d.narrator.say(`
-The cluster stays up until Ctrl-C. Temporal's web UI: %[1]s
-
-In another terminal, look around:
-  %[2]s get nodes -L gpuward.io/phase
-  %[2]s get gpupools,nodehealths
-  %[3]s workflow list --query "GpuwardNode='gpu-3'"
-
-Verify a node again, and get the outcome:
-  %[3]s workflow execute --task-queue gpuward --type Reboot --input '{"node":"gpu-4"}'
-
-Break gpu-2 beyond repair, see why it is out, mend it or clear it:
-  %[4]s break nothing
-  %[3]s workflow query -w node/gpu-2 --name status
-  %[3]s workflow signal -w node/gpu-2 --name clear --input '{"by":"me","reason":"trying it out"}'
-  %[4]s      # lists the other faults
-`, d.lab.UIURL, kubectl, temporal, fault)
-	return nil
-}
-
-// quote makes a path one shell word.
-func quote(path string) string {
-	if strings.Trim(path, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-") == "" {
-		return path
-	}
-	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
 }

@@ -1,6 +1,7 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,10 +11,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gpuward/gpuward/dev/internal/kubelet"
+	"github.com/gpuward/gpuward/dev/internal/lab"
 	"github.com/gpuward/gpuward/dev/internal/simhost"
 	"github.com/gpuward/gpuward/internal/node/record"
+	"github.com/gpuward/gpuward/internal/ops/incidents"
 	"github.com/gpuward/gpuward/internal/ops/sleep"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
+	"github.com/gpuward/gpuward/starters/request"
+	"github.com/gpuward/gpuward/workflows/contract"
 )
 
 // The short backoff keeps the demo brisk.
@@ -25,8 +30,8 @@ spec:
   nodeSelector: {matchLabels: {nvidia.com/gpu.present: "true"}}
   mode: Enforce
   repair: {backoff: 1s, maxBackoff: 5s}
-  breaker: {min: 6}
-  certification: {recovery: {enabled: true}}
+  breaker: {min: 20}
+  certification: {recovery: {enabled: true, isolate: true}}
 `
 
 const burnIn = `
@@ -41,6 +46,25 @@ spec:
     options: {thresholds: {busBandwidthGBps: "value >= 400"}}
 `
 
+const allReduce = `
+apiVersion: nvcre.nvidia.com/v1alpha1
+kind: Certification
+metadata: {name: all-reduce, namespace: gpuward}
+spec:
+  target: {nodeNames: [gpu-0, gpu-1, gpu-6, gpu-7]}
+  categories: [{domain: communication, variant: nccl-all-reduce}]
+`
+
+const job = `
+apiVersion: v1
+kind: Pod
+metadata: {name: training, namespace: default}
+spec:
+  nodeName: gpu-2
+  terminationGracePeriodSeconds: 1
+  containers: [{name: trainer, image: example.com/trainer, resources: {limits: {nvidia.com/gpu: 8}}}]
+`
+
 func await(ctx context.Context, what string, condition func() bool) error {
 	for !condition() {
 		if !sleep.For(ctx, 20*time.Millisecond) {
@@ -52,7 +76,7 @@ func await(ctx context.Context, what string, condition func() bool) error {
 
 func (d *demo) addMachine(ctx context.Context, name string) error {
 	node := kubelet.Registration{Name: name, Labels: map[string]string{"nvidia.com/gpu.present": "true"}}
-	m, err := d.lab.AddMachine(ctx, node, simhost.Options{CheckInterval: 400 * time.Millisecond, ProbeInterval: 10 * time.Second})
+	m, err := d.lab.AddMachine(ctx, node, simhost.Options{CheckInterval: 400 * time.Millisecond, ProbeInterval: 10 * time.Second, Ports: 1})
 	if err == nil {
 		d.machines.Store(name, m)
 	}
@@ -170,4 +194,92 @@ func (d *demo) certify(ctx context.Context) error {
 		return errors.New("a node that passed was tainted")
 	}
 	return nil
+}
+
+func (s sighting) noted(reason string) bool {
+	return slices.ContainsFunc(s.record.History, func(e record.Entry) bool { return e.Reason == reason })
+}
+
+func (d *demo) loseGPU(ctx context.Context) error {
+	m := d.machine("gpu-2")
+	if err := errors.Join(d.lab.Create(ctx, job), m.Xid(3, 79)); err != nil {
+		return err
+	}
+	if err := await(ctx, "the reboot waits for approval", func() bool { return d.narrator.seen("gpu-2").noted("ApprovalNeeded") }); err != nil {
+		return err
+	}
+	if ran := m.Operations(); len(ran) > 0 {
+		return fmt.Errorf("%v ran before the approval", ran)
+	}
+	if err := errors.Join(d.typed(ctx, "status"), d.typed(ctx, "approve gpu-2 --by on-call")); err != nil {
+		return err
+	}
+	if err := d.returned(ctx, "gpu-2", v1alpha1.TaintQuarantined, v1alpha1.ActionReboot, simhost.Start); err != nil {
+		return err
+	}
+	if err := await(ctx, "the incident names the job", func() bool {
+		found, _ := incidents.Find(ctx, d.lab.Kube, incidents.Filter{Job: "training"})
+		return len(found) == 1 && found[0].Ended != nil && found[0].Pods[0].Evicted
+	}); err != nil {
+		return err
+	}
+	return d.typed(ctx, "incidents --job training")
+}
+
+func (d *demo) isolate(ctx context.Context) error {
+	if err := d.lab.Create(ctx, allReduce); err != nil {
+		return err
+	}
+	if err := d.returned(ctx, "gpu-6", v1alpha1.TaintQuarantined, v1alpha1.ActionRestart); err != nil {
+		return err
+	}
+	for _, name := range []string{"gpu-0", "gpu-1", "gpu-7"} {
+		if s := d.narrator.seen(name); !s.serving() || s.noted("Blamed") {
+			return fmt.Errorf("%s is sound, and has not simply returned", name)
+		}
+	}
+	return nil
+}
+
+func (d *demo) rollOut(ctx context.Context) (err error) {
+	var all []*lab.Machine
+	for i := range 8 {
+		all = append(all, d.machine(fmt.Sprint("gpu-", i)))
+		err = errors.Join(err, all[i].PublishBad(simhost.BadVersion))
+	}
+	reach := func(state contract.RolloutState) error {
+		return await(ctx, "the rollout is "+string(state), func() bool {
+			s, _ := request.RolloutStatus(ctx, d.lab.Temporal, "v2")
+			return s.State == state
+		})
+	}
+	updated := func(m *lab.Machine) bool { return slices.Contains(m.Operations(), v1alpha1.ActionUpdate) }
+	for _, step := range []func() error{
+		func() error {
+			return d.typed(ctx, "rollout start v2 -l nvidia.com/gpu.present=true --action update --canary 1 --soak 1h")
+		},
+		func() error { return reach(contract.RolloutPaused) },
+		func() error { return errors.Join(d.typed(ctx, "rollout status v2"), d.typed(ctx, "rollout undo v2")) },
+		func() error { return reach(contract.RolloutUndone) },
+	} {
+		if err = cmp.Or(err, step()); err != nil {
+			return err
+		}
+	}
+	changed := slices.DeleteFunc(slices.Clone(all), func(m *lab.Machine) bool { return !updated(m) })
+	if len(changed) != 1 {
+		return fmt.Errorf("%d nodes got the bad version", len(changed))
+	}
+	canary := changed[0]
+	if err := await(ctx, "the canary serves again", func() bool { return d.narrator.seen(canary.Name()).serving() }); err != nil {
+		return err
+	}
+	if !canary.Healthy() || canary.Version() != simhost.GoodVersion {
+		return fmt.Errorf("%s was released with version %s", canary.Name(), canary.Version())
+	}
+	d.narrator.line(canary.Name(), "ok: it has version %s again, and no other node was touched", canary.Version())
+	for _, m := range all { // so that a repair in the tutorial meets no bad version
+		err = errors.Join(err, m.Publish(simhost.GoodVersion))
+	}
+	return err
 }

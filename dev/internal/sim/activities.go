@@ -52,6 +52,7 @@ func (n *node) round(run plan.Run, key string) task.Assessment {
 		case task.DoCheckRepeatLimit:
 			earlier, _ := n.consultHistories(s, false)
 			s.CheckRepeatLimit(earlier)
+			s.ReviewPods(n.pods, nil, 0)
 		case task.DoStartAttempt:
 			_, keys := n.consultHistories(s, true)
 			s.StartAttempt(keys...)

@@ -131,6 +131,7 @@ func (h *host) look() {
 	h.memory.ObserveService(check, health.Debounce{Failures: 1}, now)
 	h.memory.GPUs.Observe(h.nvml, 0, now)
 	report := h.memory.Report(slices.DeleteFunc(ladder.Actions(), func(a v1alpha1.Action) bool { return ladder.TraitsOf(a).Executor != ladder.Agent }))
+	report.GPUHolders = h.holders
 	if !reflect.DeepEqual(h.report, &report) {
 		h.report = &report
 		h.touch()

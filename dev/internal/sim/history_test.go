@@ -42,7 +42,7 @@ func TestOneIncidentIsOneRepairThatTakesItsStagesInOrderAndTellsItsStory(t *test
 	s.awaitRecovery(reboot)
 
 	equal(t, "runs", len(s.runs), 2)
-	equal(t, "the steps", repair.work(), strings.Fields(`AlertPods InspectHost PlanAttempt CheckRepeatLimit AwaitPods DrainNode
+	equal(t, "the steps", repair.work(), strings.Fields(`AlertPods CollectEvidence SaveEvidence InspectHost PlanAttempt CheckRepeatLimit AwaitPods DrainNode
 		CollectEvidence SaveEvidence StartAttempt RunOnHost RecordResult InspectHost JudgeAttempt`))
 	began, ended := s.notes[0].At, s.notes[len(s.notes)-1].At
 	out := ended.Sub(began).Round(time.Second).String()
@@ -188,11 +188,11 @@ func TestAPauseOrAClearStopsAQueuedCommandEvenWhileNoControllerLeads(t *testing.
 	}
 }
 
-func TestTheRecordNamesARepairThatHasOnlyWaited(t *testing.T) {
+func TestAFaultForAPersonHasItsEvidenceSavedAndTheRecordNamesTheRun(t *testing.T) {
 	s := newStory(t, `{}`)
 	s.host.logXid(54, incurable)
 	s.awaitStatus("calls for a person")
 	s.pass(time.Minute)
-	equal(t, "the Repair's work", s.runs[1].work(), nil)
+	equal(t, "the Repair's work", s.runs[1].work(), []string{"CollectEvidence", "SaveEvidence"})
 	equal(t, "the run in the record", s.record().Summary.Run, s.runs[1].id)
 }

@@ -44,6 +44,7 @@ type host struct {
 	version, published   string
 	badVersions          []string
 	nvml                 health.Probe
+	holders              []v1alpha1.GPUHolder
 
 	// operations are the commands that have been run, served the boots in which the service has run, and
 	// reboots those that gpuward has ended.

@@ -159,6 +159,10 @@ func (n *node) write(s *plan.NodeState, metadata plan.DesiredMetadata) {
 	n.member.Name = n.name()
 	n.member.Ticket, n.member.Queued = plan.Ticket(s.Record)
 	n.member.Planned = s.Record.Turn.Ticket != ""
+	n.member.Group, n.member.GroupSize = "", 0
+	if w := s.Record.Work; w.Is(record.WorkQueued) {
+		n.member.Group, n.member.GroupSize = w.Group, w.GroupSize
+	}
 	n.host.follow(s.Record)
 	n.store(&changed)
 	n.poolSync.set(watchLag)

@@ -86,11 +86,20 @@ heal() {
 	[ -e sim.d/needs.enroll ] || up
 }
 
-xid() {
+log() {
 	read -r booted <sim.d/booted
+	echo "4,$(wc -l <$kmsg),$((($(date +%s) - booted) * 1000000)),-;$1" >>$kmsg
+}
+
+set_link() {
+	port=root/sys/class/infiniband/mlx5_0/ports/1
+	[ ! -d $port ] || { echo "$2" >$port/phys_state; echo "$1" >$port/state; }
+}
+
+xid() {
 	address=$(awk -v wanted="$2" '$1 == "gpu" && seen++ == wanted { print $3 }' $nvml)
 	[ -n "$address" ] || { echo "there is no GPU $2" >&2; return 1; }
-	echo "4,$(wc -l <$kmsg),$((($(date +%s) - booted) * 1000000)),-;NVRM: Xid (PCI:$address): $1, simulated" >>$kmsg
+	log "NVRM: Xid (PCI:$address): $1, simulated"
 }
 
 case "$1 $2" in
@@ -108,6 +117,9 @@ case "$1 $2" in
 "break reset-gpu") echo "reset ${3:-0}" >>$nvml ;;
 "break binary") rm -f $service; down ;;
 "break check") : >sim.d/check-broken ;;
+"break memory") log "EDAC MC0: 1 UE memory read error on DIMM_A1 (channel:0 slot:0 page:0x12 offset:0x0 grain:32)" ;;
+"break disk") log "nvme nvme0: Disabling device after reset failure: -19" ;;
+"break port") set_link "1: DOWN" "2: Polling" ;;
 "lose-gpu "*) echo "lost ${2:-0}" >>$nvml ;;
 "remove-gpu "*) echo "gone ${2:-0}" >>$nvml ;;
 "xid "[0-9]*) xid "$2" "${3:-0}" ;;
@@ -118,12 +130,13 @@ case "$1 $2" in
 "driver "?*) echo "driver $2" >>$nvml ;;
 "publish "?*) [ "$3" != bad ] || : >"sim.d/bad.$2"; echo "$2" >sim.d/published ;;
 "reboot ") reboot_host ;;
-"heal ") heal ;;
+"heal ") set_link "4: ACTIVE" "5: LinkUp"; heal ;;
 *)
 	cat >&2 <<USAGE
-usage: $0 COMMAND
+usage: ${SIM_NAME:-$0} COMMAND
   break restart|reinstall|rollback|update|reset-gpu|reboot|nothing    a fault, named by its cure
   break binary|check    remove the service's binary, or break its check command
+  break memory|disk|port    an uncorrected memory error, a dead NVMe drive, or a network port that goes down
   lose-gpu [INDEX]      a GPU falls off the bus until the next boot
   remove-gpu [INDEX]    a GPU vanishes until the host is healed
   swap-gpu INDEX        a new GPU takes the slot

@@ -19,3 +19,4 @@ agent:
       systemd: {package: nvidia-fabricmanager-570}
     network: {interval: 2s, sustained: 5s}
     reboot: [systemctl, reboot]
+    evidence: {command: [systemctl, cat, nvidia-fabricmanager]}

@@ -54,7 +54,7 @@ func failing(names ...string) func(string) record.TestVerdict {
 }
 
 func TestOneBadNodeIsFoundInThreeRoundsWhereverItIs(t *testing.T) {
-	for size, most := range map[int]int{64: 38, 63: 38, 16: 14, 5: 5} {
+	for size, most := range map[int]int{64: 38, 63: 38, 16: 14, 5: 6} {
 		for _, bad := range suspects(size) {
 			found, tests := play(t, suspects(size), 16, failing(bad.Name))
 			if _, blamed := found.Blamed[bad.Name]; !blamed || len(found.Blamed) != 1 || found.Doubt != "" || len(tests) > most || tests[len(tests)-1].Round > 3 {

@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,7 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// LoadStats begins no earlier than gpuward did, since it knows nothing of the time before.
+// LoadStats begins no earlier than the incidents are kept, since nothing is known of the time before.
 func LoadStats(ctx context.Context, kube client.Reader, since time.Duration, pool, by string, top int) (incidents.Stats, error) {
 	now := time.Now().UTC().Truncate(time.Second)
 	found, err := incidents.Find(ctx, kube, incidents.Filter{Since: now.Add(-since), Pool: pool})
@@ -37,11 +38,13 @@ func LoadStats(ctx context.Context, kube client.Reader, since time.Duration, poo
 		r, _ := record.Of(&nodes.Items[i]) // one that cannot be read is in no pool
 		if p := s.Pool(cmp.Or(r, &record.Record{}).Pool); p != nil && p.Status.EnforcingSince != nil && (pool == "" || pool == p.Name) {
 			members = append(members, incidents.Member{Node: nodes.Items[i].Name, Pool: p.Name, Rack: incidents.Rack(p, nodes.Items[i].Labels)})
-			known = max(known, now.Sub(p.Status.EnforcingSince.Time))
+			known = max(known, now.Sub(cmp.Or(p.Status.IncidentsSince, p.Status.EnforcingSince).Time))
 		}
 	}
-	if len(found) > 0 {
-		known = max(known, now.Sub(found[len(found)-1].Began.Time))
+	if len(members) == 0 && len(found) > 0 {
+		known = now.Sub(found[len(found)-1].Began.Time)
 	}
-	return incidents.Sum(found, members, now.Add(-min(since, known)), now, by, top), nil
+	from := now.Add(-min(since, known))
+	found = slices.DeleteFunc(found, func(i incidents.Incident) bool { return incidents.End(&i.IncidentSpec, now).Before(from) })
+	return incidents.Sum(found, members, from, now, by, top), nil
 }

@@ -54,12 +54,12 @@ type Score struct {
 	Outliers []string           `json:"outliers,omitempty"`
 }
 
-// Scores are ordered by pool, model and name.
+// Scores are ordered by pool, model and name. Those of another Job or driver stand apart.
 func (s *Snapshot) Scores() []Score {
-	groups := map[[3]string]map[string]float64{}
+	groups := map[[4]string]map[string]float64{}
 	for _, n := range s.Assess() {
 		for name, value := range n.Record.Scores {
-			key := [3]string{n.Pool, "", name}
+			key := [4]string{n.Pool, "", name, n.Record.ScoredBy}
 			if len(n.Record.Inventory) > 0 {
 				key[1] = n.Record.Inventory[0].Model
 			}
@@ -70,7 +70,7 @@ func (s *Snapshot) Scores() []Score {
 		}
 	}
 	all := []Score{}
-	for _, key := range slices.SortedFunc(maps.Keys(groups), func(a, b [3]string) int { return slices.Compare(a[:], b[:]) }) {
+	for _, key := range slices.SortedFunc(maps.Keys(groups), func(a, b [4]string) int { return slices.Compare(a[:], b[:]) }) {
 		values := groups[key]
 		score := Score{Pool: key[0], Model: key[1], Name: key[2], Values: values, Spread: scores.SpreadOf(slices.Collect(maps.Values(values)))}
 		score.Outliers = slices.DeleteFunc(slices.Sorted(maps.Keys(values)), func(node string) bool { return !score.Outlier(score.Name, values[node]) })

@@ -191,6 +191,9 @@ func (ed *Editor) verdict(ctx context.Context, s *plan.NodeState, t *record.Test
 			return record.NoVerdict, deleted, nil
 		}
 		verdict, message := entry.Result.Verdict(s.Node.Name, s.Now)
+		if run, _ := entry.Result.For(s.Node.Name); t.BurnIn && verdict == record.Failed && s.Ignores(run.Failures) {
+			verdict = record.NoVerdict
+		}
 		return verdict, text.Line(message, record.MaxMessage), nil
 	}
 	var job batchv1.Job

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -93,6 +95,9 @@ func (rc *Reconciler) noteMode(ctx context.Context, pool *v1alpha1.GPUPool, now 
 		}
 		status.EnforcingSince, status.EnforcingRevision = new(ownership.Began(pool, now)), pool.ResourceVersion
 		status.EnforcingAfter = ownership.JustBefore(pool, nodes.Items)
+	}
+	if status.EnforcingSince != nil && status.IncidentsSince == nil {
+		status.IncidentsSince = new(metav1.NewTime(now))
 	}
 	return nil
 }

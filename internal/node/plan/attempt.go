@@ -224,6 +224,9 @@ func (s *NodeState) refund(a *record.Attempt) {
 
 // skip passes over an attempt that cannot work.
 func (s *NodeState) skip(a *record.Attempt, why string) {
+	if s.Choice().Asked {
+		s.askedRung().Attempt = a.ID // or it would be asked for again at once
+	}
 	s.exhaust(a)
 	if a.Planned {
 		s.stopWork(record.WorkRefused, why)
@@ -236,6 +239,8 @@ func (s *NodeState) skip(a *record.Attempt, why string) {
 func (s *NodeState) exhaust(a *record.Attempt) {
 	incident := s.Record.Incident
 	a.State, incident.Progress = record.Judged, s.Now
-	incident.Exhausted = append(incident.Exhausted, a.Counter())
+	if !slices.Contains(incident.Exhausted, a.Counter()) {
+		incident.Exhausted = append(incident.Exhausted, a.Counter())
+	}
 	dequeue(a)
 }

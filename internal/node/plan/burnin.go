@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -79,6 +80,16 @@ func (s *NodeState) burnInEnded(t *record.TestRun) {
 	}
 }
 
+// ScoredBy changes with the test's Job and with the driver, since either may move every node's numbers.
+func (s *NodeState) ScoredBy() string {
+	job := cmp.Or(s.Pool.Spec.Proof, &v1alpha1.Proof{}).Job
+	if s.Record.TestRun.BurnIn {
+		job = cmp.Or(s.Pool.Spec.BurnIn, &v1alpha1.BurnIn{}).Job
+	}
+	spec, _ := json.Marshal(job) // it was read from JSON
+	return text.Digest(string(spec), s.Record.Driver)
+}
+
 // Score comes after a test has passed. An outlier is tested again, and is a finding if it is one then too.
 func (s *NodeState) Score(scores map[string]float64, outlier *record.Slow) {
 	r := s.Record
@@ -86,7 +97,7 @@ func (s *NodeState) Score(scores map[string]float64, outlier *record.Slow) {
 		return
 	}
 	earlier := r.Slow
-	r.Scores, r.Slow = scores, outlier
+	r.Scores, r.ScoredBy, r.Slow = scores, s.ScoredBy(), outlier
 	switch {
 	case outlier == nil:
 	case earlier != nil && earlier.Score == outlier.Score:
@@ -107,7 +118,7 @@ func (s *NodeState) slowFinding() *Finding {
 		return nil
 	}
 	f := v1alpha1.Finding{Code: codeSlow, Detail: slow.Score, Logged: true, Message: slow.Message, Since: metav1.NewMicroTime(slow.Confirmed)}
-	return s.judgedAs(f, v1alpha1.SymptomOutside, finding.Verdict{Action: finding.Human, Urgency: finding.JobEnd, BypassesBreaker: true})
+	return s.judgedAs(f, v1alpha1.SymptomOutside, finding.Verdict{Action: finding.Human, Urgency: finding.JobEnd})
 }
 
 // countTrouble comes with the first fault of each stretch out of service.

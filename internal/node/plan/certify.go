@@ -22,15 +22,25 @@ func (s *NodeState) certificationInput() certification.Input {
 	return certification.Input{
 		Now: s.Now, Runs: slices.Concat(s.Runs, s.burnInRun()), KeepOnDelete: s.Pool.Spec.Certification.KeepHoldsOnDelete,
 		Held: s.Record.HoldsOf(record.Certification), Answered: s.Record.Answered,
-		Match: func(row certification.Failure) (bool, error) {
-			if row.Variant == v1alpha1.VariantBurnIn && row.Domain == "" {
-				return true, nil
-			}
-			return s.Policies.Match(
-				policy.FailedNode{Name: s.Node.Name, Reason: row.Reason, Message: row.Message},
-				policy.Category{Domain: row.Domain, Variant: row.Variant})
-		},
+		Match: s.counts,
 	}
+}
+
+func (s *NodeState) counts(row certification.Failure) (bool, error) {
+	if row.Variant == v1alpha1.VariantBurnIn && row.Domain == "" {
+		return true, nil
+	}
+	return s.Policies.Match(
+		policy.FailedNode{Name: s.Node.Name, Reason: row.Reason, Message: row.Message},
+		policy.Category{Domain: row.Domain, Variant: row.Variant})
+}
+
+// Ignores is true if the pool's policies hold a node for none of these failures, as for that which a cordon causes.
+func (s *NodeState) Ignores(rows []certification.Failure) bool {
+	return !slices.ContainsFunc(rows, func(row certification.Failure) bool {
+		counts, err := s.counts(row)
+		return counts || err != nil
+	})
 }
 
 func (s *NodeState) holdCertifications() {

@@ -78,6 +78,7 @@ func (s *NodeState) recall() bool {
 		s.recallHold(h, sameNode)
 	}
 	s.recallWork(m)
+	s.recalled = len(m.Holds) > 0
 	if len(r.HoldsOf(record.Fault)) > 0 {
 		s.askProof(v1alpha1.AfterRepair) // one may have been under way
 	}
@@ -117,7 +118,9 @@ func (s *NodeState) recallHold(h record.Hold, sameNode bool) {
 	switch {
 	case h.Kind == record.Maintenance:
 		h.NotBefore = s.Now.Add(schedulerMargin)
-		s.restoreAnnotation(v1alpha1.AnnotationMaintenance, h.Message)
+		if !h.Noticed {
+			s.restoreAnnotation(v1alpha1.AnnotationMaintenance, h.Message)
+		}
 	case h.Code == codeReported:
 		s.restoreAnnotation(v1alpha1.AnnotationReport, h.Message)
 	case h.Code == codeCondition:

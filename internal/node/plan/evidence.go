@@ -15,7 +15,7 @@ func (s *NodeState) withEvidence(next task.Step) task.Step {
 			unsaved = append(unsaved, h.Stamp())
 		}
 	}
-	if len(unsaved) == 0 || !s.hasAgent() || s.Record.OpenSummary() == nil {
+	if len(unsaved) == 0 || !s.hasAgent() || s.Record.OpenSummary() == nil || s.othersAtWork() {
 		return next
 	}
 	step := task.Step{

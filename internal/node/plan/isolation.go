@@ -39,8 +39,10 @@ func isolationOf(h record.Hold) contract.Isolation {
 
 // Isolating returns the isolation that the node waits for, or nil.
 func (s *NodeState) Isolating() *contract.Isolation {
+	if s.Pool == nil {
+		return nil
+	}
 	switch h, i := s.groupFailure(), s.Record.Isolation; {
-	case s.Pool == nil:
 	case i.Open():
 		return &i.Isolation
 	case i == nil && h != nil && s.Pool.Spec.Certification.Recovery.Isolate:

@@ -68,6 +68,9 @@ func (s *NodeState) holdMaintenance() {
 		s.Record.Turn.Begun = s.hasTurn()
 		s.note(record.ReasonMaintenanceBegun, "%s", asked)
 	}
+	if held := s.hold(record.Maintenance); held != nil && s.maintenanceAsked() != "" {
+		held.Noticed = s.onlyNoticed()
+	}
 }
 
 // maintenanceStep drains the node, and then leaves it alone: people may switch it off and on at will.

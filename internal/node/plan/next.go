@@ -77,7 +77,7 @@ func (s *NodeState) next() task.Step {
 		step.Final = true
 		return s.dueBy(step, s.Node.DeletionTimestamp.UTC().Add(s.Pool.Spec.Repair.Drain.JobDeadline.Value()))
 	case s.hold(record.Maintenance) != nil:
-		return s.maintenanceStep(s.hold(record.Maintenance))
+		return s.withEvidence(s.maintenanceStep(s.hold(record.Maintenance)))
 	case len(s.releasable()) > 0:
 		const doing = "dropping the holds that no result supports any more"
 		return task.Step{Procedure: contract.WorkflowCertification, Do: task.DoReleaseHolds, Key: KeyRelease, Doing: doing}
@@ -88,7 +88,7 @@ func (s *NodeState) next() task.Step {
 	case s.unchecked() != nil && s.ready():
 		return s.requestedCheckStep(s.unchecked())
 	case s.workIsNext():
-		return s.workStep()
+		return s.withEvidence(s.workStep())
 	case s.workHasFailed():
 		return s.withEvidence(s.failedWorkStep())
 	case len(s.Record.HoldsOf(record.Fault)) > 0:

@@ -40,7 +40,7 @@ func (s *NodeState) TakeOrder(order record.Order, began time.Time) {
 	again := last != nil && last.Ended.Before(began) && (last.State == record.WorkRefused || (last.Undo && last.State == record.WorkFailed))
 	switch w := s.Record.Work; {
 	case w.Is(record.WorkQueued) && w.Rollout == order.Rollout:
-		w.GroupSize = order.GroupSize
+		w.GroupSize, w.Sized = order.GroupSize, s.Now
 	case w.Open(), last != nil && last.Undo == order.Undo && !again, !order.Undo && len(s.Record.Holds) > 0:
 	default:
 		if err := s.AssignWork(order); err != nil {
@@ -53,7 +53,7 @@ func (s *NodeState) TakeOrder(order record.Order, began time.Time) {
 // DraftWork works out what an order means on this node.
 func (s *NodeState) DraftWork(order record.Order) (*record.Work, error) {
 	order.By, order.Reason = text.Line(order.By, 64), text.Line(order.Reason, 200)
-	w := &record.Work{Order: order, ID: s.unique(), State: record.WorkQueued}
+	w := &record.Work{Order: order, ID: s.unique(), State: record.WorkQueued, Sized: s.Now}
 	if err := CheckExpect(order.Expect); err != nil {
 		return nil, err
 	}

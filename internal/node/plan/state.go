@@ -75,6 +75,8 @@ type NodeState struct {
 	Effects
 
 	certified certification.Decision
+	// recalled is true in the edit that brings a lost record's holds back.
+	recalled bool
 }
 
 // New begins an edit.

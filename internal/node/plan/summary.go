@@ -50,6 +50,9 @@ func (s *NodeState) summarizeHold(h record.Hold) {
 	}
 	if r.OpenSummary() == nil {
 		r.Summary = &record.Summary{Incident: contract.Incident{Began: h.Since}}
+		if s.recalled {
+			r.Summary.Began = s.Now // the time until now is in the incident that has ended with the record
+		}
 		if planned {
 			r.Summary.Planned = text.Line(h.Message, 200)
 		}
@@ -57,9 +60,10 @@ func (s *NodeState) summarizeHold(h record.Hold) {
 	if planned {
 		return
 	}
-	if len(r.Summary.Faults) == 0 && r.Summary.Planned == "" && !h.Blameless && (h.Kind == record.Fault || s.SingleNode(h)) {
+	if len(r.Summary.Faults) == 0 && r.Summary.Planned == "" && !s.recalled && !h.Blameless && (h.Kind == record.Fault || s.SingleNode(h)) {
 		s.countTrouble(h)
 	}
+	r.Summary.Planned = ""
 	r.Summary.AddFault(h)
 	r.Summary.Repair = r.Summary.Repair || h.Kind == record.Fault
 }
@@ -82,7 +86,7 @@ func (s *NodeState) summarizeWait(step task.Step) {
 
 func (s *NodeState) summarizeStart(a *record.Attempt) {
 	if summary := s.Record.OpenSummary(); summary != nil {
-		summary.AddAttempt(contract.Attempt{Rung: string(a.Action), Name: a.Name, Version: a.Version, ApprovedBy: a.ApprovedBy})
+		summary.AddAttempt(contract.Attempt{Rung: string(a.Action), Name: a.Name, Version: a.Version, ApprovedBy: a.ApprovedBy, Planned: a.Planned})
 	}
 }
 

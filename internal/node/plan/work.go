@@ -15,6 +15,9 @@ import (
 	"github.com/gpuward/gpuward/workflows/contract"
 )
 
+// groupPatience is how long a group waits for its last member. A rollout that still runs then states the size again.
+const groupPatience = 10 * time.Minute
+
 // acting is true while planned work has actions left. The attempts are then its own, and none is a repair.
 func (s *NodeState) acting() bool {
 	w := s.Record.Work
@@ -33,13 +36,16 @@ func (s *NodeState) workHasFailed() bool {
 func (s *NodeState) reconcileWork() {
 	switch w := s.Record.Work; {
 	case w.Is(record.WorkQueued):
+		if s.reached(w.Sized.Add(groupPatience)) {
+			w.GroupSize = 0
+		}
 		if s.inMaintenance() || s.deleting() || (!w.EvenIfOut() && (len(s.Record.Holds) > 0 || s.Pause != "")) {
 			s.endWork(record.WorkWithdrawn, "the node is out of service, or paused")
 		}
 	case w.Is(record.WorkRunning):
 		s.reconcileRunningWork(w)
 	case w.Is(record.WorkDone) && w.Canary && w.Faulted.IsZero() && s.Now.Before(w.Ended.Add(w.Soak)):
-		if trouble := s.troubleSince(w.Ended); trouble != "" {
+		if trouble := cmp.Or(s.troubleSince(w.Ended), s.crashed()); trouble != "" {
 			w.Faulted, w.Message = s.Now, "during its soak time it got "+trouble
 		}
 	}
@@ -56,6 +62,26 @@ func (s *NodeState) troubleSince(since time.Time) string {
 	return ""
 }
 
+// crashed names what a bad kernel shows as, and no fault tells of.
+func (s *NodeState) crashed() string {
+	switch gate := s.gate(); {
+	case s.inMaintenance() || (gate != nil && gate.Procedure == contract.WorkflowEnrollment):
+	case s.hold(record.NotReady) != nil:
+		return "NotReady"
+	case gate != nil && gate.Boot != s.Record.VerifiedBoot:
+		return "a reboot that nobody had planned"
+	}
+	return ""
+}
+
+// workStalledSince leaves out the time in which work has waited for jobs on a node that was Ready.
+func (s *NodeState) workStalledSince() time.Time {
+	if lost := s.hold(record.NotReady); lost != nil {
+		return latest(s.Record.Incident.Progress, lost.Since)
+	}
+	return s.Record.Incident.Progress
+}
+
 func (s *NodeState) reconcileRunningWork(w *record.Work) {
 	started, trouble := s.Record.AttemptIn(record.Started), s.troubleSince(w.Began)
 	stalled := s.Record.AttemptIn(record.Intended) == nil || !s.ready()
@@ -64,13 +90,14 @@ func (s *NodeState) reconcileRunningWork(w *record.Work) {
 		if !s.stillRuns(started) {
 			s.stopWork(record.WorkRefused, "the node has not come back from it in time")
 		}
+	case s.inMaintenance() && len(w.Todo) == 0: // the verification after the maintenance counts for both
 	case s.inMaintenance() || s.deleting():
 		s.stopWork(record.WorkWithdrawn, "the node is in maintenance, or is being deleted")
 	case len(w.Todo) == 0:
 		s.concludeWork(w, trouble)
 	case trouble != "" && !w.EvenIfOut() && w.Started == 0:
 		s.stopWork(record.WorkWithdrawn, "the node has "+trouble)
-	case stalled && s.Pause == "" && s.Record.OpenIncident() != nil && s.reached(s.Record.Incident.Progress.Add(s.Pool.Spec.Verification.Deadline.Value())):
+	case stalled && s.Pause == "" && s.Record.OpenIncident() != nil && s.reached(s.workStalledSince().Add(s.Pool.Spec.Verification.Deadline.Value())):
 		s.stopWork(record.WorkRefused, "the node is not Ready, or its agent gives no answer")
 	}
 }
@@ -131,7 +158,8 @@ func (s *NodeState) WithdrawWork(why string) {
 func (s *NodeState) reconcileTurn() {
 	r := s.Record
 	told := s.Node.Labels[v1alpha1.LabelPhase] == string(v1alpha1.PhaseNeedsHuman)
-	returning := len(r.Holds) > 0 && len(r.HoldsOf(record.Fault)) == 0 && !told && !s.workHasFailed()
+	outForOthers := slices.ContainsFunc(r.Holds, func(h record.Hold) bool { return !h.Gate && h.Kind != record.Planned })
+	returning := len(r.Holds) > 0 && !outForOthers && !told && !s.workHasFailed()
 	wanted := s.maintenanceNeedsSlot()
 	if r.Work.Is(record.WorkQueued) && s.workIsNext() {
 		_, waits := s.turnWait(r.Work)
@@ -183,7 +211,11 @@ func (s *NodeState) queuedWorkStep(w *record.Work) task.Step {
 	}
 	if !s.hasTurn() {
 		why := strings.TrimSuffix(": "+s.Pool.Status.Budget.Halted, ": ")
-		return waiting("", task.BudgetSlot, "the %s waits for a slot in the disruption budget of pool %s%s", workName(w), s.Pool.Name, why)
+		step := waiting("", task.BudgetSlot, "the %s waits for a slot in the disruption budget of pool %s%s", workName(w), s.Pool.Name, why)
+		if w.GroupSize > 0 {
+			step.Until = w.Sized.Add(groupPatience)
+		}
+		return step
 	}
 	return task.Step{Do: task.DoBeginWork, Key: "begin/" + w.ID, Doing: "holding the node for the " + workName(w)}
 }
@@ -195,7 +227,7 @@ func (s *NodeState) workStep() (step task.Step) {
 	case w.State == record.WorkQueued:
 		step = s.queuedWorkStep(w)
 	case !s.ready() && !ladder.TraitsOf(choice.Action).WorksWhileDown:
-		step = s.overdue(waiting("", task.NodeReady, "waiting for the node to be Ready"), s.Record.Incident.Progress)
+		step = s.overdue(waiting("", task.NodeReady, "waiting for the node to be Ready"), s.workStalledSince())
 	case intended != nil:
 		step = s.preflightStep(intended, choice)
 	default:

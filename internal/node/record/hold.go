@@ -79,6 +79,9 @@ type Hold struct {
 	Variant string   `json:"variant,omitempty"`
 	Sources []Source `json:"sources,omitempty"`
 
+	// Noticed is true for a Maintenance hold that only a cloud's notice calls for.
+	Noticed bool `json:"noticed,omitempty"`
+
 	// Of a Flapping hold.
 	QuietSince time.Time `json:"quietSince,omitzero"`
 

@@ -44,7 +44,7 @@ func MachineOf(r *Record, systemUUID, term string) *Machine {
 			m.Verifying = cmp.Or(m.Verifying, contract.WorkflowReboot) // an inspection waits for the host's command
 		case NotReady:
 		case Maintenance, Flapping, Planned, Lemon:
-			m.Holds = append(m.Holds, Hold{ID: h.ID, Kind: h.Kind, Since: h.Since, Message: h.Message})
+			m.Holds = append(m.Holds, Hold{ID: h.ID, Kind: h.Kind, Since: h.Since, Message: h.Message, Noticed: h.Noticed})
 		default:
 			h.Marked, h.Evicted, h.Saved, h.Attempt = false, false, false, ""
 			m.Holds = append(m.Holds, h)

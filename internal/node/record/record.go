@@ -88,7 +88,9 @@ type Record struct {
 	// LastPassed is when the node last passed a test of gpuward's, and Scores are the numbers that the last such Job reported.
 	LastPassed time.Time          `json:"lastPassed,omitzero"`
 	Scores     map[string]float64 `json:"scores,omitempty"`
-	Slow       *Slow              `json:"slow,omitempty"`
+	// ScoredBy stands for the Job and the driver behind the Scores, which say nothing about those of another.
+	ScoredBy string `json:"scoredBy,omitempty"`
+	Slow     *Slow  `json:"slow,omitempty"`
 	// Troubles are the latest, to tell a lemon.
 	Troubles []Trouble `json:"troubles,omitempty"`
 	Requests []Request `json:"requests,omitempty"`

@@ -54,6 +54,8 @@ type Work struct {
 	Message string    `json:"message,omitempty"`
 	Began   time.Time `json:"began,omitzero"`
 	Ended   time.Time `json:"ended,omitzero"`
+	// Sized is when the rollout last stated GroupSize.
+	Sized time.Time `json:"sized,omitzero"`
 	// Todo are the actions that have yet to be judged, and Started counts those that have begun.
 	Todo    []Deed `json:"todo,omitempty"`
 	Started int    `json:"started,omitempty"`

@@ -3,13 +3,16 @@ package incidents
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"sort"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/internal/kube/queue"
@@ -179,9 +182,29 @@ func (a *Archive) sweep(ctx context.Context) error {
 		a.endOrphan(incident)
 	}))
 	slices.SortFunc(all, func(a, b ended) int { return b.at.Compare(a.at) })
-	for i, old := range all {
-		if err == nil && (i+open >= values.MaxIncidents || time.Since(old.at) > values.IncidentRetention) {
+	kept := sort.Search(len(all), func(i int) bool {
+		return i+open >= values.MaxIncidents || time.Since(all[i].at) > values.IncidentRetention
+	})
+	if err != nil || kept == len(all) {
+		return err
+	}
+	err = a.forgetUntil(ctx, all[kept].at)
+	for _, old := range all[kept:] {
+		if err == nil {
 			err = client.IgnoreNotFound(a.Live.Delete(ctx, &v1alpha1.NodeIncident{ObjectMeta: metav1.ObjectMeta{Name: old.name}}))
+		}
+	}
+	return err
+}
+
+// forgetUntil tells the pools, so that no statistic takes the time before for a time without faults.
+func (a *Archive) forgetUntil(ctx context.Context, until time.Time) error {
+	var pools v1alpha1.GPUPoolList
+	err := a.Live.List(ctx, &pools)
+	patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"status":{"incidentsSince":%q}}`, until.UTC().Format(time.RFC3339)))
+	for _, pool := range pools.Items {
+		if since := pool.Status.IncidentsSince; err == nil && since != nil && since.Time.Before(until) {
+			err = client.IgnoreNotFound(a.Live.Status().Patch(ctx, &pool, patch))
 		}
 	}
 	return err

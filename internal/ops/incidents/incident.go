@@ -43,7 +43,9 @@ func Of(node *corev1.Node, nodeLabels map[string]string, r *record.Record, pool 
 		spec.GPUs = append(spec.GPUs, v1alpha1.IncidentGPU{Serial: cmp.Or(gpu.Serial, gpu.UUID), Address: gpu.Address})
 	}
 	for _, a := range s.Attempts {
-		spec.Rungs = append(spec.Rungs, v1alpha1.IncidentRung{Action: a.Rung, Name: a.Name, Version: a.Version, ApprovedBy: a.ApprovedBy, Result: a.Result})
+		spec.Rungs = append(spec.Rungs, v1alpha1.IncidentRung{
+			Action: a.Rung, Name: a.Name, Version: a.Version, ApprovedBy: a.ApprovedBy, Planned: a.Planned, Result: a.Result,
+		})
 	}
 	incident := &v1alpha1.NodeIncident{Spec: spec, ObjectMeta: metav1.ObjectMeta{Name: s.Name, Labels: map[string]string{
 		v1alpha1.LabelNode: contract.Shorten(node.Name, 63), v1alpha1.LabelPool: r.Pool, v1alpha1.LabelOpen: "true",
@@ -81,7 +83,7 @@ func cutShort(open *v1alpha1.NodeIncident, at time.Time) *v1alpha1.NodeIncident 
 
 // Cause is the code of the first fault, or "planned".
 func Cause(spec *v1alpha1.IncidentSpec) string {
-	if spec.Planned != "" || len(spec.Faults) == 0 {
+	if len(spec.Faults) == 0 {
 		return "planned"
 	}
 	return spec.Faults[0].Code

@@ -159,7 +159,7 @@ func cures(all []Incident) []Cure {
 	for i := range all {
 		for _, rung := range all[i].Rungs {
 			key := [2]string{Cause(&all[i].IncidentSpec), cmp.Or(rung.Name, rung.Action)}
-			if all[i].Planned != "" || rung.Result == "" {
+			if rung.Planned || rung.Result == "" {
 				continue
 			}
 			counts[key] = cmp.Or(counts[key], &Cure{Code: key[0], Rung: key[1]})

@@ -31,10 +31,13 @@ const (
 	CertificationFailed = "CertificationFailed"
 	RolloutPaused       = "RolloutPaused"
 	NoNodeBlamed        = "NoNodeBlamed"
+	BurnInStopped       = "BurnInStopped"
 )
 
 // reasons has the gravest first.
-var reasons = []string{BreakerOpened, ReadinessLost, PortsLost, RolloutPaused, NoNodeBlamed, NeedsHuman, ApprovalNeeded, DrainBlocked, CertificationFailed}
+var reasons = []string{
+	BreakerOpened, ReadinessLost, PortsLost, RolloutPaused, NoNodeBlamed, BurnInStopped, NeedsHuman, ApprovalNeeded, DrainBlocked, CertificationFailed,
+}
 
 // PendingAction is one thing that waits for a person.
 type PendingAction struct {

@@ -58,6 +58,7 @@ func (m message) summary() string {
 		ReadinessLost:       {"pool has lost many nodes at once", "pools have lost many nodes at once"},
 		PortsLost:           {"pool has lost many network ports at once", "pools have lost many network ports at once"},
 		NoNodeBlamed:        {"failed certification is unexplained", "failed certifications are unexplained"},
+		BurnInStopped:       {"burn-in has stopped", "burn-ins have stopped"},
 		RolloutPaused:       {"rollout has paused itself", "rollouts have paused themselves"},
 		NeedsHuman:          {"node needs a person", "nodes need a person"},
 		ApprovalNeeded:      {"repair waits for approval", "repairs wait for approval"},
@@ -114,7 +115,7 @@ func (m message) slack() map[string]any {
 		}
 		section := block("section", words)
 		if action.URL != "" {
-			section["accessory"] = map[string]any{"type": "button", "url": action.URL, "text": map[string]any{"type": "plain_text", "text": "Run"}}
+			section["accessory"] = map[string]any{"type": "button", "url": action.URL, "text": map[string]any{"type": "plain_text", "text": "Open in Temporal"}}
 		}
 		blocks = append(blocks, section)
 	}

@@ -2,9 +2,11 @@ package notify
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -79,6 +81,22 @@ func TestTheNextTryWaitsAsLongAsTheReceiverAsks(t *testing.T) {
 		server.Close()
 		if got := time.Until(n.due).Round(time.Minute); got != want {
 			t.Errorf("after Retry-After %q the next try is in %s, want %s", header, got, want)
+		}
+	}
+}
+
+// RFC 9110, section 10.2.3: the header is a number of seconds, or a date.
+func TestARefusalSaysWhenToTryAgain(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Retry-After", r.URL.Query().Get("after"))
+		w.WriteHeader(http.StatusTooManyRequests)
+	}))
+	defer server.Close()
+	date := time.Now().Add(10 * time.Minute).UTC().Format(http.TimeFormat)
+	for header, want := range map[string]time.Duration{"120": 2 * time.Minute, date: 10 * time.Minute, "soon": 0, "-60": 0, "99999999": maxRetryAfter} {
+		err := (message{}).post(t.Context(), settings.Values{NotificationURL: server.URL + "?after=" + url.QueryEscape(header)}, "gpuward")
+		if refused, ok := errors.AsType[*refusal](err); !ok || refused.retryAfter.Round(time.Minute) != want {
+			t.Errorf("%q: got %#v, want %v", header, err, want)
 		}
 	}
 }

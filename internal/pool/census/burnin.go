@@ -2,6 +2,7 @@ package census
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -39,4 +40,27 @@ func (r *Fleet) DueForBurnIn(pool *v1alpha1.GPUPool, began, now time.Time) (due 
 		due = append(due, m.Name)
 	}
 	return due, running
+}
+
+// BurnInDoubt says why a pool's test is more likely at fault than its nodes, or is empty.
+func (r *Fleet) BurnInDoubt(pool string) string {
+	const inARow = 3
+	members, _ := r.Members()
+	members = slices.DeleteFunc(members, func(m *NodeSummary) bool { return m.Pool != pool })
+	size := len(members)
+	members = slices.DeleteFunc(members, func(m *NodeSummary) bool { return m.Tests == nil || m.Tests.Ended.IsZero() })
+	slices.SortFunc(members, func(a, b *NodeSummary) int { return b.Tests.Ended.Compare(a.Tests.Ended) })
+	failed := 0
+	for i, m := range members {
+		if m.Tests.Failed {
+			failed++
+		}
+		if failed == inARow && i+1 == inARow {
+			return fmt.Sprintf("the last %d nodes have all failed it", inARow)
+		}
+	}
+	if failed >= max(inARow, size/10) {
+		return fmt.Sprintf("%d of %d nodes are held for it", failed, size)
+	}
+	return ""
 }

@@ -2,6 +2,7 @@ package census
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -53,7 +54,8 @@ func Summarize(node *corev1.Node, r *record.Record, unreadable bool) NodeSummary
 			s.Group, s.GroupSize = w.Rollout+"/"+w.Group, w.GroupSize
 		}
 		if r.TestRun != nil || r.BurnIn.Asked {
-			s.Tests = &Tests{Running: r.BurnIn.Asked, Tried: r.BurnIn.Tried, Ended: r.BurnIn.Ended, Scores: r.Scores}
+			s.Tests = &Tests{Running: r.BurnIn.Asked, Tried: r.BurnIn.Tried, Ended: r.BurnIn.Ended, Scores: r.Scores, ScoredBy: r.ScoredBy}
+			s.Tests.Failed = slices.ContainsFunc(r.Holds, func(h record.Hold) bool { return h.Variant == v1alpha1.VariantBurnIn })
 		}
 		if plan.Replaces(r) {
 			s.Replaces = r.UID
@@ -98,7 +100,9 @@ func (s *NodeSummary) Model() string { return s.model }
 
 // Tests is where a node stands with its pool's burn-in, and what its last test has scored.
 type Tests struct {
-	Running      bool
-	Tried, Ended time.Time
-	Scores       map[string]float64
+	// Failed is true while a failed burn-in holds the node.
+	Running, Failed bool
+	ScoredBy        string
+	Tried, Ended    time.Time
+	Scores          map[string]float64
 }

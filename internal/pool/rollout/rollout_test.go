@@ -119,3 +119,10 @@ func TestTenThousandNodesAreEachDoneOnce(t *testing.T) {
 		t.Errorf("%d times work was given, to %d nodes", len(done), distinct)
 	}
 }
+
+func TestAFailedUndoDoesNotSpareTheNextTryItsCanaries(t *testing.T) {
+	f := newFleet(4, 4, contract.Rollout{Soak: "1h"})
+	failed := record.Work{Order: record.Order{Action: "update", Rollout: "r", Undo: true}, State: record.WorkFailed, Started: 1, Ended: f.now.Add(-time.Hour)}
+	f.nodes[0].Works = []record.Work{failed}
+	f.expect(t, "[[n1]]", false)
+}

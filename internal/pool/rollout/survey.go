@@ -128,12 +128,12 @@ func (s *standing) addOpen(w *record.Work) {
 	if w.Canary {
 		s.canariesOpen++
 	}
-	s.pastCanaries = s.pastCanaries || !w.Canary
+	s.pastCanaries = s.pastCanaries || (!w.Canary && !w.Undo)
 }
 
 func (s *standing) addEnded(n *Node, w *record.Work) {
 	p := &s.progress
-	s.pastCanaries = s.pastCanaries || (!w.Canary && w.Started > 0)
+	s.pastCanaries = s.pastCanaries || (!w.Canary && !w.Undo && w.Started > 0)
 	switch failed := failedAt(w); {
 	case !failed.IsZero():
 		p.Status.Failed++

@@ -22,6 +22,8 @@ type RolloutStep struct {
 	Alarm  bool   `json:"alarm,omitempty"`
 	// Acknowledged is the time of the last failure that a person has resumed after.
 	Acknowledged time.Time `json:"acknowledged,omitzero"`
+	// Run is the id that the workflow's run was started with.
+	Run string `json:"run,omitempty"`
 	// Knows is the digest of the progress that the workflow has.
 	Knows string `json:"knows,omitempty"`
 }

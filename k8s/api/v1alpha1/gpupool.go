@@ -225,6 +225,9 @@ type GPUPoolStatus struct {
 	// EnforcingSince is when the pool began to enforce. Older nodes are adopted, newer ones enrolled.
 	// +optional
 	EnforcingSince *metav1.Time `json:"enforcingSince,omitempty"`
+	// IncidentsSince is the time from which on every incident of the pool is still kept.
+	// +optional
+	IncidentsSince *metav1.Time `json:"incidentsSince,omitempty"`
 	// EnforcingRevision is the pool's resourceVersion at that moment. It decides for nodes created in the same second.
 	// +optional
 	EnforcingRevision string `json:"enforcingRevision,omitempty"`

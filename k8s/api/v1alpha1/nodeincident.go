@@ -53,7 +53,7 @@ type IncidentSpec struct {
 	// Rack is the node's value of the label in budget.per, or else its NVLink clique.
 	// +optional
 	Rack string `json:"rack,omitempty"`
-	// Planned says what work took the node out. It is empty for a fault.
+	// Planned says what work took the node out. It is empty once the node has had a fault.
 	// +optional
 	Planned string      `json:"planned,omitempty"`
 	Began   metav1.Time `json:"began"`
@@ -124,6 +124,9 @@ type IncidentRung struct {
 	Version string `json:"version,omitempty"`
 	// +optional
 	ApprovedBy string `json:"approvedBy,omitempty"`
+	// Planned is true for an action of planned work, whose result says only whether it has run.
+	// +optional
+	Planned bool `json:"planned,omitempty"`
 	// Result is succeeded or failed, once that is known.
 	// +optional
 	Result string `json:"result,omitempty"`

@@ -598,6 +598,10 @@ func (in *GPUPoolStatus) DeepCopyInto(out *GPUPoolStatus) {
 		in, out := &in.EnforcingSince, &out.EnforcingSince
 		*out = (*in).DeepCopy()
 	}
+	if in.IncidentsSince != nil {
+		in, out := &in.IncidentsSince, &out.IncidentsSince
+		*out = (*in).DeepCopy()
+	}
 	if in.EnforcingAfter != nil {
 		in, out := &in.EnforcingAfter, &out.EnforcingAfter
 		*out = make([]string, len(*in))

@@ -1787,6 +1787,11 @@ spec:
                   - name
                   type: object
                 type: array
+              incidentsSince:
+                description: IncidentsSince is the time from which on every incident
+                  of the pool is still kept.
+                format: date-time
+                type: string
               matters:
                 items:
                   description: Matter is something that a workflow over many nodes

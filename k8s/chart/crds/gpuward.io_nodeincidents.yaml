@@ -113,7 +113,7 @@ spec:
                 type: string
               planned:
                 description: Planned says what work took the node out. It is empty
-                  for a fault.
+                  once the node has had a fault.
                 type: string
               pods:
                 description: Pods are the first 20 that were warned or evicted. MorePods
@@ -154,6 +154,10 @@ spec:
                       type: string
                     name:
                       type: string
+                    planned:
+                      description: Planned is true for an action of planned work,
+                        whose result says only whether it has run.
+                      type: boolean
                     result:
                       description: Result is succeeded or failed, once that is known.
                       type: string
