@@ -83,8 +83,9 @@ type (
 	StockHost = fakeregistry.Host
 	// StockClient is one of its clients.
 	StockClient = fakeregistry.Client
-	// BMC stands in for one, and BMCOptions describe it.
-	BMC        = fakebmc.BMC
+	// BMC stands in for one.
+	BMC = fakebmc.BMC
+	// BMCOptions describe it.
 	BMCOptions = fakebmc.Options
 )
 

@@ -53,13 +53,16 @@ func (s *Starter) keepSchedule(ctx context.Context, pool *v1alpha1.GPUPool) erro
 	spec := client.ScheduleSpec{Intervals: []client.ScheduleIntervalSpec{{Every: wanted.period}}}
 	_, err := schedules.Create(ctx, client.ScheduleOptions{
 		ID: id, Spec: spec, Overlap: enumspb.SCHEDULE_OVERLAP_POLICY_SKIP, CatchupWindow: time.Minute, TriggerImmediately: true,
-		Action: &client.ScheduleWorkflowAction{ID: id, Workflow: contract.WorkflowBurnIn, Args: []any{contract.PoolInput{Pool: pool.Name}}, TaskQueue: contract.TaskQueue},
+		Action: &client.ScheduleWorkflowAction{
+			ID: id, Workflow: contract.WorkflowBurnIn, Args: []any{contract.PoolInput{Pool: pool.Name}}, TaskQueue: contract.TaskQueue,
+		},
 	})
 	if errors.Is(err, temporal.ErrScheduleAlreadyRunning) {
-		err = schedules.GetHandle(ctx, id).Update(ctx, client.ScheduleUpdateOptions{DoUpdate: func(in client.ScheduleUpdateInput) (*client.ScheduleUpdate, error) {
+		setSpec := func(in client.ScheduleUpdateInput) (*client.ScheduleUpdate, error) {
 			in.Description.Schedule.Spec = &spec // a person's pause stays
 			return &client.ScheduleUpdate{Schedule: &in.Description.Schedule}, nil
-		}})
+		}
+		err = schedules.GetHandle(ctx, id).Update(ctx, client.ScheduleUpdateOptions{DoUpdate: setSpec})
 	}
 	if err == nil {
 		s.schedules.Store(pool.Name, wanted)

@@ -42,7 +42,7 @@ type cluster struct {
 func startCluster(dir, binary string, servers dev.Servers) (*cluster, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute) // tools may have to be installed
 	defer cancel()
-	servers.Dir, servers.Helm = dir, true
+	servers.Dir, servers.Helm, servers.DefaultSettings = dir, true, *defaultTemporal
 	lab, err := dev.StartLab(ctx, binary, servers)
 	if err != nil {
 		return nil, err

@@ -36,6 +36,8 @@ var (
 
 const quickResync = "--resync=2s"
 
+var defaultTemporal = flag.Bool("default-temporal", false, "leave Temporal its default rate limits, caches and partitions")
+
 func TestMain(m *testing.M) {
 	if len(os.Args) == 3 && os.Args[1] == nvml.ProbeCommand { // the child of an agent that runs in this process
 		if nvml.Serve(os.Args[2], os.Stdout) != nil {

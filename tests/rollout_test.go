@@ -78,7 +78,7 @@ func TestARolloutStopsAtABadCanaryAndIsUndone(t *testing.T) {
 	f.awaitAll(2, "serve", serving)
 	f.runPod(busy.Name(), "training", 8, ``)
 	start := []string{"rollout", "start", f.id, "-l", "pool=" + f.id, "--soak", "1h", "--action"}
-	f.refused(`"firmwear" is no action`, append(start, "firmwear")...)
+	f.refused(`"repaint" is no action`, append(start, "repaint")...)
 	f.refused("are more than the budget", append(start, "firmware", "--group-by", "pool")...)
 	preview := strings.Join(strings.Fields(f.operate(append(start, "firmware", "--dry-run")...)), " ")
 	contains(t, "the preview", preview, "1 (canary) "+canary.Name()+" - 2 "+busy.Name()+" "+f.id+"/training")

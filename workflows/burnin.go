@@ -16,6 +16,7 @@ func burnIn(ctx workflow.Context, input converter.RawValue) (outcome contract.Bu
 	}
 	options := onController(pollTimeout, retried)
 	options.Summary = "testing the idle nodes that are due"
-	err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, options), string(task.AdvanceBurnIn), contract.PoolInput{Pool: pool}).Get(ctx, &outcome)
+	ctx = workflow.WithActivityOptions(ctx, options)
+	err = workflow.ExecuteActivity(ctx, string(task.AdvanceBurnIn), contract.PoolInput{Pool: pool}).Get(ctx, &outcome)
 	return outcome, err
 }

@@ -76,10 +76,11 @@ func (c *Cluster) stopBurnIn(ctx context.Context, pool string) (stopped bool, er
 // dropSchedule asks the API server first: the watch may be behind a pool that has just got its burn-in.
 func (c *Cluster) dropSchedule(ctx context.Context, name string) error {
 	pool := &v1alpha1.GPUPool{}
-	if err := c.Live.Get(ctx, client.ObjectKey{Name: name}, pool); client.IgnoreNotFound(err) != nil || (pool.Spec.BurnIn != nil && ownership.Enforces(pool)) {
+	err := c.Live.Get(ctx, client.ObjectKey{Name: name}, pool)
+	if client.IgnoreNotFound(err) != nil || (pool.Spec.BurnIn != nil && ownership.Enforces(pool)) {
 		return err
 	}
-	err := c.Temporal.ScheduleClient().GetHandle(ctx, contract.BurnInID(name)).Delete(ctx)
+	err = c.Temporal.ScheduleClient().GetHandle(ctx, contract.BurnInID(name)).Delete(ctx)
 	if _, gone := errors.AsType[*serviceerror.NotFound](err); gone {
 		return nil
 	}

@@ -177,7 +177,8 @@ func (x *isolating) decide() pairing.Plan {
 	recovery := x.pool.Spec.Certification.Recovery
 	limit := max(int(recovery.MaxPairs), 1)
 	next := pairing.Next(nodes, x.tests, limit)
-	if allowed := time.Duration(3+len(x.failed.Result.Failed())/2/limit+1) * cmp.Or(recovery.Deadline.Value(), 3*time.Hour); !next.Done && time.Since(x.step.Began) > allowed {
+	allowed := time.Duration(3+len(x.failed.Result.Failed())/2/limit+1) * cmp.Or(recovery.Deadline.Value(), 3*time.Hour)
+	if !next.Done && time.Since(x.step.Began) > allowed {
 		next.Start, next.Done, next.Doubt = nil, true, "the isolation has passed its deadline: its tests hang, or their nodes are never idle"
 	}
 	return next

@@ -39,7 +39,8 @@ func (c *Cluster) tell(ctx context.Context, name string, matter v1alpha1.Matter,
 		pool.Status.Matters = others
 		if matter.Reason != "" {
 			matter.Since, matter.Until = cmp.Or(old.Since, metav1.NewTime(now)), metav1.NewTime(now.Add(lasts))
-			pool.Status.Matters = append(others[max(0, len(others)-maxMatters+1):], matter)
+			others = append(others, matter)
+			pool.Status.Matters = others[max(0, len(others)-maxMatters):]
 		}
 		err := c.Live.Status().Update(ctx, pool)
 		if err == nil && old.Reason == "" {

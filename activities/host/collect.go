@@ -16,7 +16,10 @@ import (
 )
 
 // What Collect can write.
-const CollectReadings, CollectCommand = "readings", "command"
+const (
+	CollectReadings = "readings"
+	CollectCommand  = "command"
+)
 
 // MaxCollected is the most bytes that it writes.
 const MaxCollected = 64 << 20

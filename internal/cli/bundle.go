@@ -71,7 +71,8 @@ func (o *evidenceOptions) writeBundle(ctx context.Context, dossier status.Dossie
 	if o.collect {
 		o.addFresh(ctx, b, dossier.Node)
 	}
-	b.add("README.txt", fmt.Appendf(nil, "Node: %s\nIncident: %s\nMissing: %s\n", dossier.Node, cmp.Or(id, "none"), cmp.Or(strings.Join(b.gaps, "; "), "nothing")))
+	missing := cmp.Or(strings.Join(b.gaps, "; "), "nothing")
+	b.add("README.txt", fmt.Appendf(nil, "Node: %s\nIncident: %s\nMissing: %s\n", dossier.Node, cmp.Or(id, "none"), missing))
 	for _, gap := range b.gaps {
 		o.cmd.PrintErrln("warning:", plain(gap))
 	}
@@ -148,7 +149,8 @@ func (o *evidenceOptions) collectFrom(ctx context.Context, pod *corev1.Pod, part
 	options := &corev1.PodExecOptions{
 		Container: agent.Name, Stdout: true, Stderr: true, Command: slices.Concat([]string{"gpuward"}, agent.Args, []string{"--collect=" + part}),
 	}
-	address := core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("exec").VersionedParams(options, scheme.ParameterCodec)
+	address := core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("exec").
+		VersionedParams(options, scheme.ParameterCodec)
 	executor, err := remotecommand.NewWebSocketExecutor(config, http.MethodGet, address.URL().String())
 	if err != nil {
 		return nil, err

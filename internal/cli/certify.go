@@ -17,7 +17,8 @@ import (
 
 func certifyCommand() *cobra.Command {
 	o, isolate := &operator{check: status.Node.CheckTestable}, ""
-	cmd := o.signed(o.action("certify", "Test a node now, or find the nodes to blame for a failed Certification", func(ctx context.Context, names []string) error {
+	const short = "Test a node now, or find the nodes to blame for a failed Certification"
+	cmd := o.signed(o.action("certify", short, func(ctx context.Context, names []string) error {
 		if isolate == "" {
 			return o.start(ctx, names, contract.WorkflowCertification, func(node string) any {
 				return contract.Request{Node: node, By: o.by, Reason: text.Line(o.reason, 200)}
@@ -66,7 +67,9 @@ func (o *operator) isolate(ctx context.Context, name string) error {
 
 func scoresCommand() *cobra.Command {
 	o := &operator{}
-	cmd := &cobra.Command{Use: "scores", Short: "Show how the numbers that the nodes' tests report are spread, by pool and GPU model", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use: "scores", Short: "Show how the numbers that the nodes' tests report are spread, by pool and GPU model", Args: cobra.NoArgs,
+	}
 	return o.command(cmd, func(ctx context.Context, _ []string) error {
 		s, err := status.Load(ctx, o.kube, status.Scope{})
 		if err != nil {

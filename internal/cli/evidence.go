@@ -26,7 +26,8 @@ func evidenceCommand() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&o.bundle, "bundle", "", "write a tar.gz to this file")
 	cmd.Flags().StringVar(&o.incident, "incident", "", "the incident that the bundle is about, in place of the latest")
-	cmd.Flags().BoolVar(&o.collect, "collect", false, "add fresh readings and the output of the agent's evidence command; needs the right to exec in its pod")
+	cmd.Flags().BoolVar(&o.collect, "collect", false,
+		"add fresh readings and the output of the agent's evidence command; needs the right to exec in its pod")
 	return o.command(cmd, func(ctx context.Context, names []string) error {
 		if o.bundle == "" && (o.collect || o.incident != "") {
 			return errors.New("--collect and --incident need --bundle FILE")

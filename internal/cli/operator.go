@@ -35,7 +35,8 @@ import (
 func addOperatorCommands(root *cobra.Command) {
 	root.AddCommand(statusCommand(), explainCommand(), evidenceCommand(), clearCommand(), approveCommand(), repairCommand(), reportCommand(),
 		pauseCommand(), resumeCommand(), maintenanceCommand(), breakerCommand(), recordCommand(), doctorCommand(), versionCommand())
-	root.AddCommand(incidentsCommand(), statsCommand(), certifyCommand(), scoresCommand(), rolloutCommand(), workCommand("reboot", v1alpha1.ActionReboot, "Drain a node in its turn, reboot it and verify it"),
+	root.AddCommand(incidentsCommand(), statsCommand(), certifyCommand(), scoresCommand(), rolloutCommand(),
+		workCommand("reboot", v1alpha1.ActionReboot, "Drain a node in its turn, reboot it and verify it"),
 		workCommand("reset", v1alpha1.ActionResetGPU, "Drain a node in its turn, reset its GPUs and verify it"))
 	switch filepath.Base(os.Args[0]) {
 	case "kubectl-gpuward":

@@ -97,7 +97,8 @@ func SendToRollout(ctx context.Context, temporal client.Client, name, message st
 	if err != nil {
 		return answer, err
 	}
-	if message != contract.Undo && slices.Contains([]contract.RolloutState{contract.RolloutDone, contract.RolloutUndone, contract.RolloutAborted}, status.State) {
+	ended := slices.Contains([]contract.RolloutState{contract.RolloutDone, contract.RolloutUndone, contract.RolloutAborted}, status.State)
+	if ended && message != contract.Undo {
 		return answer, fmt.Errorf("rollout %s has ended as %s; gpuward rollout start goes on with it", name, status.State)
 	}
 	update := client.UpdateWorkflowOptions{

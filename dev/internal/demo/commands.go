@@ -19,7 +19,9 @@ func (d *demo) writeCommands() error {
 		quote(d.dir), quote(d.lab.Kubeconfig), d.lab.TemporalAddress, d.lab.UIURL)
 	err := os.Mkdir(bin, 0o700)
 	for name, command := range map[string]string{
-		"gpuward": isolated + quote(d.binary), "kubectl": isolated + quote(d.lab.Tools[tools.Kubectl]), "temporal": isolated + quote(d.lab.Tools[tools.Temporal]),
+		"gpuward":  isolated + quote(d.binary),
+		"kubectl":  isolated + quote(d.lab.Tools[tools.Kubectl]),
+		"temporal": isolated + quote(d.lab.Tools[tools.Temporal]),
 		"fault": `case $1 in gpu-[0-7]) ;; *) echo "usage: fault NODE COMMAND, for a node from gpu-0 to gpu-7" >&2; exit 2 ;; esac
 node=$1; shift
 SIM_NAME="fault $node" exec ` + hosts + `/"$node"/sim`,
@@ -27,7 +29,8 @@ SIM_NAME="fault $node" exec ` + hosts + `/"$node"/sim`,
 		err = errors.Join(err, os.WriteFile(filepath.Join(bin, name), []byte("#!/bin/sh\n"+command+` "$@"`+"\n"), 0o700))
 	}
 	// The variables outlast the wrappers, so a command that is typed after the demo has ended reaches no cluster.
-	env := fmt.Sprintf("export PATH=%s:\"$PATH\" KUBECONFIG=%s TEMPORAL_ADDRESS=%s\nhash -r\n", quote(bin), quote(d.lab.Kubeconfig), d.lab.TemporalAddress)
+	env := fmt.Sprintf("export PATH=%s:\"$PATH\" KUBECONFIG=%s TEMPORAL_ADDRESS=%s\nhash -r\n",
+		quote(bin), quote(d.lab.Kubeconfig), d.lab.TemporalAddress)
 	return errors.Join(err, os.WriteFile(filepath.Join(d.dir, "env"), []byte(env), 0o600))
 }
 

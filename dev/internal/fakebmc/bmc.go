@@ -17,7 +17,10 @@ import (
 )
 
 // The only account.
-const Username, Password = "operator", "correct horse"
+const (
+	Username = "operator"
+	Password = "correct horse"
+)
 
 // Trouble is what becomes of one reset.
 type Trouble int

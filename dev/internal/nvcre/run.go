@@ -118,7 +118,8 @@ func (r *run) test(ctx context.Context, category *Category, nodes []corev1.Node)
 		})
 		return len(open) == 0
 	})
-	if spec, _ := json.Marshal(r.object.Object["spec"]); collective(category.Variant) && len(category.Failed) > 0 && !bytes.Contains(spec, []byte(`"diagnose"`)) {
+	spec, _ := json.Marshal(r.object.Object["spec"])
+	if collective(category.Variant) && len(category.Failed) > 0 && !bytes.Contains(spec, []byte(`"diagnose"`)) {
 		for _, name := range category.Passed {
 			category.Failed = append(category.Failed, Failure{Name: name, Reason: category.Failed[0].Reason, Message: category.Failed[0].Message})
 		}

@@ -43,6 +43,8 @@ type Options struct {
 	UI bool
 	// DefaultPartitions leaves each of Temporal's task queues its four partitions. One is cheaper.
 	DefaultPartitions bool
+	// DefaultSettings leaves Temporal its rate limits, caches and partitions.
+	DefaultSettings bool
 	// NoTemporal leaves Temporal out until StartTemporal, which saves time where it is not needed.
 	NoTemporal bool
 	// APIServerArgs and TemporalArgs are added to those servers' command lines.

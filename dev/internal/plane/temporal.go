@@ -38,8 +38,6 @@ var dynamicConfig = []string{
 	// A new search attribute is unknown until these caches have seen it.
 	"system.forceSearchAttributesCacheRefreshOnRead=true",
 	`system.namespaceCacheRefreshInterval="100ms"`,
-	// It would call its makers.
-	"frontend.enableServerVersionCheck=false",
 }
 
 func (p *Plane) firstStartTemporal(ctx context.Context) (err error) {
@@ -74,11 +72,15 @@ func (p *Plane) temporalArgs(ports []int) []string {
 		"--metrics-port=" + strconv.Itoa(ports[metricsPort]),
 		"--db-filename=" + p.path("temporal.db"),
 		"--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=NORMAL",
+		"--dynamic-config-value=frontend.enableServerVersionCheck=false", // it would call its makers
 	}
 	if p.opts.UI {
 		args = append(args, "--ui-port="+strconv.Itoa(ports[uiPort]))
 	} else {
 		args = append(args, "--headless")
+	}
+	if p.opts.DefaultSettings {
+		return append(args, p.opts.TemporalArgs...)
 	}
 	for _, value := range dynamicConfig {
 		args = append(args, "--dynamic-config-value="+value)

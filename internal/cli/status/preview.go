@@ -64,14 +64,17 @@ func PreviewRollout(ctx context.Context, kube client.Reader, name string, spec c
 }
 
 // rolloutNodes also returns an error if no selected node could carry the action out.
-func (s *Snapshot) rolloutNodes(name string, spec contract.Rollout, selector labels.Selector, jobs map[string][]string) (nodes []rollout.Node, err error) {
+func (s *Snapshot) rolloutNodes(
+	name string, spec contract.Rollout, selector labels.Selector, jobs map[string][]string,
+) (nodes []rollout.Node, err error) {
 	possible := false
 	for _, n := range s.Assess() {
 		if !n.Managed || n.facts == nil {
 			continue
 		}
 		node := rollout.Node{
-			Name: n.Name, Pool: n.Pool, Out: n.Out || n.Object.Spec.Unschedulable, Paused: n.Paused != "", Busy: len(jobs[n.Name]) > 0, Works: n.Record.Works(),
+			Name: n.Name, Pool: n.Pool, Out: n.Out || n.Object.Spec.Unschedulable, Paused: n.Paused != "",
+			Busy: len(jobs[n.Name]) > 0, Works: n.Record.Works(),
 		}
 		node.Place(spec, selector, s.Pool(n.Pool), n.Object.Labels)
 		if _, refusal := n.facts.DraftWork(record.Order{Action: spec.Action}); node.Selected && refusal != nil {

@@ -164,6 +164,7 @@ func (ed *Editor) LoadEvidence(ctx context.Context, s *plan.NodeState, mode Read
 			return err
 		}
 	}
+	s.Policies, s.Rules = ed.policies.get(s.Pool)
 	// The verdict is read first: the runs must never be older than it.
 	if test != nil && test.State == record.Started {
 		if s.TestVerdict, s.TestMessage, err = ed.verdict(ctx, s, test, mode >= ReadNodeLive); err != nil {
@@ -171,7 +172,6 @@ func (ed *Editor) LoadEvidence(ctx context.Context, s *plan.NodeState, mode Read
 		}
 	}
 	s.Runs, s.CertificationsKnown = ed.Certifications.Runs(s.Node.Name, known, s.Pool.Spec.Certification.Namespaces)
-	s.Policies, s.Rules = ed.policies.get(s.Pool)
 	return nil
 }
 

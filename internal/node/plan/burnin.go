@@ -118,13 +118,14 @@ func (s *NodeState) slowFinding() *Finding {
 		return nil
 	}
 	f := v1alpha1.Finding{Code: codeSlow, Detail: slow.Score, Logged: true, Message: slow.Message, Since: metav1.NewMicroTime(slow.Confirmed)}
-	return s.judgedAs(f, v1alpha1.SymptomOutside, finding.Verdict{Action: finding.Human, Urgency: finding.JobEnd})
+	return s.judgedAs(f, v1alpha1.SymptomOutside, finding.Verdict{Action: finding.Human, Urgency: finding.JobEnd, BypassesBreaker: true})
 }
 
 // countTrouble comes with the first fault of each stretch out of service.
 func (s *NodeState) countTrouble(h record.Hold) {
-	rule, lemon := s.Pool.Spec.Faults.Lemons, false
-	s.Record.Troubles, lemon = ladder.AddTrouble(s.Record.Troubles, record.Trouble{At: s.Now, Code: cmp.Or(h.Code, h.Variant)}, rule)
+	rule := s.Pool.Spec.Faults.Lemons
+	troubles, lemon := ladder.AddTrouble(s.Record.Troubles, record.Trouble{At: s.Now, Code: cmp.Or(h.Code, h.Variant)}, rule)
+	s.Record.Troubles = troubles
 	if !lemon {
 		return
 	}

@@ -91,7 +91,8 @@ func (s *NodeState) ReleaseHolds() {
 
 // SingleNode reports whether one node can rerun the hold's variant alone.
 func (s *NodeState) SingleNode(h record.Hold) bool {
-	return slices.Contains(s.Pool.Spec.Certification.Recovery.SingleNodeVariants, h.Variant) || (h.Variant == v1alpha1.VariantBurnIn && s.Pool.Spec.BurnIn != nil)
+	return slices.Contains(s.Pool.Spec.Certification.Recovery.SingleNodeVariants, h.Variant) ||
+		(h.Variant == v1alpha1.VariantBurnIn && s.Pool.Spec.BurnIn != nil)
 }
 
 // rerunnable is also true for a node that an isolation has blamed, and that is tested with a partner.

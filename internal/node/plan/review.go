@@ -32,7 +32,9 @@ func (s *NodeState) Victims(pods []corev1.Pod) (named []*corev1.Pod, more int) {
 
 // VictimOf describes a pod whose job spans so many nodes.
 func VictimOf(pod *corev1.Pod, nodes int) record.Victim {
-	return record.Victim{Pod: text.Line(podID(pod), 128), Owner: text.Line(drain.JobOf(pod).Name, 96), Created: pod.CreationTimestamp.UTC(), Nodes: nodes}
+	return record.Victim{
+		Pod: text.Line(podID(pod), 128), Owner: text.Line(drain.JobOf(pod).Name, 96), Created: pod.CreationTimestamp.UTC(), Nodes: nodes,
+	}
 }
 
 // ReviewPods comes before approval is asked for. It notes whom the attempt will evict, or passes over a reset that

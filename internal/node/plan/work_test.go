@@ -65,7 +65,7 @@ func TestPlannedWork(t *testing.T) {
 			}
 		}},
 		"until a person clears the work": {"Ready [reboot reset-gpu]", func(h *host) {
-			h.after = func(action v1alpha1.Action) { h.gpu().ECC = &health.ECC{Uncorrected: uint64(2 - len(h.repairs))} }
+			h.after = func(v1alpha1.Action) { h.gpu().ECC = &health.ECC{Uncorrected: uint64(2 - len(h.repairs))} }
 			h.order(reboot)
 			h.expectWork(record.WorkFailed)
 			h.clear(string(record.Planned))

@@ -49,7 +49,11 @@ type Waits struct {
 }
 
 // What a node's waits are divided into.
-const ForPeople, ForJobs, ForSlots = "people", "jobs", "slots"
+const (
+	ForPeople = "people"
+	ForJobs   = "jobs"
+	ForSlots  = "slots"
+)
 
 // Switch ends the present wait, and begins the next unless that is empty.
 func (w *Waits) Switch(next string, now time.Time) {

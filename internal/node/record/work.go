@@ -113,7 +113,8 @@ func WorkOf(works []Work, rollout string) *Work {
 func (r *Record) SetWork(next *Work) {
 	if last := r.Work; last != nil && last.Rollout != "" && last.State != WorkWithdrawn {
 		past := slices.DeleteFunc(slices.Clone(r.PastWork), func(w Work) bool { return w.Rollout == last.Rollout })
-		r.PastWork = append(past[max(0, len(past)-maxPastWork+1):], last.brief())
+		past = append(past, last.brief())
+		r.PastWork = past[max(0, len(past)-maxPastWork):]
 	}
 	r.Work = next
 }

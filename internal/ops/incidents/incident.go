@@ -125,12 +125,14 @@ type Filter struct {
 }
 
 func (f Filter) matches(spec *v1alpha1.IncidentSpec) bool {
-	code := f.Code == "" || f.Code == Cause(spec) || slices.ContainsFunc(spec.Faults, func(fault v1alpha1.IncidentFault) bool { return fault.Code == f.Code })
+	code := f.Code == "" || f.Code == Cause(spec) ||
+		slices.ContainsFunc(spec.Faults, func(fault v1alpha1.IncidentFault) bool { return fault.Code == f.Code })
 	pod := f.Namespace+f.Job == "" || slices.ContainsFunc(spec.Pods, func(p v1alpha1.IncidentPod) bool {
 		job := f.Job == "" || strings.EqualFold(p.Owner, f.Job) || path.Base(p.Owner) == f.Job || p.Name == f.Job
 		return job && (f.Namespace == "" || p.Namespace == f.Namespace)
 	})
-	return code && pod && (spec.Ended == nil || spec.Ended.After(f.Since)) && (f.Node == "" || f.Node == spec.Node) && (f.Pool == "" || f.Pool == spec.Pool)
+	recent := spec.Ended == nil || spec.Ended.After(f.Since)
+	return code && pod && recent && (f.Node == "" || f.Node == spec.Node) && (f.Pool == "" || f.Pool == spec.Pool)
 }
 
 // Incident is a NodeIncident as the commands print it.

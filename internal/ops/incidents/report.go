@@ -26,12 +26,15 @@ func Span(seconds float64) string {
 }
 
 // Headings go with Cells.
-var Headings = []string{"Incidents", "Availability", "GPU-hours lost", "Planned GPU-hours", "Between faults", "Repair median", "Repair p90", "No person"}
+var Headings = []string{
+	"Incidents", "Availability", "GPU-hours lost", "Planned GPU-hours", "Between faults", "Repair median", "Repair p90", "No person",
+}
 
 // Cells words the figures. Those that are unknown are empty.
 func (f Figures) Cells() []string {
 	cells := []string{
-		strconv.Itoa(f.Incidents), fmt.Sprintf("%.2f%%", 100*f.Availability), fmt.Sprintf("%.1f", f.UnplannedGPUHours), fmt.Sprintf("%.1f", f.PlannedGPUHours),
+		strconv.Itoa(f.Incidents), fmt.Sprintf("%.2f%%", 100*f.Availability),
+		fmt.Sprintf("%.1f", f.UnplannedGPUHours), fmt.Sprintf("%.1f", f.PlannedGPUHours),
 		"", "", "", "",
 	}
 	if f.Incidents > 0 {

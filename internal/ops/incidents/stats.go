@@ -96,7 +96,8 @@ func (f *Figures) add(spec *v1alpha1.IncidentSpec, from, to time.Time) {
 		return
 	}
 	f.repairs = append(f.repairs, spec.Ended.Sub(spec.Began.Time).Seconds())
-	if spec.ClearedBy == "" && spec.Waited.People == 0 && !slices.ContainsFunc(spec.Rungs, func(r v1alpha1.IncidentRung) bool { return r.ApprovedBy != "" }) {
+	approved := slices.ContainsFunc(spec.Rungs, func(r v1alpha1.IncidentRung) bool { return r.ApprovedBy != "" })
+	if spec.ClearedBy == "" && spec.Waited.People == 0 && !approved {
 		f.Unattended++
 	}
 }

@@ -93,7 +93,8 @@ func closed(incident *v1alpha1.NodeIncident) PendingAction {
 	spec := &incident.Spec
 	out := incidents.End(spec, time.Now()).Sub(spec.Began.Time).Round(time.Second)
 	return PendingAction{
-		Reason: "IncidentClosed", Pool: spec.Pool, Node: spec.Node, Since: spec.Began.UTC(), Command: "gpuward explain " + incident.Name, key: incident.Name,
+		Reason: "IncidentClosed", Pool: spec.Pool, Node: spec.Node, Since: spec.Began.UTC(),
+		Command: "gpuward explain " + incident.Name, key: incident.Name,
 		Message: fmt.Sprintf("incident %s (%s) has ended as %s, after %s", incident.Name, cmp.Or(spec.Planned, incidents.Cause(spec)), spec.Outcome, out),
 	}
 }

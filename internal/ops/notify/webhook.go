@@ -115,7 +115,8 @@ func (m message) slack() map[string]any {
 		}
 		section := block("section", words)
 		if action.URL != "" {
-			section["accessory"] = map[string]any{"type": "button", "url": action.URL, "text": map[string]any{"type": "plain_text", "text": "Open in Temporal"}}
+			label := map[string]any{"type": "plain_text", "text": "Open in Temporal"}
+			section["accessory"] = map[string]any{"type": "button", "url": action.URL, "text": label}
 		}
 		blocks = append(blocks, section)
 	}

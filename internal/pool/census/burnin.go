@@ -30,7 +30,8 @@ func (r *Fleet) DueForBurnIn(pool *v1alpha1.GPUPool, began, now time.Time) (due 
 		if m.Pool == pool.Name && t.Running && !m.Held {
 			running++
 		}
-		return m.Pool != pool.Name || t.Running || m.out || m.Paused || busy[m.Name] || slices.ContainsFunc(m.Works, func(w record.Work) bool { return w.Open() }) ||
+		planned := slices.ContainsFunc(m.Works, func(w record.Work) bool { return w.Open() })
+		return m.Pool != pool.Name || t.Running || m.out || m.Paused || busy[m.Name] || planned ||
 			t.Tried.After(began) || now.Before(t.Ended.Add(BurnInInterval(pool.Spec.BurnIn)))
 	})
 	slices.SortFunc(members, func(a, b *NodeSummary) int {

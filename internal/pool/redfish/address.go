@@ -21,7 +21,8 @@ func Address(address string) (*url.URL, error) {
 	}
 	u, err := url.Parse(address)
 	if err != nil || (u.Scheme != "https" && u.Scheme != "http") || u.Host == "" || u.User != nil || strings.ContainsAny(address, "{}") {
-		return nil, errors.New("the address must look like https://{node}-bmc.example.com, with no password and no other placeholder than {node} and {host}")
+		return nil, errors.New("the address must look like https://{node}-bmc.example.com, with no password " +
+			"and no other placeholder than {node} and {host}")
 	}
 	return u, nil
 }
