@@ -250,8 +250,12 @@ func TestTheStatsOfATraceAreItsOwnSums(t *testing.T) {
 	}
 	start := time.Now().Add(-days(365)).Truncate(time.Second)
 	f.loop(*traceServers, func(i int) error {
-		return f.Create(f.ctx, fmt.Sprintf(`{apiVersion: v1, kind: Node, metadata: {name: n%d, labels: {gpuward.io/phase: Ready},
-annotations: {gpuward.io/record: '{"version":1,"pool":"%s"}'}}}`, i, f.id))
+		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("n", i), Labels: map[string]string{v1alpha1.LabelPhase: "Ready"}}}
+		if err := f.Kube.Create(f.ctx, node); err != nil {
+			return err
+		}
+		node.Annotations = map[string]string{v1alpha1.AnnotationRecord: fmt.Sprintf(`{"version":1,"uid":%q,"pool":%q}`, node.UID, f.id)}
+		return f.Kube.Update(f.ctx, node)
 	})
 	f.must(f.Create(f.ctx, f.manifest(f.id, `{}`)))
 	pool := f.pool()
