@@ -165,3 +165,20 @@ func TestARebootThatNeverComesBackEscalatesToTheHookAtTheRungsTimeout(t *testing
 	s.awaitRecovery(reboot)
 	equal(t, "the attempts", s.runs[1].outcome.Incident.Attempts, []contract.Attempt{{Rung: "reboot", Result: "failed"}, {Rung: "hook", Result: "succeeded"}})
 }
+
+// The agent is dead from the attempt's start, so the host never hears of the reboot.
+func TestAMomentOfNotReadyDoesNotSpendARebootThatIsStillToCome(t *testing.T) {
+	for name, blip := range map[string]time.Duration{"at the timeout": 10*time.Minute - 5*time.Second, "after it": 20 * time.Minute} {
+		t.Run(name, func(t *testing.T) {
+			s := newStory(t, `{repair: {ladder: [{action: reboot, approval: false, timeout: 10m}]}}`)
+			s.host.logXid(79, reboot)
+			s.await("the attempt starts", func() bool { return len(s.notesOf(record.ReasonAttemptStarted)) > 0 })
+			s.host.stopAgent()
+			s.after(blip, func() { s.loseReadiness(15 * time.Second) })
+			s.after(25*time.Minute, s.host.startAgent)
+			s.await("the agent is back", func() bool { return s.host.agentUp })
+			equal(t, "the failures", s.notesOf(record.ReasonAttemptFailed), nil)
+			s.awaitRecovery(reboot)
+		})
+	}
+}

@@ -109,15 +109,24 @@ func (s *NodeState) attemptStep(a *record.Attempt) task.Step {
 		step = s.inspectStep(contract.WorkflowRepair, task.ToJudgeAttempt, fmt.Sprintf("checking whether the %s helped%s", a.Action, s.unclearBecause()))
 	}
 	step.Phase, step.Agent = v1alpha1.PhaseRepairing, true
-	if s.Now.Before(a.Deadline) {
-		step.Until = earliest(step.Until, a.Deadline)
+	if late := s.lateAt(a); s.Now.Before(late) {
+		step.Until = earliest(step.Until, late)
 	}
 	return s.dueBy(step, s.attemptDue(a))
 }
 
+// lateAt is the attempt's deadline, or later for a node that has only just gone down: its command may have reached
+// it late, or it has lost readiness for a moment.
+func (s *NodeState) lateAt(a *record.Attempt) time.Time {
+	if down := s.hold(record.NotReady); down != nil {
+		return latest(a.Deadline, down.Since.Add(a.Timeout/2))
+	}
+	return a.Deadline
+}
+
 // lost reports whether the node has not come back from the attempt, so that no inspection can judge it.
 func (s *NodeState) lost(a *record.Attempt) bool {
-	late := !s.Now.Before(a.Deadline)
+	late := !s.Now.Before(s.lateAt(a))
 	switch traits := traitsOf(a); {
 	case a.OwesPower():
 		return false
