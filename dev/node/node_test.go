@@ -216,7 +216,7 @@ func (c *cluster) rebootForXid() {
 // expectForgeryIgnored writes an Xid as a tenant could. The story goes on to show that it raised no fault.
 func (c *cluster) expectForgeryIgnored() {
 	c.onNode("echo '<4>" + strings.Replace(xid79, ":07:", ":0a:", 1) + "' >/dev/kmsg")
-	c.must(os.WriteFile(c.path("dmesg.log"), []byte(c.onNode("dmesg -x")), 0o600))
+	c.must(os.WriteFile(c.path("dmesg.log"), []byte(c.onNode("dmesg -x | grep NVRM")), 0o600))
 	c.expectText("what scan makes of dmesg -x", c.gpuward("scan", "--log", c.path("dmesg.log")), "the driver did not write it")
 }
 
