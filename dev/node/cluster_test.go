@@ -62,6 +62,7 @@ func newCluster(t *testing.T) *cluster {
 	c.run("go", "build", "-ldflags=-s -w", "-o", c.path("deviceplugin"), "../internal/guest/deviceplugin")
 	c.Lab, err = lab.Start(ctx, lab.Options{Binary: c.path("gpuward"), Plane: plane.Options{
 		Dir: c.dir, RealNodes: true, Scheduler: true, ControllerManager: true, Helm: true, DefaultPartitions: true,
+		APIServerArgs: []string{c.serveTunnel()},
 	}})
 	c.must(err)
 	t.Cleanup(c.Stop)

@@ -8,7 +8,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -68,7 +67,7 @@ func TestTheChartOnARealNode(t *testing.T) {
 func (c *cluster) install() {
 	c.kubectl("apply", "--filename", "testdata/cluster.yaml")
 	c.kubectl("label", "namespace", plane.Namespace, "pod-security.kubernetes.io/enforce=privileged")
-	c.onNode("systemctl enable --now kubelet kube-proxy")
+	c.onNode("sed -i 's/^enableServer: false/" + kubeletServer + "/' /etc/kubernetes/kubelet.yaml; systemctl enable --now kubelet kube-proxy")
 	c.await("the node offers its GPUs", func() bool { return plan.Ready(c.node()) && gpus(c.node().Status.Allocatable) == 8 })
 
 	c.helm("install", "gpuward", chart, "--values", "testdata/values.yaml", "--wait", fmt.Sprint("--set=temporal.address=", guest.HostIP, ":", temporalPort))
@@ -180,13 +179,11 @@ func (c *cluster) logXid() {
 // expectBundle collects through the kubelet's exec, and runs the evidence command on the host.
 func (c *cluster) expectBundle() {
 	archive := c.path("bundle.tar.gz")
-	c.gpuward("evidence", guest.Name, "--bundle", archive, "--collect")
+	c.t.Log(c.gpuward("evidence", guest.Name, "--bundle", archive, "--collect"))
 	for name, want := range map[string]string{
 		"README.txt": "Missing: nothing", "evidence-1.txt": "fallen off the bus", "fresh/readings.json": c.record().Inventory[0].UUID, "fresh/command.out": "ExecStart=",
 	} {
-		file, err := exec.CommandContext(c.ctx, "tar", "-xzOf", archive, name).Output()
-		c.must(err)
-		c.expectText(name, string(file), want)
+		c.expectText(name, c.run("tar", "-xzOf", archive, name), want)
 	}
 }
 

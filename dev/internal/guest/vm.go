@@ -158,15 +158,14 @@ func (vm *VM) awaitBoot(ctx context.Context) error {
 	}
 }
 
-// Run runs a shell script as root in the guest, and returns its output.
-func (vm *VM) Run(ctx context.Context, script string) (string, error) {
+// Connect logs in as root. The connection ends with the context.
+func (vm *VM) Connect(ctx context.Context) (*ssh.Client, error) {
 	address := proc.Loopback(vm.sshPort)
 	conn, err := net.Dial("tcp", address)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	// QEMU accepts a connection even while the guest is down.
 	silent := time.AfterFunc(20*time.Second, func() { _ = conn.Close() })
 	secure, channels, requests, err := ssh.NewClientConn(conn, address, &ssh.ClientConfig{
@@ -175,9 +174,20 @@ func (vm *VM) Run(ctx context.Context, script string) (string, error) {
 	})
 	silent.Stop()
 	if err != nil {
+		return nil, err
+	}
+	return ssh.NewClient(secure, channels, requests), nil
+}
+
+// Run runs a shell script as root in the guest, and returns its output.
+func (vm *VM) Run(ctx context.Context, script string) (string, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	login, err := vm.Connect(ctx)
+	if err != nil {
 		return "", err
 	}
-	session, err := ssh.NewClient(secure, channels, requests).NewSession()
+	session, err := login.NewSession()
 	if err != nil {
 		return "", err
 	}
