@@ -94,7 +94,6 @@ func (h *Host) agentConfig() map[string]any {
 		"gpus": map[string]any{
 			"interval": h.options.ProbeInterval.String(), "timeout": h.options.ProbeTimeout.String(), "sustained": h.options.Sustained.String(),
 		},
-		"network":  map[string]any{"interval": (3 * h.options.CheckInterval / 2).String(), "sustained": h.options.Sustained.String()},
 		"reboot":   sim("operate", "reboot"),
 		"resetGPU": map[string]any{"command": sim("operate", "reset-gpu", "$GPUWARD_DEVICES")},
 		"env":      map[string]string{markerName: h.options.Dir},
@@ -104,6 +103,9 @@ func (h *Host) agentConfig() map[string]any {
 		"check": sim("check"), "unhealthyExitCodes": []int{1}, "version": sim("version"), "published": sim("published"),
 		"start": sim("operate", "start"), "restart": sim("operate", "restart"), "reinstall": sim("operate", "reinstall"),
 		"rollback": sim("operate", "rollback", "$GPUWARD_VERSION"), "update": sim("operate", "update"),
+	}
+	if h.options.Ports > 0 { // the last release's agent runs on these hosts too, and refuses the field
+		config["network"] = map[string]any{"interval": (3 * h.options.CheckInterval / 2).String(), "sustained": h.options.Sustained.String()}
 	}
 	if h.options.Redeem != nil {
 		service["enroll"] = sim("operate", "enroll")
