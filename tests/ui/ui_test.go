@@ -16,8 +16,8 @@ import (
 
 var screenshot = flag.String("screenshot", "", "the file to save the picture of a repair in")
 
-// demo is what the demo invites its user to try.
-type demo struct{ workflows, kubectl, host string }
+// demo is what the demo invites its user to try: its web UI, and the line to paste into a shell.
+type demo struct{ workflows, paste string }
 
 func startDemo(t *testing.T) demo {
 	binary, logPath := filepath.Join(t.TempDir(), "gpuward"), filepath.Join(t.TempDir(), "demo.log")
@@ -32,7 +32,7 @@ func startDemo(t *testing.T) demo {
 	go func() { _ = cmd.Wait(); close(ended) }()
 	t.Cleanup(func() { _ = cmd.Process.Signal(syscall.SIGTERM); <-ended })
 
-	invitation := regexp.MustCompile(`(?s)web UI: (\S+).*?(\S+) get nodes.*?(\S+) break nothing`)
+	invitation := regexp.MustCompile(`(?s)web UI: (\S+).*Paste this line.*?\n(.*?)\n`)
 	var printed []byte
 	eventually(func() bool {
 		printed, _ = os.ReadFile(logPath)
@@ -47,7 +47,7 @@ func startDemo(t *testing.T) demo {
 	if found == nil {
 		t.Fatalf("the demo has not come to its end:\n%s", printed)
 	}
-	return demo{workflows: found[1] + "/namespaces/default/workflows/", kubectl: found[2], host: found[3]}
+	return demo{workflows: found[1] + "/namespaces/default/workflows/", paste: found[2]}
 }
 
 func run(t *testing.T, program string, args ...string) string {
@@ -59,11 +59,16 @@ func run(t *testing.T, program string, args ...string) string {
 	return string(output)
 }
 
+func (d demo) typed(t *testing.T, command string) string {
+	t.Helper()
+	return run(t, "sh", "-ec", d.paste+"\n"+command)
+}
+
 func (d demo) awaitNode(t *testing.T, name, path, want string) {
 	t.Helper()
 	var got string
 	if !eventually(func() bool {
-		got = run(t, d.kubectl, "get", "node", name, "-o", "jsonpath="+path)
+		got = d.typed(t, "kubectl get node "+name+" -o jsonpath='"+path+"'")
 		return strings.Contains(got, want)
 	}) {
 		t.Fatalf("%s of %s lacks %q: %s", path, name, want, got)
@@ -73,7 +78,7 @@ func (d demo) awaitNode(t *testing.T, name, path, want string) {
 func TestTheWebUIShowsARepairAndSendsClear(t *testing.T) {
 	chromium := findChromium(t)
 	d := startDemo(t)
-	run(t, d.host, "break", "nothing")
+	d.typed(t, "fault gpu-2 break nothing")
 	b := startBrowser(t, chromium)
 	lookAtTheRepair(b, d)
 
