@@ -199,12 +199,16 @@ func TestTheOnCallRoleRunsTheCommandsAndCannotChangeAPoolsSpec(t *testing.T) {
 	f := common(t)
 	f.createPool(`{agent: None}`)
 	name := f.bare("a").Name()
+	// A pool with no node has no BMC, so doctor has no use for credentials that the role may not read.
+	newFixture(t, f.cluster).createPool(`{repair: {ladder: [{action: power-cycle, redfish: {secretName: bmcs}}]}}`)
 	objects := f.rendered(`onCall: {subjects: [{kind: User, name: ` + f.id + `}]}`)
 	f.must(f.Kube.Create(f.ctx, objects["ClusterRoleBinding/gpuward-on-call"]))
 	f.must(f.Kube.Create(f.ctx, objects["RoleBinding/gpuward-on-call"]))
 	user := []string{"--kubeconfig", f.kubeconfigOfUser(), "--context", "reader"}
+	var report string
+	defer func() { t.Log(report) }()
 	f.await("doctor can make every check, and misses no right", func() bool {
-		report, _, _ := f.typed("", append(user, "doctor", "-o", "wide")...)
+		report, _, _ = f.typed("", append(user, "doctor", "-o", "wide")...)
 		return strings.Contains(report, "gpu-count") && !strings.Contains(report, "cannot tell") && !strings.Contains(report, "you may not")
 	})
 	for _, command := range []string{"status", "explain " + name, "pause --pool " + f.id, "resume --pool " + f.id, "pause " + name, "resume " + name} {

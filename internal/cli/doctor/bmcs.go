@@ -21,7 +21,7 @@ func (d *Doctor) bmcs(ctx context.Context) (problems []string, err error) {
 	for _, pool := range d.snapshot.Pools {
 		nodes := slices.DeleteFunc(slices.Clone(d.nodes), func(n status.Node) bool { return n.Pool != pool.Name })
 		for _, rung := range pool.Spec.Repair.Ladder {
-			if rung.Redfish == nil {
+			if rung.Redfish == nil || len(nodes) == 0 {
 				continue
 			}
 			err := d.Kube.Get(ctx, client.ObjectKey{Namespace: d.Namespace, Name: rung.Redfish.SecretName}, &corev1.Secret{})
