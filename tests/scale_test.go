@@ -18,8 +18,10 @@ import (
 	"go.temporal.io/sdk/workflow"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	kubeclient "sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpuward/gpuward/dev"
+	"github.com/gpuward/gpuward/internal/kube/machines"
 	"github.com/gpuward/gpuward/internal/ops/sleep"
 	"github.com/gpuward/gpuward/k8s/api/v1alpha1"
 	"github.com/gpuward/gpuward/workers/controller"
@@ -158,6 +160,15 @@ func (c *crowd) idle() map[string]float64 {
 	c.start()
 	c.controller.Kill()
 	ready := c.start()
+	c.await("every machine is remembered", func() bool {
+		var stores corev1.ConfigMapList
+		c.must(c.Kube.List(c.ctx, &stores, kubeclient.MatchingLabels{v1alpha1.LabelKind: machines.Kind}))
+		remembered := 0
+		for _, store := range stores.Items {
+			remembered += len(store.Data)
+		}
+		return remembered == len(c.names)
+	})
 	c.controller.Kill()
 	kube, temporal, tapped := c.tap()
 	c.start(tapped)
@@ -175,7 +186,7 @@ func (c *crowd) idle() map[string]float64 {
 	c.start()
 	return map[string]float64{
 		"s-ready": ready.Seconds(), "MiB": after.resident, "idle-cpu-%": (after.cpu - before.cpu).Seconds() / 65 * 100,
-		"node-writes": float64(writes["PATCH nodes"] + writes["PATCH nodes/status"]), "temporal-calls": float64(total(calls)),
+		"writes": float64(total(writes)), "temporal-calls": float64(total(calls)),
 	}
 }
 
