@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -51,6 +52,9 @@ type Options struct {
 
 // DefaultMaxVerifying keeps a small Temporal server busy, and still quick to serve a fault.
 const DefaultMaxVerifying = 50
+
+// The heap of a large fleet is nearly all watches, which Go's default would double. A small heap would be collected too often.
+const largeFleet, largeFleetGC = 4000, 20
 
 type controller struct {
 	options  Options
@@ -138,6 +142,9 @@ func (c *controller) work(ctx context.Context, doubts attributeDoubts) error {
 		return fmt.Errorf("cannot watch the cluster: %w", err)
 	}
 	c.watching.Store(true)
+	if len(c.cluster.Roster.Names()) >= largeFleet && os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(largeFleetGC)
+	}
 	c.log.Info("the controller is watching the cluster")
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return c.cluster.Certifications.Run(ctx) })
